@@ -1,0 +1,1 @@
+//! Makes an unmodified program a quorate instance.

@@ -1,0 +1,49 @@
+//! Request and answer bodies that are not domain types themselves.
+
+use quorate_policies::{Generation, OperationId, Publish, Revision, Span, Terms, Weight};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+/// Asks what a publish would do. It uploads nothing, so it brings the terms that it found itself.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DryRun {
+    pub publish: Publish,
+    pub terms: Terms,
+}
+
+/// A canary controller's call. Repeating it changes nothing but the expiry.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SetWeight {
+    pub weight: Weight,
+    /// Returns the weight to 0 unless it is set again within this time.
+    pub expires_after: Option<Span>,
+    pub expect_revision: Option<Revision>,
+    pub expect_generation: Option<Generation>,
+    pub operation: Option<OperationId>,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct WeightSet {
+    pub generation: Generation,
+    pub revision: Revision,
+    pub requested: Weight,
+    pub effective: Weight,
+    /// Why the two differ.
+    pub reason: Option<String>,
+    /// Every live router routes by the effective weight.
+    pub applied: bool,
+}
+
+/// A page of history, newest first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Page {
+    /// Only entries with a lower number.
+    pub before: Option<u64>,
+    /// 50 unless given, 1,000 at most.
+    pub limit: Option<usize>,
+}

@@ -1,0 +1,231 @@
+//! The registry's API, a method for each call.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
+use quorate_policies::{
+    Assignment, ConfigName, Digest, Done, Event, Feed, FullReceipt, Generation, InstanceName,
+    InstanceReport, InstanceView, Order, Publish, Published, Receipt, Release, RolloutStatus,
+    RouterReport, Status,
+};
+use reqwest::{Method, RequestBuilder};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    ClientError, ClientSettings, DryRun, Page, SetWeight, WeightSet, transport::Transport,
+};
+
+/// For calls that the registry answers from memory or with one commit.
+const QUICK: Duration = Duration::from_secs(10);
+/// What a held answer may take beyond its hold before the link counts as silent.
+const HOLD_MARGIN: Duration = Duration::from_secs(2);
+
+type Answer<T> = Result<T, ClientError>;
+
+/// Cheap to clone; clones share their connections.
+#[derive(Clone)]
+pub struct Client {
+    transport: Transport,
+}
+
+impl Client {
+    pub fn new(settings: ClientSettings) -> Answer<Self> {
+        Transport::new(settings).map(|transport| Self { transport })
+    }
+
+    pub async fn configs(&self) -> Answer<Vec<ConfigName>> {
+        self.get("/v1/configs").await
+    }
+
+    pub async fn status(&self, config: &ConfigName) -> Answer<Status> {
+        self.get(&format!("/v1/configs/{config}")).await
+    }
+
+    pub async fn instances(&self, config: &ConfigName) -> Answer<Vec<InstanceView>> {
+        self.get(&format!("/v1/configs/{config}/instances")).await
+    }
+
+    /// A rollout as it stands, or as it ended.
+    pub async fn rollout(
+        &self,
+        config: &ConfigName,
+        generation: Generation,
+    ) -> Answer<RolloutStatus> {
+        self.get(&format!("/v1/configs/{config}/rollouts/{generation}"))
+            .await
+    }
+
+    pub async fn release(&self, config: &ConfigName, generation: Generation) -> Answer<Release> {
+        self.get(&format!("/v1/configs/{config}/releases/{generation}"))
+            .await
+    }
+
+    pub async fn receipts(&self, config: &ConfigName, page: Page) -> Answer<Vec<Receipt>> {
+        self.page(&format!("/v1/configs/{config}/receipts"), page)
+            .await
+    }
+
+    pub async fn receipt(&self, config: &ConfigName, number: u64) -> Answer<FullReceipt> {
+        self.get(&format!("/v1/configs/{config}/receipts/{number}"))
+            .await
+    }
+
+    pub async fn events(&self, config: &ConfigName, page: Page) -> Answer<Vec<Event>> {
+        self.page(&format!("/v1/configs/{config}/events"), page)
+            .await
+    }
+
+    /// Of `hashes`, those that must be uploaded before a publish.
+    pub async fn missing_files(
+        &self,
+        config: &ConfigName,
+        hashes: &[Digest],
+    ) -> Answer<Vec<Digest>> {
+        let path = format!("/v1/configs/{config}/missing-files");
+        self.json(Method::POST, &path, |request| request.json(hashes))
+            .await
+    }
+
+    /// `body` is called again for each node that is tried.
+    pub async fn upload(
+        &self,
+        config: &ConfigName,
+        hash: Digest,
+        body: impl Fn() -> reqwest::Body,
+    ) -> Answer<()> {
+        let path = format!("/v1/configs/{config}/files/{hash}");
+        self.transport
+            .call(Method::PUT, &path, |request| request.body(body()))
+            .await
+            .map(drop)
+    }
+
+    /// The caller checks the bytes against `hash`.
+    pub async fn download(
+        &self,
+        config: &ConfigName,
+        hash: Digest,
+    ) -> Answer<impl Stream<Item = Answer<Bytes>> + Send + use<>> {
+        let path = format!("/v1/configs/{config}/files/{hash}");
+        let response = self
+            .transport
+            .call(Method::GET, &path, |request| request)
+            .await?;
+        let url = response.url().clone();
+        Ok(response
+            .bytes_stream()
+            .map_err(move |error| ClientError::broken(&url, error)))
+    }
+
+    pub async fn publish(&self, config: &ConfigName, mut publish: Publish) -> Answer<Published> {
+        publish
+            .operation
+            .get_or_insert_with(|| rand::random::<u128>().into());
+        let path = format!("/v1/configs/{config}/releases");
+        self.json(Method::POST, &path, |request| request.json(&publish))
+            .await
+    }
+
+    pub async fn dry_run(&self, config: &ConfigName, dry_run: &DryRun) -> Answer<Published> {
+        self.send(
+            Method::POST,
+            &format!("/v1/configs/{config}/dry-run"),
+            dry_run,
+            QUICK,
+        )
+        .await
+    }
+
+    pub async fn order(&self, config: &ConfigName, mut order: Order) -> Answer<Done> {
+        order
+            .operation
+            .get_or_insert_with(|| rand::random::<u128>().into());
+        self.send(
+            Method::POST,
+            &format!("/v1/configs/{config}/orders"),
+            &order,
+            QUICK,
+        )
+        .await
+    }
+
+    pub async fn set_weight(
+        &self,
+        config: &ConfigName,
+        mut weight: SetWeight,
+    ) -> Answer<WeightSet> {
+        weight
+            .operation
+            .get_or_insert_with(|| rand::random::<u128>().into());
+        self.send(
+            Method::PUT,
+            &format!("/v1/configs/{config}/weight"),
+            &weight,
+            QUICK,
+        )
+        .await
+    }
+
+    /// Reports an instance's status and returns its assignment. `lease` is that of the last one.
+    pub async fn sync_instance(
+        &self,
+        config: &ConfigName,
+        name: &InstanceName,
+        report: &InstanceReport,
+        lease: Duration,
+    ) -> Answer<Assignment> {
+        let path = format!("/v1/configs/{config}/instances/{name}");
+        let hold = if report.wait {
+            lease / 2
+        } else {
+            Duration::ZERO
+        };
+        self.send(Method::PUT, &path, report, hold + HOLD_MARGIN)
+            .await
+    }
+
+    /// Reports what a router has seen and returns news for its table.
+    pub async fn sync_router(&self, report: &RouterReport) -> Answer<Feed> {
+        let timeout = Duration::from_millis(report.wait_ms) + HOLD_MARGIN;
+        self.send(Method::POST, "/v1/feed", report, timeout).await
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: &str) -> Answer<T> {
+        self.json(Method::GET, path, |request| request.timeout(QUICK))
+            .await
+    }
+
+    async fn page<T: DeserializeOwned>(&self, path: &str, page: Page) -> Answer<T> {
+        self.json(Method::GET, path, |request| {
+            request.query(&page).timeout(QUICK)
+        })
+        .await
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &(impl Serialize + Sync),
+        timeout: Duration,
+    ) -> Answer<T> {
+        self.json(method, path, |request| request.json(body).timeout(timeout))
+            .await
+    }
+
+    async fn json<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Answer<T> {
+        let response = self.transport.call(method, path, fill).await?;
+        let url = response.url().clone();
+        let body = response
+            .bytes()
+            .await
+            .map_err(|error| ClientError::broken(&url, error))?;
+        serde_json::from_slice(&body).map_err(|error| ClientError::foreign(&url, error))
+    }
+}

@@ -1,0 +1,1 @@
+//! Load, fault injection and an independent checker for the quorate binary.

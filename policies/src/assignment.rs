@@ -1,0 +1,42 @@
+//! What the registry tells an instance to hold.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Digest, Generation, MembershipEpoch, RolloutEpoch, Version};
+
+/// An instance's whole assignment. It drops any generation that is not listed, once it has
+/// applied `current`, and ignores an assignment of a lower version than the one it follows.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Assignment {
+    pub version: Version,
+    pub membership_epoch: MembershipEpoch,
+    pub rollout_epoch: RolloutEpoch,
+    /// The generation that the pointer names.
+    pub active: Option<Generation>,
+    /// Where unstamped requests run; for an in-place instance, the one generation to hold.
+    pub current: Option<Generation>,
+    /// Most important first.
+    pub generations: Vec<Assigned>,
+    /// Every live router knows that this instance is draining or leaving.
+    pub drain_confirmed: bool,
+    /// A held answer comes within half of this, so a silence this long means a dead link.
+    pub lease_ms: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Assigned {
+    pub generation: Generation,
+    pub digest: Digest,
+    pub goal: Goal,
+    /// How long the instance must stay healthy on it before it acknowledges.
+    pub health_window_ms: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Goal {
+    /// Download, verify and validate it, and go no further.
+    Stage,
+    Apply,
+}

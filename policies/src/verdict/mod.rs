@@ -1,0 +1,47 @@
+//! Judges a candidate from what the routers measured.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::Weight;
+
+/// A judgement with the figures behind it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Verdict {
+    pub outcome: Outcome,
+    /// Why it is not a pass.
+    pub reason: Option<String>,
+    pub candidate: Figures,
+    pub baseline: Figures,
+    pub gates: Vec<GateReading>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// Too little is known to pass or fail it.
+    #[default]
+    Pending,
+    Pass,
+    Fail,
+}
+
+crate::text::display_as_serialized!(Outcome);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Figures {
+    pub requests: u64,
+    pub errors: u64,
+    pub error_rate: Weight,
+    /// The end of the histogram bucket that holds it, at most a quarter above the true value.
+    pub p99_ms: Option<f64>,
+}
+
+/// The latest answer to a gate's query.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct GateReading {
+    pub name: String,
+    pub value: Option<f64>,
+    /// Why there is no value.
+    pub error: Option<String>,
+}

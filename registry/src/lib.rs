@@ -1,0 +1,1 @@
+//! The stores, the HTTP API and the promoter of quorate.

@@ -1,0 +1,1 @@
+//! The data plane of quorate: routes each request to an instance that holds its generation.

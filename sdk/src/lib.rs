@@ -1,0 +1,1 @@
+//! Makes a Rust service a quorate instance: verified snapshots and the fence.
