@@ -1,3 +1,51 @@
-//! The `quorate` command.
+//! The `quorate` command: wiring and presentation, with no rule of its own.
 
-fn main() {}
+mod commands;
+mod globals;
+mod terminal;
+mod user_file;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Rolls a configuration out to a fleet and proves that it arrived.
+#[derive(Parser)]
+#[command(name = "quorate", version, max_term_width = 100)]
+#[command(after_help = "Examples:
+  quorate demo
+  quorate publish checkout ./config --wait
+  quorate status checkout")]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+    #[command(flatten)]
+    globals: globals::Globals,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    log_to_stderr();
+    cli.command.run(&cli.globals).unwrap_or_else(|error| {
+        terminal::report(&error);
+        ExitCode::FAILURE
+    })
+}
+
+fn log_to_stderr() {
+    let filter = EnvFilter::builder()
+        .with_env_var("QUORATE_LOG")
+        .with_default_directive(LevelFilter::INFO.into())
+        .from_env_lossy();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(console::colors_enabled_stderr())
+        // It would report a closed stderr on stderr, and panic there.
+        .log_internal_errors(false)
+        .init();
+}

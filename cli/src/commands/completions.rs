@@ -1,0 +1,26 @@
+//! `quorate completions`: a completion script for a shell.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::CommandFactory;
+
+use crate::{Cli, globals::Globals, terminal};
+
+/// Prints a completion script for a shell
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  source <(quorate completions bash)
+  quorate completions fish > ~/.config/fish/completions/quorate.fish")]
+pub struct Completions {
+    shell: clap_complete::Shell,
+}
+
+impl Completions {
+    pub fn run(self, _: &Globals) -> Result<ExitCode> {
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "quorate", &mut script);
+        terminal::print(String::from_utf8(script)?)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

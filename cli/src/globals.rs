@@ -1,0 +1,53 @@
+//! The flags that every command takes, and the registry client that they describe.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use quorate_api::{Client, ClientSettings};
+
+use crate::user_file;
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Globals {
+    /// The registry's admin address; several nodes are separated by commas
+    #[arg(long, global = true, env = "QUORATE_URL")]
+    #[arg(default_value = "http://127.0.0.1:9080")]
+    pub url: String,
+    /// Reads the token from this file instead of QUORATE_TOKEN
+    #[arg(long, global = true, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+    /// Prints the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Globals {
+    pub fn client_settings(&self) -> Result<ClientSettings> {
+        let token = match &self.token_file {
+            Some(path) => user_file::text(path)?,
+            None => std::env::var("QUORATE_TOKEN").context(
+                "no token: set QUORATE_TOKEN or pass --token-file, such as admin.token in the \
+                 registry's data folder",
+            )?,
+        };
+        let settings = ClientSettings::new(&self.url, &token)?;
+        ensure!(
+            !settings.token.is_empty() && settings.token.bytes().all(|b| b.is_ascii_graphic()),
+            "the token is not one word: QUORATE_TOKEN or --token-file must hold the token alone"
+        );
+        Ok(settings)
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        Ok(Client::new(self.client_settings()?)?)
+    }
+
+    /// Runs a short command's calls on this thread. Long-running commands build their own runtime.
+    pub fn with_client<T>(&self, work: impl AsyncFnOnce(Client) -> Result<T>) -> Result<T> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        runtime.block_on(work(self.client()?))
+    }
+}

@@ -1,0 +1,54 @@
+//! What reaches the terminal. Results go to stdout; progress, notes and errors go to stderr.
+
+use std::{
+    fmt::Display,
+    io::{self, ErrorKind, Write},
+};
+
+use anyhow::{Context, Result};
+use console::style;
+use serde::Serialize;
+
+/// Text from users or from the fleet, on one line and unable to steer the terminal.
+pub fn safe(text: impl Display) -> String {
+    let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut shown = String::new();
+    for c in text.to_string().chars() {
+        if c.is_control() || reorders(c) {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// Prints a line on stdout. A reader that has left, like `head`, is no reason to stop working.
+pub fn print(line: impl Display) -> Result<()> {
+    match io::stdout().write_all(format!("{line}\n").as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to stdout"),
+    }
+}
+
+/// Prints `value` as JSON if `json` is set, and otherwise as `text` shows it.
+pub fn show<T: Serialize>(json: bool, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
+    if json {
+        print(serde_json::to_string_pretty(value)?)
+    } else {
+        print(text(value).trim_end())
+    }
+}
+
+/// Prints a line on stderr.
+pub fn note(line: impl Display) {
+    // With stderr gone there is nowhere left to say so.
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Prints an error with its chain of causes.
+pub fn report(error: &anyhow::Error) {
+    let lines: Vec<_> = format!("{error:#}").lines().map(safe).collect();
+    let label = style("error:").for_stderr().red().bold();
+    note(format_args!("{label} {}", lines.join("\n  ")));
+}
