@@ -1,1 +1,8 @@
 //! Load, fault injection and an independent checker for the quorate binary.
+//!
+//! The harness drives the product as a user does: through the binary, HTTP and JSON, and the SDK.
+//! Like an assertion, it panics when something it was asked for does not happen.
+
+mod harness;
+
+pub use harness::*;

@@ -1,0 +1,22 @@
+//! Real processes on loopback, for end-to-end tests, the chaos run and benchmarks.
+
+mod app;
+mod cli;
+mod fleet;
+mod http;
+mod load;
+mod node;
+mod ports;
+mod process;
+mod wait;
+
+pub use app::{Execution, Journal, python};
+pub use cli::{Cli, Output};
+pub use fleet::{Agent, CONFIG, Fleet, MANUAL_PLAN, QUICK_PLAN};
+pub use http::{Reply, client, fetch, get};
+pub use load::{Exchange, Load, LoadSettings};
+pub use nix::sys::signal::Signal;
+pub use node::Node;
+pub use ports::free_address;
+pub use process::Process;
+pub use wait::{PATIENCE, eventually, listening, until};

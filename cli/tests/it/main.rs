@@ -1,0 +1,9 @@
+//! End-to-end tests: each starts the real binary and uses it as an operator or a client would.
+
+// Set-up outside a #[test] function is test code too.
+#![allow(clippy::unwrap_used)]
+
+mod harness;
+mod help;
+
+const QUORATE: &str = env!("CARGO_BIN_EXE_quorate");
