@@ -1,0 +1,57 @@
+# Each target installs what it lacks first. `make help` lists them.
+
+BUILD_PACKAGES := build-essential cmake protobuf-compiler libprotobuf-dev
+TEST_PACKAGES := curl etcd-server nghttp2-client nginx prometheus python3-venv
+LINT_PACKAGES := shellcheck
+
+VENV := target/venv
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+RELEASE := quorate-$(VERSION)-$(shell uname -m)-$(shell uname -s | tr A-Z a-z)
+PYTHON_SOURCE = $(shell git ls-files '*.py' ':!:*/tests/*')
+
+# Debian keeps nginx off an ordinary user's path.
+export PATH := $(PATH):/usr/sbin
+
+.PHONY: help demo test lint install dist check-install build-tools tools
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
+
+demo: build-tools ## Watch a real fleet go through a canary, a promotion and a rollback
+	cargo run --locked --package quorate -- demo
+
+test: tools ## Run every test
+	cargo test --locked --workspace --no-fail-fast
+
+lint: tools ## Check formatting, clippy, Python and shell scripts
+	@scripts/packages $(LINT_PACKAGES)
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy --strict --scripts-are-modules $(PYTHON_SOURCE)
+	shellcheck .ci/run scripts/*
+
+install: build-tools ## Install quorate in ~/.cargo/bin
+	cargo install --locked --path cli
+
+dist: build-tools ## Build a release archive and its checksum in dist/
+	cargo build --locked --release --package quorate
+	rm -rf dist/$(RELEASE) && mkdir -p dist/$(RELEASE)
+	cp -R target/release/quorate README.md CHANGELOG.md LICENSE docs dist/$(RELEASE)
+	cd dist && tar -czf $(RELEASE).tar.gz $(RELEASE) && rm -r $(RELEASE)
+	cd dist && sha256sum $(RELEASE).tar.gz > $(RELEASE).tar.gz.sha256
+
+check-install: dist ## Run the demo from the archive, and from `cargo install --git` of HEAD
+	scripts/check-install dist/$(RELEASE).tar.gz
+
+build-tools:
+	@scripts/packages $(BUILD_PACKAGES)
+
+tools: ## Install what the tests need
+	@scripts/packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
+	@cmp -s requirements-test.txt $(VENV)/requirements.txt || { \
+		echo "Installing the tests' Python packages in $(VENV)" && \
+		python3 -m venv $(VENV)/ && \
+		$(VENV)/bin/pip install --quiet --disable-pip-version-check -r requirements-test.txt && \
+		cp requirements-test.txt $(VENV)/requirements.txt; }
