@@ -1,1 +1,4 @@
 //! The stores, the HTTP API and the promoter of quorate.
+
+pub mod files;
+pub mod store;

@@ -1,0 +1,70 @@
+//! Where a file lies in the store.
+//!
+//! An upload writes `chunks/<config>/<upload>/<index>` and, once verified,
+//! `files/<config>/<hash>/<upload>` with its length. Each has an id of its own, so neither a bad
+//! upload nor a late delete can touch a good copy. One of several chunks first writes
+//! `files/<config>/<hash>/<upload>/begun`, by which a sweep finds what a crash left.
+
+use bytes::Bytes;
+use quorate_policies::{ConfigName, Digest, MAX_FILE_BYTES};
+
+use crate::store::{Entry, Group, StoreError};
+
+/// Just under a power of two, which is what redb rounds a value and its key up to.
+pub const CHUNK_BYTES: usize = 255 << 10;
+
+/// One upload of a file.
+pub struct Stored {
+    pub hash: Digest,
+    pub upload: String,
+    /// `None` for the record that says it began.
+    pub length: Option<u64>,
+}
+
+impl Stored {
+    pub fn parse((key, value): &Entry) -> Result<Self, StoreError> {
+        let parsed = || {
+            let mut parts = key.split('/').skip(2);
+            Some(Self {
+                hash: parts.next()?.parse().ok()?,
+                upload: parts.next()?.to_owned(),
+                length: serde_json::from_slice(value).ok()?,
+            })
+        };
+        parsed().ok_or_else(|| StoreError::Damaged(format!("{key} is no file record")))
+    }
+
+    pub fn key(&self, config: &ConfigName) -> String {
+        let begun = self.length.map_or("/begun", |_| "");
+        format!("files/{config}/{}/{}{begun}", self.hash, self.upload)
+    }
+
+    pub fn record(&self, config: &ConfigName) -> (String, Option<Bytes>) {
+        let length = serde_json::json!(self.length).to_string();
+        (self.key(config), Some(length.into()))
+    }
+
+    /// The file first turns back into one that only began, so that a sweep which breaks off leaves
+    /// no file with a hole, and the next one finishes the job.
+    pub fn removal(mut self, config: &ConfigName) -> Vec<Group> {
+        let chunks = 0..chunks_in(self.length.unwrap_or(MAX_FILE_BYTES));
+        let record = (self.key(config), None);
+        if chunks.end == 1 {
+            return vec![vec![record, (self.chunk_key(config, 0), None)]];
+        }
+        let was_whole = self.length.take().is_some();
+        let mut groups = Vec::from_iter(was_whole.then(|| vec![record, self.record(config)]));
+        groups.extend(chunks.map(|index| vec![(self.chunk_key(config, index), None)]));
+        groups.push(vec![(self.key(config), None)]);
+        groups
+    }
+
+    pub fn chunk_key(&self, config: &ConfigName, index: u64) -> String {
+        format!("chunks/{config}/{}/{index}", self.upload)
+    }
+}
+
+/// An empty file has one empty chunk.
+pub fn chunks_in(length: u64) -> u64 {
+    length.div_ceil(CHUNK_BYTES as u64).max(1)
+}
