@@ -20,6 +20,7 @@ pub fn python() -> String {
 pub struct Execution {
     pub exchange: u64,
     pub instance: String,
+    /// 0 from an application that is not told.
     pub generation: u64,
     /// From the bundle that it really read.
     pub marker: String,

@@ -19,7 +19,7 @@ use super::{Reply, client, fetch, until};
 static NEXT_EXCHANGE: AtomicU64 = AtomicU64::new(1);
 const USERS: u64 = 1000;
 /// Clients wait while this many exchanges have not been taken.
-const MOST_KEPT: usize = 200_000;
+const MOST_KEPT: usize = 1_000_000;
 
 #[derive(Debug, Clone)]
 pub struct LoadSettings {
@@ -28,6 +28,9 @@ pub struct LoadSettings {
     /// Between one answer and the same client's next request.
     pub pause: Duration,
     pub path: String,
+    /// Each client requires the generation of its last answer, as a page's later calls would:
+    /// exactly in a quarter of its requests, and as a minimum in another quarter.
+    pub follow: bool,
 }
 
 impl Default for LoadSettings {
@@ -37,6 +40,7 @@ impl Default for LoadSettings {
             clients: 4,
             pause: Duration::from_millis(20),
             path: "/".to_owned(),
+            follow: false,
         }
     }
 }
@@ -51,6 +55,7 @@ pub struct Exchange {
     /// Sent as `X-Config-Require`.
     pub require: Option<String>,
     pub sent: Instant,
+    pub ended: Instant,
     pub reply: Result<Reply, String>,
 }
 
@@ -105,9 +110,18 @@ impl Load {
 
     /// Waits for `count` more exchanges of which `condition` holds, among those sent from now on.
     pub async fn sees(&self, count: usize, condition: impl Fn(&Exchange) -> bool) {
-        let now = Instant::now();
+        let (now, earlier) = (Instant::now(), self.ended());
         let counts = |exchange: &&Exchange| exchange.sent >= now && condition(exchange);
-        let seen = async || self.shared.exchanges.lock().iter().filter(counts).count() >= count;
+        let seen = async || {
+            self.shared
+                .exchanges
+                .lock()
+                .iter()
+                .skip(earlier)
+                .filter(counts)
+                .count()
+                >= count
+        };
         until(&format!("{count} more exchanges"), seen).await;
     }
 
@@ -117,6 +131,11 @@ impl Load {
             exchange.succeeded() && exchange.generation() == Some(generation)
         })
         .await;
+    }
+
+    /// How many exchanges have ended and are not yet taken.
+    pub fn ended(&self) -> usize {
+        self.shared.exchanges.lock().len()
     }
 
     /// Hands over the exchanges that have ended so far.
@@ -152,12 +171,14 @@ impl Load {
 impl Shared {
     async fn run(self: Arc<Self>) {
         let client = client();
+        let mut last = None;
         while !self.stopping.load(Ordering::Relaxed) {
             if self.exchanges.lock().len() >= MOST_KEPT {
                 tokio::time::sleep(Duration::from_millis(10)).await;
                 continue;
             }
-            let exchange = self.send(&client).await;
+            let exchange = self.send(&client, self.requirement(last)).await;
+            last = exchange.generation().filter(|_| self.settings.follow);
             self.exchanges.lock().push(exchange);
             if !self.settings.pause.is_zero() {
                 tokio::time::sleep(self.settings.pause).await;
@@ -165,18 +186,24 @@ impl Shared {
         }
     }
 
-    async fn send(&self, client: &Client) -> Exchange {
+    fn requirement(&self, last: Option<u64>) -> Option<String> {
+        let pick = |choices: &[String]| {
+            let index = rand::random_range(0..(2 * choices.len()).max(1));
+            choices.get(index).cloned()
+        };
+        match last {
+            Some(last) => pick(&[last.to_string(), format!(">={last}")]),
+            None => pick(&self.requirements.lock()),
+        }
+    }
+
+    async fn send(&self, client: &Client, require: Option<String>) -> Exchange {
         let number = NEXT_EXCHANGE.fetch_add(1, Ordering::Relaxed);
         let target = self.targets[rand::random_range(0..self.targets.len())];
         let method = if rand::random() {
             Method::GET
         } else {
             Method::POST
-        };
-        let require = {
-            let requirements = self.requirements.lock();
-            let pick = rand::random_range(0..(2 * requirements.len()).max(1));
-            requirements.get(pick).cloned()
         };
         let mut request = client
             .request(
@@ -198,6 +225,7 @@ impl Shared {
             require,
             sent: Instant::now(),
             reply: fetch(request).await.map_err(|error| format!("{error:?}")),
+            ended: Instant::now(),
         }
     }
 }

@@ -8,6 +8,7 @@ mod load;
 mod node;
 mod ports;
 mod process;
+mod puppet;
 mod wait;
 
 pub use app::{Execution, Journal, python};
@@ -19,4 +20,5 @@ pub use nix::sys::signal::Signal;
 pub use node::Node;
 pub use ports::free_address;
 pub use process::Process;
+pub use puppet::Puppet;
 pub use wait::{PATIENCE, eventually, listening, until};

@@ -1,0 +1,146 @@
+//! Joins what clients sent, what applications executed and what routers logged.
+
+use std::{collections::HashMap, ops::Range, time::Instant};
+
+use reqwest::Method;
+use serde::Deserialize;
+
+use super::{Count, Releases, Tally};
+use crate::{Exchange, Execution, Reply};
+
+/// A line of a router's access log.
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct Logged {
+    pub request_id: String,
+    pub instance: Option<String>,
+    pub boot: Option<String>,
+    pub generation: Option<u64>,
+    pub digest: Option<String>,
+    pub refusal: Option<String>,
+}
+
+/// Everything known about a stretch of traffic.
+#[derive(Default)]
+pub struct Traffic {
+    pub exchanges: Vec<Exchange>,
+    pub executions: Vec<Execution>,
+    /// None for a proxy that promises no trace.
+    pub log: Option<Vec<Logged>>,
+    /// When a process on the requests' path was killed or paused.
+    pub outages: Vec<Range<Instant>>,
+}
+
+impl Traffic {
+    pub fn check(&self, releases: &Releases, tally: &mut Tally) {
+        let by_marker: HashMap<_, _> = releases
+            .iter()
+            .map(|(&generation, release)| (release.marker.as_str(), generation))
+            .collect();
+        let mut executions: HashMap<u64, Vec<&Execution>> = HashMap::new();
+        for execution in &self.executions {
+            executions
+                .entry(execution.exchange)
+                .or_default()
+                .push(execution);
+        }
+        let lines = self.log.iter().flatten();
+        let log: HashMap<_, _> = lines.map(|line| (line.request_id.as_str(), line)).collect();
+        for exchange in &self.exchanges {
+            let reply = exchange.reply.as_ref().ok();
+            let joined = Joined {
+                exchange,
+                executions: executions.get(&exchange.number).map_or(&[], Vec::as_slice),
+                answer: reply.and_then(|reply| serde_json::from_str(&reply.body).ok()),
+                logged: reply.and_then(|reply| log.get(reply.header("x-request-id")?).copied()),
+            };
+            let in_outage =
+                |outage: &Range<_>| exchange.sent < outage.end && outage.start < exchange.ended;
+            tally.add(Count::Requests);
+            if exchange.succeeded() {
+                tally.add(Count::Served);
+            } else if joined.is_refused_requirement() {
+                tally.add(Count::Refused);
+            } else if self.outages.iter().any(in_outage) {
+                tally.add(Count::Interrupted);
+            } else {
+                tally.violation(Count::Failed, &joined);
+            }
+            if joined.is_mixed(&by_marker) {
+                tally.violation(Count::Mixed, &joined);
+            }
+            if exchange.method == Method::POST && joined.executions.len() > 1 {
+                tally.violation(Count::ExecutedTwice, &joined);
+            }
+            if self.log.is_some() && reply.is_some_and(|reply| !joined.is_traced(reply, releases)) {
+                tally.violation(Count::Untraced, &joined);
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Joined<'a> {
+    exchange: &'a Exchange,
+    executions: &'a [&'a Execution],
+    /// The application's account in the response body.
+    answer: Option<Execution>,
+    logged: Option<&'a Logged>,
+}
+
+impl Joined<'_> {
+    fn is_refused_requirement(&self) -> bool {
+        let is_refusal =
+            |reply: &Reply| matches!(reply.status, 409 | 503) && reply.json()["code"].is_string();
+        self.exchange.require.is_some()
+            && self.executions.is_empty()
+            && self.exchange.reply.as_ref().is_ok_and(is_refusal)
+    }
+
+    /// Executions count even when their response was withheld or lost.
+    fn is_mixed(&self, by_marker: &HashMap<&str, u64>) -> bool {
+        let content = |execution: &Execution| by_marker.get(execution.marker.as_str()).copied();
+        let is_right = |execution: &Execution| {
+            content(execution).is_some_and(|generation| {
+                [0, generation].contains(&execution.generation)
+                    && satisfies(generation, self.exchange.require.as_deref())
+            })
+        };
+        let is_as_labelled = |answer: &Execution| {
+            is_right(answer)
+                && answer.exchange == self.exchange.number
+                && content(answer) == self.exchange.generation()
+        };
+        !self.executions.iter().all(|execution| is_right(execution))
+            || self
+                .answer
+                .as_ref()
+                .map_or(self.exchange.succeeded(), |answer| !is_as_labelled(answer))
+    }
+
+    fn is_traced(&self, reply: &Reply, releases: &Releases) -> bool {
+        self.logged.is_some_and(|logged| match &self.answer {
+            Some(answer) => {
+                let release = logged
+                    .generation
+                    .and_then(|generation| releases.get(&generation));
+                logged.instance.as_ref() == Some(&answer.instance)
+                    && logged.boot.is_some()
+                    && release.is_some_and(|release| {
+                        release.marker == answer.marker
+                            && logged.digest.as_ref() == Some(&release.digest)
+                    })
+            }
+            None => logged
+                .refusal
+                .as_ref()
+                .is_some_and(|code| reply.json()["code"] == *code),
+        })
+    }
+}
+
+fn satisfies(generation: u64, requirement: Option<&str>) -> bool {
+    requirement.is_none_or(|text| match text.strip_prefix(">=") {
+        Some(least) => least.parse().is_ok_and(|least: u64| generation >= least),
+        None => text.parse() == Ok(generation),
+    })
+}
