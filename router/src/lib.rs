@@ -1,1 +1,3 @@
 //! The data plane of quorate: routes each request to an instance that holds its generation.
+
+pub mod relay;

@@ -1,0 +1,311 @@
+//! The upstream's side of one attempt, over HTTP/1 or HTTP/2.
+
+use std::{
+    future::poll_fn,
+    io,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::{Bytes, BytesMut};
+use h2::{Reason, SendStream};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
+use pingora_core::{
+    connectors::http::v2::{ConnectionRef, H2HandshakeSettings, handshake},
+    protocols::http::{v1, v2},
+};
+use pingora_http::{RequestHeader, ResponseHeader};
+use quorate_policies::Address;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::{
+    ClientTls, Edit,
+    client::{poll_window, started},
+    fields::{self, Fields, Source},
+    wire::{Socket, Wire, at_once, poll_once},
+};
+
+const STREAMS: u32 = 64;
+const STREAM_WINDOW: u32 = 512 * 1024;
+
+pub enum Link {
+    Http1 {
+        session: v1::client::HttpSession,
+        wire: Wire,
+    },
+    Http2 {
+        session: v2::client::Http2Session,
+        body: Option<SendStream<Bytes>>,
+    },
+}
+
+pub enum Piece<'a> {
+    /// With whether it is the last.
+    Data(&'a [u8], bool),
+    Trailers(HeaderMap),
+}
+
+async fn dial(address: &Address, tls: &ClientTls, http2: bool) -> io::Result<Wire> {
+    let tcp = TcpStream::connect((address.host.as_str(), address.port)).await?;
+    tcp.set_nodelay(true)?;
+    let socket = if address.tls {
+        let (config, name) = tls.config(&address.host, http2).map_err(io::Error::other)?;
+        let secured = TlsConnector::from(config).connect(name, tcp).await?;
+        Socket::Right(Box::new(secured.into()))
+    } else {
+        Socket::Left(tcp)
+    };
+    Ok(Wire::new(socket, BytesMut::new()))
+}
+
+/// Connects and, given a `path`, returns the status that a `GET` of it is answered with.
+pub async fn probe(
+    address: &Address,
+    tls: &ClientTls,
+    path: Option<&str>,
+) -> io::Result<Option<StatusCode>> {
+    let mut link = Link::open(address, tls, address.http2).await?;
+    let Some(path) = path else { return Ok(None) };
+    let request = RequestHeader::build(Method::GET, path.as_bytes(), None);
+    link.write_head(&request.map_err(io::Error::other)?, address, &[], false)?;
+    poll_fn(|cx| link.poll_flush(cx)).await?;
+    poll_fn(|cx| link.poll_head(cx)).await.map(Some)
+}
+
+impl Link {
+    pub async fn open(address: &Address, tls: &ClientTls, http2: bool) -> io::Result<Self> {
+        let wire = dial(address, tls, http2).await?;
+        if !http2 {
+            return Ok(Self::over(wire));
+        }
+        let mut settings = H2HandshakeSettings::new();
+        settings.max_streams = STREAMS as usize;
+        settings.stream_window_size = Some(STREAM_WINDOW);
+        // Room for every stream's window, so that one slow reader stalls no other.
+        settings.connection_window_size = Some(STREAMS * STREAM_WINDOW);
+        // gRPC servers hang up on clients that ping more often than every five minutes.
+        settings.ping_interval = Some(Duration::from_secs(360));
+        let connection = handshake(wire.direct(), settings).await;
+        let stream = Self::stream_of(&connection.map_err(io::Error::other)?).await;
+        stream.ok_or(io::ErrorKind::ConnectionAborted.into())
+    }
+
+    pub fn over(wire: Wire) -> Self {
+        let session = v1::client::HttpSession::new(wire.gathering());
+        Self::Http1 { session, wire }
+    }
+
+    pub async fn stream_of(connection: &ConnectionRef) -> Option<Self> {
+        let session = connection.spawn_stream().await.ok()??;
+        let body = None;
+        Some(Self::Http2 { session, body })
+    }
+
+    pub fn write_head(
+        &mut self,
+        request: &RequestHeader,
+        address: &Address,
+        edits: &[Edit],
+        has_body: bool,
+    ) -> io::Result<()> {
+        let source = Source::Request(request);
+        let fields = Fields { source, edits };
+        let host = host(request, address)?;
+        let mut parts = http::Request::new(()).into_parts().0;
+        parts.method = request.method.clone();
+        match self {
+            Self::Http1 { session, wire } => {
+                parts.uri = target(request).into();
+                parts.headers.insert(header::HOST, host);
+                frame_http1(&mut parts.headers, request, has_body);
+                let mut head = Box::new(RequestHeader::from(parts));
+                if !request.raw_path_is_utf8() && request.raw_path().starts_with(b"/") {
+                    let kept = head.set_raw_path(request.raw_path());
+                    kept.map_err(io::Error::other)?;
+                }
+                wire.head(
+                    || at_once(session.write_request_header(head)).map(drop),
+                    |out| fields.write_lines(out),
+                )
+            }
+            Self::Http2 { session, body } => {
+                let uri = Uri::builder()
+                    .scheme(if address.tls { "https" } else { "http" })
+                    .authority(host.as_bytes())
+                    .path_and_query(target(request));
+                parts.uri = uri.build().map_err(io::Error::other)?;
+                parts.headers = fields.to_map();
+                frame_http2(&mut parts.headers, request);
+                let written = session.write_request_header(Box::new(parts.into()), !has_body);
+                *body = session.take_request_body_writer();
+                written.map_err(io::Error::other)
+            }
+        }
+    }
+
+    pub fn write_body(&mut self, data: Bytes) -> io::Result<()> {
+        match self {
+            // An empty chunk would end the body.
+            _ if data.is_empty() => Ok(()),
+            Self::Http1 { session, .. } => at_once(session.write_body(&data)).map(drop),
+            Self::Http2 { body, .. } => {
+                let sent = started(body)?.send_data(data, false);
+                sent.map_err(io::Error::other)
+            }
+        }
+    }
+
+    pub fn finish_body(&mut self) -> io::Result<()> {
+        match self {
+            Self::Http1 { session, .. } if session.was_upgraded() => Ok(()),
+            Self::Http1 { session, .. } => at_once(session.finish_body()).map(drop),
+            Self::Http2 { body, .. } => {
+                let sent = started(body)?.send_data(Bytes::new(), true);
+                sent.map_err(io::Error::other)
+            }
+        }
+    }
+
+    pub fn poll_room(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        match self {
+            Self::Http1 { wire, .. } => wire.poll_room(cx),
+            Self::Http2 { body, .. } => poll_window(started(body)?, cx),
+        }
+    }
+
+    pub fn poll_flush(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        match self {
+            Self::Http1 { wire, .. } => wire.poll_flush(cx),
+            Self::Http2 { .. } => Poll::Ready(Ok(())),
+        }
+    }
+
+    /// The next response header, informational ones too. `ConnectionRefused` means that the
+    /// server declared the request unprocessed.
+    pub fn poll_head(&mut self, cx: &mut Context) -> Poll<io::Result<StatusCode>> {
+        match self {
+            Self::Http1 { session, .. } => {
+                // Pingora's message may quote the response, which has no place in a log.
+                ready!(poll_once(cx, session.read_response()))
+                    .map_err(|error| io::Error::other(error.etype.as_str().to_owned()))?;
+                session.maybe_upgrade_body_writer();
+            }
+            Self::Http2 { session, .. } => {
+                ready!(session.poll_read_response_header(cx)).map_err(|error| {
+                    let refused = error.reason() == Some(Reason::REFUSED_STREAM);
+                    if error.is_remote() && (refused || error.is_go_away()) {
+                        return io::Error::new(io::ErrorKind::ConnectionRefused, error);
+                    }
+                    io::Error::other(error)
+                })?;
+            }
+        }
+        let status = self.head().map(|head| head.status);
+        Poll::Ready(status.ok_or(io::ErrorKind::InvalidData.into()))
+    }
+
+    pub fn head(&self) -> Option<&ResponseHeader> {
+        match self {
+            Self::Http1 { session, .. } => session.resp_header(),
+            Self::Http2 { session, .. } => session.response_header(),
+        }
+    }
+
+    pub fn is_tunnel(&self) -> bool {
+        matches!(self, Self::Http1 { session, .. } if session.was_upgraded())
+    }
+
+    pub fn is_response_done(&mut self) -> bool {
+        match self {
+            Self::Http1 { session, .. } => session.is_body_done(),
+            Self::Http2 { session, .. } => session.check_response_end_or_error().unwrap_or(false),
+        }
+    }
+
+    /// Lends the next piece of the response body to `take`. `left` is the body's stated length,
+    /// less what was read.
+    pub fn poll_body<T>(
+        &mut self,
+        cx: &mut Context,
+        left: Option<u64>,
+        take: impl FnOnce(Piece) -> T,
+    ) -> Poll<io::Result<T>> {
+        Poll::Ready(Ok(match self {
+            Self::Http1 { session, .. } => {
+                let data = ready!(poll_once(cx, session.read_body_ref()));
+                match data.map_err(io::Error::other)? {
+                    Some(data) => take(Piece::Data(data, left == Some(data.len() as u64))),
+                    None => take(Piece::Data(&[], true)),
+                }
+            }
+            Self::Http2 { session, .. } => match ready!(session.poll_read_response_body(cx)) {
+                Some(data) => {
+                    let data = data.map_err(io::Error::other)?;
+                    take(Piece::Data(&data, self.is_response_done()))
+                }
+                None => {
+                    let trailers = ready!(poll_once(cx, session.read_trailers()));
+                    let trailers = trailers.map_err(io::Error::other)?;
+                    take(trailers.map_or(Piece::Data(&[], true), Piece::Trailers))
+                }
+            },
+        }))
+    }
+
+    /// The connection, if it can carry another request.
+    pub fn into_idle(self) -> Option<Wire> {
+        let Self::Http1 { mut session, wire } = self else {
+            return None;
+        };
+        session.respect_keepalive();
+        (session.is_body_done() && session.will_keepalive()).then_some(wire)
+    }
+}
+
+/// The client's `Host`. An HTTP/1.0 request may have none.
+fn host(request: &RequestHeader, address: &Address) -> io::Result<HeaderValue> {
+    match (request.headers.get(header::HOST), request.uri.authority()) {
+        (Some(host), _) => Ok(host.clone()),
+        (None, Some(authority)) => HeaderValue::from_str(authority.as_str()),
+        (None, None) => {
+            let address = address.to_string();
+            HeaderValue::from_str(address.rsplit('/').next().unwrap_or_default())
+        }
+    }
+    .map_err(io::Error::other)
+}
+
+/// In origin form, whatever form the client used.
+fn target(request: &RequestHeader) -> http::uri::PathAndQuery {
+    let target = request.uri.path_and_query().cloned();
+    target.unwrap_or(http::uri::PathAndQuery::from_static("/"))
+}
+
+fn frame_http1(framing: &mut HeaderMap, request: &RequestHeader, has_body: bool) {
+    if let Some(length) = fields::length(&request.headers) {
+        framing.insert(header::CONTENT_LENGTH, length);
+    } else if has_body {
+        framing.insert(
+            header::TRANSFER_ENCODING,
+            HeaderValue::from_static("chunked"),
+        );
+    } else if matches!(request.method, Method::POST | Method::PUT | Method::PATCH) {
+        framing.insert(header::CONTENT_LENGTH, HeaderValue::from(0));
+    }
+    if let Some(protocol) = fields::upgrade(request) {
+        framing.insert(header::UPGRADE, protocol.clone());
+        framing.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+    }
+}
+
+fn frame_http2(fields: &mut HeaderMap, request: &RequestHeader) {
+    if let Some(length) = fields::length(&request.headers) {
+        fields.insert(header::CONTENT_LENGTH, length);
+    }
+    if fields::tokens(&request.headers, header::TE).any(|coding| coding == b"trailers") {
+        fields.insert(header::TE, HeaderValue::from_static("trailers"));
+    }
+    // The relay invites the body itself, since pingora hides a 100 on HTTP/2.
+    fields.remove(header::EXPECT);
+}

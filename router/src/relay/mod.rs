@@ -1,0 +1,46 @@
+//! A reverse proxy on pingora's HTTP sessions that knows nothing of generations.
+//!
+//! The router and the agent's gate are both a [`Handler`]. A request lives on one thread, which has
+//! its own connection pool:
+//!
+//! ```text
+//! accept ─► connection ─► Handler::handle ─► Call::send ──► Answer ─► Call::forward
+//!                                 │              ▲    │
+//!                                 │              └────┴─ a failure or a refusal: send again
+//!                                 └─► Call::reply, Call::refuse
+//! ```
+
+mod alarm;
+mod call;
+mod client;
+mod connection;
+mod fields;
+mod link;
+mod options;
+mod pool;
+mod refusal;
+mod tls;
+mod upload;
+mod wire;
+mod worker;
+
+pub use call::{Answer, Call, Failure, Peer};
+pub use fields::Edit;
+pub use fields::{authority, is_grpc, tokens};
+pub use link::probe;
+pub use options::{Limits, Options, Timeouts};
+pub use pingora_http::{RequestHeader, ResponseHeader};
+pub use pool::Upstream;
+pub use refusal::Refusal;
+pub use refusal::new_request_id;
+pub use tls::{ClientTls, ClientTlsSettings, KeyPair, ServerTls, ServerTlsSettings, TlsError};
+pub use worker::{Listener, Relay};
+
+/// Decides what happens to each request.
+pub trait Handler: Send + Sync + 'static {
+    /// Returning before the response is complete resets the client's connection or stream.
+    fn handle(&self, call: &mut Call) -> impl Future<Output = ()>;
+
+    /// Hears of a request that the relay refused by itself: malformed, or past a limit.
+    fn turned_away(&self, _peer: &Peer, _request_id: &http::HeaderValue, _refusal: &Refusal) {}
+}

@@ -1,0 +1,56 @@
+//! The limits, timeouts and certificates that a relay works with.
+
+use quorate_policies::Span;
+
+use super::{ClientTls, ServerTls};
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub limits: Limits,
+    /// For listeners with `tls` set.
+    pub server_tls: Option<ServerTls>,
+    pub client_tls: ClientTls,
+}
+
+/// What clients may ask of a relay.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Limits {
+    pub header_bytes: usize,
+    /// From a request's first byte to the end of its header; also for a TLS handshake.
+    pub header_time: Span,
+    /// Between requests, and while a client does not read.
+    pub idle_time: Span,
+    pub connections: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            header_bytes: 64 * 1024,
+            header_time: Span::from_secs(30),
+            // Balancers commonly keep a connection for 60 s, and should be the ones to close it.
+            idle_time: Span::from_secs(75),
+            connections: 50_000,
+        }
+    }
+}
+
+/// How long an upstream may take.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Timeouts {
+    pub connect: Span,
+    /// Silence before the response header.
+    pub response: Span,
+    /// Silence in both directions after it.
+    pub stream: Span,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            connect: Span::from_secs(2),
+            response: Span::from_secs(60),
+            stream: Span::from_secs(3600),
+        }
+    }
+}

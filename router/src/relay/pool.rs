@@ -1,0 +1,158 @@
+//! Upstreams, and each thread's open connections to them.
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use pingora_core::connectors::http::v2::ConnectionRef;
+use quorate_policies::Address;
+use rustc_hash::FxBuildHasher;
+use tokio::time::Instant;
+
+use super::wire::Wire;
+
+const LONGEST_IDLE: Duration = Duration::from_secs(30);
+/// A server may close an idle connection just as a request is written to it, and few wait less
+/// than two seconds. So a request that cannot be replayed takes only a fresher one.
+const LONGEST_IDLE_WITHOUT_REPLAY: Duration = Duration::from_secs(1);
+const MOST_IDLE: usize = 16_384;
+
+/// Somewhere to send requests. Its pooled connections close soon after it is dropped.
+#[derive(Debug)]
+pub struct Upstream {
+    address: Address,
+    epoch: AtomicU64,
+}
+
+impl Upstream {
+    pub fn new(address: Address) -> Arc<Self> {
+        let epoch = AtomicU64::new(0);
+        Arc::new(Self { address, epoch })
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// No connection that is open now, busy or idle, carries a later request.
+    pub fn close_pooled(&self) {
+        self.epoch.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn epoch(&self) -> u64 {
+        self.epoch.load(Relaxed)
+    }
+}
+
+#[derive(Default)]
+pub struct Pool(RefCell<Slots>);
+
+#[derive(Default)]
+struct Slots {
+    by_upstream: HashMap<*const Upstream, Slot, FxBuildHasher>,
+    idle: usize,
+}
+
+struct Slot {
+    /// Also keeps the allocation, so that no other upstream gets this slot's key.
+    upstream: Weak<Upstream>,
+    /// The latest used last.
+    http1: Vec<Pooled<Wire>>,
+    http2: Vec<Pooled<ConnectionRef>>,
+}
+
+struct Pooled<T> {
+    connection: T,
+    epoch: u64,
+    used: Instant,
+}
+
+impl<T> Pooled<T> {
+    fn new(connection: T, epoch: u64) -> Self {
+        let used = Instant::now();
+        Self {
+            connection,
+            epoch,
+            used,
+        }
+    }
+}
+
+impl Slots {
+    fn of(&mut self, upstream: &Arc<Upstream>) -> &mut Slot {
+        let entry = self.by_upstream.entry(Arc::as_ptr(upstream));
+        entry.or_insert_with(|| Slot {
+            upstream: Arc::downgrade(upstream),
+            http1: Vec::new(),
+            http2: Vec::new(),
+        })
+    }
+}
+
+impl Pool {
+    pub fn take_http1(&self, upstream: &Arc<Upstream>, replayable: bool) -> Option<Wire> {
+        let slots = &mut *self.0.borrow_mut();
+        let slot = slots.by_upstream.get_mut(&Arc::as_ptr(upstream))?;
+        while let Some(idle) = slot.http1.pop() {
+            slots.idle -= 1;
+            if idle.epoch == upstream.epoch()
+                && (replayable || idle.used.elapsed() < LONGEST_IDLE_WITHOUT_REPLAY)
+                && idle.connection.is_quiet(!replayable)
+            {
+                return Some(idle.connection);
+            }
+        }
+        None
+    }
+
+    /// `epoch` is the upstream's from before the connection was opened or taken.
+    pub fn put_http1(&self, upstream: &Arc<Upstream>, epoch: u64, wire: Wire) {
+        let mut slots = self.0.borrow_mut();
+        if slots.idle < MOST_IDLE && epoch == upstream.epoch() {
+            slots.idle += 1;
+            slots.of(upstream).http1.push(Pooled::new(wire, epoch));
+        }
+    }
+
+    pub fn share_http2(&self, upstream: &Arc<Upstream>) -> Option<ConnectionRef> {
+        let mut slots = self.0.borrow_mut();
+        let open = slots.of(upstream).http2.iter_mut().rfind(|open| {
+            open.epoch == upstream.epoch()
+                && !open.connection.is_closed()
+                && open.connection.more_streams_allowed()
+        })?;
+        open.used = Instant::now();
+        Some(open.connection.clone())
+    }
+
+    pub fn put_http2(&self, upstream: &Arc<Upstream>, epoch: u64, connection: ConnectionRef) {
+        let mut slots = self.0.borrow_mut();
+        slots
+            .of(upstream)
+            .http2
+            .push(Pooled::new(connection, epoch));
+    }
+
+    /// Closes what is old, dead or no longer wanted. Streams in progress keep their connection.
+    pub fn sweep(&self) {
+        let slots = &mut *self.0.borrow_mut();
+        let now = Instant::now();
+        slots.by_upstream.retain(|_, slot| {
+            let current = slot.upstream.upgrade().map(|upstream| upstream.epoch());
+            let wanted = |epoch, used| Some(epoch) == current && now - used < LONGEST_IDLE;
+            slots.idle -= slot.http1.len();
+            slot.http1
+                .retain(|idle| wanted(idle.epoch, idle.used) && idle.connection.is_quiet(false));
+            slots.idle += slot.http1.len();
+            slot.http2
+                .retain(|open| wanted(open.epoch, open.used) && !open.connection.is_closed());
+            !slot.http1.is_empty() || !slot.http2.is_empty()
+        });
+    }
+}

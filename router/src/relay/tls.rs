@@ -1,0 +1,259 @@
+//! Certificates for both sides of a relay, read again when their files change.
+
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant, SystemTime},
+};
+
+use parking_lot::Mutex;
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig,
+    crypto::{CryptoProvider, ring},
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+    server::{ClientHello, ParsedCertificate, ResolvesServerCert, WebPkiClientVerifier},
+    sign::{CertifiedKey, SingleCertAndKey},
+};
+use serde::Deserialize;
+
+const RECHECK: Duration = Duration::from_secs(1);
+
+/// PEM files: a certificate chain and its private key.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KeyPair {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ServerTlsSettings {
+    /// The first that is valid for the name a client asks for is used, else the first of all.
+    pub certificates: Vec<KeyPair>,
+    /// Clients must show a certificate that this authority signed.
+    pub client_ca: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClientTlsSettings {
+    /// Replaces the system's authorities.
+    pub ca: Option<PathBuf>,
+    /// Shown to upstreams that ask for a certificate.
+    pub identity: Option<KeyPair>,
+    /// The name to verify, when it is not the host of each address.
+    pub server_name: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("cannot use {path:?} as {what} in PEM format: {cause}")]
+    File {
+        path: PathBuf,
+        what: &'static str,
+        cause: String,
+    },
+    #[error("{0:?} is not a TLS server name: write a DNS name or an IP address")]
+    Name(String),
+    #[error(transparent)]
+    Rustls(#[from] rustls::Error),
+}
+
+fn bad_file<E: Display>(path: &Path, what: &'static str) -> impl Fn(E) -> TlsError {
+    move |cause| TlsError::File {
+        path: path.to_owned(),
+        what,
+        cause: cause.to_string(),
+    }
+}
+
+#[allow(deprecated, reason = "pingora links ring, and one provider is enough")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    Some(read.map_err(bad_file(path, "certificates"))?)
+        .filter(|chain| !chain.is_empty())
+        .ok_or_else(|| bad_file(path, "certificates")("it holds none"))
+}
+
+fn authorities(path: &Path) -> Result<RootCertStore, TlsError> {
+    let mut store = RootCertStore::empty();
+    for certificate in certificates(path)? {
+        let added = store.add(certificate);
+        added.map_err(bad_file(path, "a certificate authority"))?;
+    }
+    Ok(store)
+}
+
+impl KeyPair {
+    fn load(&self) -> Result<Arc<CertifiedKey>, TlsError> {
+        let chain = certificates(&self.cert)?;
+        let key = PrivateKeyDer::from_pem_file(&self.key);
+        let key = key.map_err(bad_file(&self.key, "a private key"))?;
+        CertifiedKey::from_der(chain, key, &provider())
+            .map(Arc::new)
+            .map_err(bad_file(&self.key, "the certificate's key"))
+    }
+
+    fn files(&self) -> [&PathBuf; 2] {
+        [&self.cert, &self.key]
+    }
+}
+
+/// A value built from files. It keeps the last good one while they are broken or half replaced.
+struct Watched<T> {
+    files: Vec<PathBuf>,
+    build: Box<dyn Fn() -> Result<T, TlsError> + Send>,
+    value: Arc<T>,
+    modified: Vec<Option<SystemTime>>,
+    checked: Instant,
+}
+
+fn modified(files: &[PathBuf]) -> Vec<Option<SystemTime>> {
+    let time = |file: &PathBuf| file.metadata().and_then(|file| file.modified()).ok();
+    files.iter().map(time).collect()
+}
+
+impl<T> Watched<T> {
+    fn new(
+        files: Vec<PathBuf>,
+        build: impl Fn() -> Result<T, TlsError> + Send + 'static,
+    ) -> Result<Mutex<Self>, TlsError> {
+        Ok(Mutex::new(Self {
+            modified: modified(&files),
+            value: Arc::new(build()?),
+            files,
+            build: Box::new(build),
+            checked: Instant::now(),
+        }))
+    }
+
+    fn current(&mut self) -> Arc<T> {
+        if self.checked.elapsed() >= RECHECK {
+            self.checked = Instant::now();
+            let before = std::mem::replace(&mut self.modified, modified(&self.files));
+            if before != self.modified {
+                match (self.build)() {
+                    Ok(value) => self.value = Arc::new(value),
+                    Err(error) => tracing::warn!("keeping the old certificates: {error}"),
+                }
+            }
+        }
+        self.value.clone()
+    }
+}
+
+#[derive(Clone)]
+pub struct ServerTls(Arc<Mutex<Watched<ServerConfig>>>);
+
+impl ServerTls {
+    pub fn load(settings: ServerTlsSettings) -> Result<Self, TlsError> {
+        let pairs = settings.certificates.iter().flat_map(KeyPair::files);
+        let files = pairs.chain(&settings.client_ca).cloned().collect();
+        Watched::new(files, move || server_config(&settings)).map(|tls| Self(Arc::new(tls)))
+    }
+
+    pub(super) fn config(&self) -> Arc<ServerConfig> {
+        self.0.lock().current()
+    }
+}
+
+fn server_config(settings: &ServerTlsSettings) -> Result<ServerConfig, TlsError> {
+    let verifier = match &settings.client_ca {
+        Some(ca) => {
+            WebPkiClientVerifier::builder_with_provider(authorities(ca)?.into(), provider())
+                .build()
+                .map_err(bad_file(ca, "a certificate authority"))?
+        }
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let keys = settings.certificates.iter().map(KeyPair::load);
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(verifier)
+        .with_cert_resolver(Arc::new(ByName(keys.collect::<Result<_, _>>()?)));
+    config.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Into::into).into();
+    Ok(config)
+}
+
+#[derive(Debug)]
+struct ByName(Vec<Arc<CertifiedKey>>);
+
+impl ResolvesServerCert for ByName {
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        let valid = |key: &CertifiedKey| {
+            let name = ServerName::try_from(hello.server_name()?).ok()?;
+            let leaf = ParsedCertificate::try_from(key.cert.first()?).ok()?;
+            rustls::client::verify_server_name(&leaf, &name).ok()
+        };
+        let named = self.0.iter().find(|key| valid(key).is_some());
+        named.or(self.0.first()).cloned()
+    }
+}
+
+/// By default it trusts the system's authorities, which it reads on first use.
+#[derive(Clone, Default)]
+pub struct ClientTls {
+    settings: ClientTlsSettings,
+    config: Arc<OnceLock<Mutex<Watched<ClientConfig>>>>,
+}
+
+impl ClientTls {
+    pub fn load(settings: ClientTlsSettings) -> Result<Self, TlsError> {
+        let config = Arc::default();
+        let tls = Self { settings, config };
+        if tls.settings != ClientTlsSettings::default() {
+            tls.config("localhost", false)?;
+        }
+        Ok(tls)
+    }
+
+    /// With the name to verify `host` by.
+    pub(super) fn config(
+        &self,
+        host: &str,
+        http2: bool,
+    ) -> Result<(Arc<ClientConfig>, ServerName<'static>), TlsError> {
+        let name = self.settings.server_name.as_deref().unwrap_or(host);
+        let name = ServerName::try_from(name).map_err(|_| TlsError::Name(name.to_owned()))?;
+        let watched = match self.config.get() {
+            Some(watched) => watched,
+            None => {
+                let settings = self.settings.clone();
+                let pair = settings.identity.iter().flat_map(KeyPair::files);
+                let files = pair.chain(&settings.ca).cloned().collect();
+                let watched = Watched::new(files, move || client_config(&settings))?;
+                self.config.get_or_init(|| watched)
+            }
+        };
+        let mut config = ClientConfig::clone(&watched.lock().current());
+        config.alpn_protocols = vec![if http2 { "h2" } else { "http/1.1" }.into()];
+        Ok((Arc::new(config), name.to_owned()))
+    }
+}
+
+fn client_config(settings: &ClientTlsSettings) -> Result<ClientConfig, TlsError> {
+    let roots = match &settings.ca {
+        Some(ca) => authorities(ca)?,
+        None => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(
+                pingora_core::tls::load_native_certs().unwrap_or_default(),
+            );
+            roots
+        }
+    };
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
+    Ok(match &settings.identity {
+        Some(pair) => {
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(pair.load()?)))
+        }
+        None => builder.with_no_client_auth(),
+    })
+}

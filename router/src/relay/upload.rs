@@ -1,0 +1,161 @@
+//! Moves a request body upstream, and keeps its start in case it must be sent again.
+
+use std::{
+    io,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+
+use super::{Failure, client::Client, link::Link};
+
+const REPLAY_BYTES: usize = 256 * 1024;
+
+pub struct Upload {
+    has_body: bool,
+    /// All that was read, until that is too much or the response has begun.
+    kept: Option<Vec<u8>>,
+    received: u64,
+    /// The client has sent its last byte.
+    ended: bool,
+    outlet: Outlet,
+}
+
+#[derive(PartialEq)]
+enum Outlet {
+    Empty,
+    Backed,
+    /// The upstream has stopped reading. It may have answered all the same.
+    Closed,
+}
+
+impl Upload {
+    pub fn new(has_body: bool) -> Self {
+        Self {
+            has_body,
+            kept: Some(Vec::new()),
+            received: 0,
+            ended: !has_body,
+            outlet: Outlet::Empty,
+        }
+    }
+
+    pub fn has_body(&self) -> bool {
+        self.has_body
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.kept.is_some()
+    }
+
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
+    pub fn awaits_client(&self) -> bool {
+        !self.ended && self.outlet == Outlet::Empty
+    }
+
+    pub fn is_delivered(&self) -> bool {
+        self.ended && self.outlet == Outlet::Empty
+    }
+
+    /// Begins an attempt with what earlier ones have read.
+    pub fn replay(&mut self, link: &mut Link) -> io::Result<()> {
+        self.outlet = Outlet::Backed;
+        if !self.has_body {
+            return Ok(());
+        }
+        let kept = self.kept.as_deref();
+        let kept = kept.ok_or_else(|| io::Error::other("the body is too long to send again"))?;
+        link.write_body(Bytes::copy_from_slice(kept))?;
+        if self.ended {
+            link.finish_body()?;
+        }
+        Ok(())
+    }
+
+    /// There will be no other attempt. In a tunnel the client starts to send again.
+    pub fn commit(&mut self, tunnel: bool) {
+        self.kept = None;
+        self.ended &= !tunnel;
+    }
+
+    /// Moves what has arrived, as far as the upstream has room, and notices a client that left.
+    pub fn advance(
+        &mut self,
+        cx: &mut Context,
+        client: &mut Client,
+        link: &mut Link,
+    ) -> Result<(), Failure> {
+        if self.outlet != Outlet::Closed && !self.is_delivered() {
+            self.outlet = match self.pump(cx, client, link)? {
+                Poll::Ready(Ok(())) => Outlet::Empty,
+                Poll::Ready(Err(_)) => Outlet::Closed,
+                Poll::Pending => Outlet::Backed,
+            };
+        }
+        // The end of a tunnel's upload is the client's leaving, and no failure.
+        if !link.is_tunnel() && client.is_gone(cx) {
+            return Err(Failure::ClientGone);
+        }
+        Ok(())
+    }
+
+    /// The outer result is the client's, the inner one the upstream's.
+    fn pump(
+        &mut self,
+        cx: &mut Context,
+        client: &mut Client,
+        link: &mut Link,
+    ) -> Result<Poll<io::Result<()>>, Failure> {
+        while !self.ended {
+            match link.poll_room(cx) {
+                Poll::Ready(Ok(())) => {}
+                stopped => return Ok(stopped),
+            }
+            let written = match self.poll_read(cx, client)? {
+                Poll::Ready(Some(data)) => link.write_body(data),
+                Poll::Ready(None) => link.finish_body(),
+                Poll::Pending => break,
+            };
+            if written.is_err() {
+                return Ok(Poll::Ready(written));
+            }
+        }
+        Ok(link.poll_flush(cx))
+    }
+
+    fn poll_read(
+        &mut self,
+        cx: &mut Context,
+        client: &mut Client,
+    ) -> Poll<Result<Option<Bytes>, Failure>> {
+        let read = client.poll_body(cx).map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData => Failure::BadBody,
+            _ => Failure::ClientGone,
+        });
+        match &read {
+            Poll::Ready(Ok(Some(data))) => {
+                self.received += data.len() as u64;
+                match &mut self.kept {
+                    Some(kept) if kept.len() + data.len() <= REPLAY_BYTES => {
+                        kept.extend_from_slice(data)
+                    }
+                    kept => *kept = None,
+                }
+            }
+            Poll::Ready(Ok(None)) => self.ended = true,
+            _ => {}
+        }
+        read
+    }
+
+    /// Reads past a short body that nobody wants, so that the connection can stay open.
+    pub fn discard_arrived(&mut self, cx: &mut Context, client: &mut Client) {
+        while !self.ended
+            && self.is_whole()
+            && matches!(self.poll_read(cx, client), Poll::Ready(Ok(_)))
+        {}
+    }
+}

@@ -1,0 +1,265 @@
+//! The socket under a pingora session.
+//!
+//! An HTTP/1 session cannot read while it writes, so two full buffers would deadlock a request that
+//! streams both ways. A wire therefore takes every write at once and leaves flushing, and so
+//! backpressure, to the relay. That also puts a small message into one packet.
+
+use std::{
+    fmt,
+    io::{self, IoSlice},
+    mem::MaybeUninit,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll, Waker, ready},
+};
+
+use async_trait::async_trait;
+use bytes::{Buf, BytesMut};
+use parking_lot::Mutex;
+use pingora_core::protocols::{
+    self, GetProxyDigest, GetSocketDigest, GetTimingDigest, SocketDigest, Stream, TimingDigest,
+    raw_connect::ProxyDigest,
+};
+use socket2::SockRef;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+};
+use tokio_rustls::TlsStream;
+use tokio_util::either::Either;
+
+/// Smaller writes are gathered; larger ones go straight to the socket.
+const GATHER: usize = 16 * 1024;
+
+pub type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+/// Pingora demands `Sync`. Both handles stay with one task, so the lock is never contended.
+#[derive(Clone)]
+pub struct Wire(Arc<Mutex<State>>);
+
+struct State {
+    socket: Socket,
+    /// Read to tell the protocol, and not yet parsed.
+    ahead: BytesMut,
+    unsent: BytesMut,
+    /// Something was written since the last complete flush.
+    dirty: bool,
+    received: usize,
+}
+
+/// Polls a cancel-safe read without keeping its future, and so without keeping its borrow.
+pub fn poll_once<T>(cx: &mut Context, read: impl Future<Output = T>) -> Poll<T> {
+    pin!(read).poll(cx)
+}
+
+/// Completes a session's write, which never waits on a [`Wire`].
+pub fn at_once<T>(write: impl Future<Output = pingora_core::Result<T>>) -> io::Result<T> {
+    match poll_once(&mut Context::from_waker(Waker::noop()), write) {
+        Poll::Ready(result) => result.map_err(io::Error::other),
+        Poll::Pending => Err(io::ErrorKind::WouldBlock.into()),
+    }
+}
+
+impl Wire {
+    pub fn new(socket: Socket, ahead: BytesMut) -> Self {
+        Self(Arc::new(Mutex::new(State {
+            socket,
+            ahead,
+            unsent: BytesMut::new(),
+            dirty: false,
+            received: 0,
+        })))
+    }
+
+    /// For an HTTP/1 session: the relay flushes.
+    pub fn gathering(&self) -> Stream {
+        Box::new(Port::<true>(self.clone()))
+    }
+
+    /// For an HTTP/2 connection, which buffers and flushes by itself.
+    pub fn direct(self) -> Stream {
+        Box::new(Port::<false>(self))
+    }
+
+    /// Bytes that the session has read since the last call.
+    pub fn take_received(&self) -> usize {
+        std::mem::take(&mut self.0.lock().received)
+    }
+
+    /// Lets `write` put a message header, then `add` more lines before its closing blank line.
+    pub fn head(
+        &self,
+        write: impl FnOnce() -> io::Result<()>,
+        add: impl FnOnce(&mut BytesMut),
+    ) -> io::Result<()> {
+        write()?;
+        let unsent = &mut self.0.lock().unsent;
+        unsent.truncate(unsent.len().saturating_sub(2));
+        add(unsent);
+        unsent.extend_from_slice(b"\r\n");
+        Ok(())
+    }
+
+    /// Ready while little is waiting to be sent.
+    pub fn poll_room(&self, cx: &mut Context) -> Poll<io::Result<()>> {
+        let mut state = self.0.lock();
+        if state.unsent.len() < GATHER {
+            return Poll::Ready(Ok(()));
+        }
+        state.poll_flush(cx)
+    }
+
+    pub fn poll_flush(&self, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.0.lock().poll_flush(cx)
+    }
+
+    /// Whether an idle connection is still open and silent. Only `thorough` asks the kernel.
+    pub fn is_quiet(&self, thorough: bool) -> bool {
+        let socket = &mut self.0.lock().socket;
+        let mut byte = [MaybeUninit::uninit()];
+        let cx = &mut Context::from_waker(Waker::noop());
+        let read = Pin::new(&mut *socket).poll_read(cx, &mut ReadBuf::uninit(&mut byte));
+        read.is_pending() && !(thorough && SockRef::from(tcp(socket)).peek(&mut byte).is_ok())
+    }
+
+    /// Makes the close a reset, so that a cut body without framing cannot pass for a whole one.
+    pub fn reset_on_close(&self) {
+        let _ = tcp(&self.0.lock().socket).set_zero_linger();
+    }
+}
+
+fn tcp(socket: &Socket) -> &TcpStream {
+    match socket {
+        Either::Left(plain) => plain,
+        Either::Right(tls) => tls.get_ref().0,
+    }
+}
+
+impl State {
+    fn poll_flush(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        if !self.dirty {
+            return Poll::Ready(Ok(()));
+        }
+        let large = self.unsent.capacity() > GATHER;
+        while !self.unsent.is_empty() {
+            match ready!(Pin::new(&mut self.socket).poll_write(cx, &self.unsent))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                sent if sent == self.unsent.len() => self.unsent.clear(),
+                sent => self.unsent.advance(sent),
+            }
+        }
+        if large {
+            self.unsent = BytesMut::new();
+        }
+        ready!(Pin::new(&mut self.socket).poll_flush(cx))?;
+        self.dirty = false;
+        Poll::Ready(Ok(()))
+    }
+
+    /// A socket error is left for the next flush to report.
+    fn gather(&mut self, cx: &mut Context, mut data: &[u8]) {
+        self.dirty = true;
+        // The end of a header must stay, for `Wire::head` to add to.
+        if data.len() >= GATHER && !data.ends_with(b"\r\n\r\n") {
+            let both = [IoSlice::new(&self.unsent), IoSlice::new(data)];
+            if let Poll::Ready(Ok(sent)) = Pin::new(&mut self.socket).poll_write_vectored(cx, &both)
+            {
+                let older = sent.min(self.unsent.len());
+                self.unsent.advance(older);
+                data = &data[sent - older..];
+            }
+        }
+        self.unsent.extend_from_slice(data);
+    }
+}
+
+/// A wire as pingora sees it.
+struct Port<const GATHERS: bool>(Wire);
+
+impl<const GATHERS: bool> AsyncRead for Port<GATHERS> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+        buf: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let mut state = self.0.0.lock();
+        let before = buf.filled().len();
+        if state.ahead.is_empty() {
+            match ready!(Pin::new(&mut state.socket).poll_read(cx, buf)) {
+                // Many servers close TLS without notice; HTTP framing still catches a cut body.
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+                read => read?,
+            }
+        } else {
+            let count = state.ahead.len().min(buf.remaining());
+            let rest = state.ahead[count..].into();
+            buf.put_slice(&std::mem::replace(&mut state.ahead, rest)[..count]);
+        }
+        state.received = state.received.wrapping_add(buf.filled().len() - before);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<const GATHERS: bool> AsyncWrite for Port<GATHERS> {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context, data: &[u8]) -> Poll<io::Result<usize>> {
+        let mut state = self.0.0.lock();
+        if GATHERS {
+            state.gather(cx, data);
+            return Poll::Ready(Ok(data.len()));
+        }
+        Pin::new(&mut state.socket).poll_write(cx, data)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        if GATHERS {
+            return Poll::Ready(Ok(()));
+        }
+        Pin::new(&mut self.0.0.lock().socket).poll_flush(cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        if GATHERS {
+            return Poll::Ready(Ok(()));
+        }
+        Pin::new(&mut self.0.0.lock().socket).poll_shutdown(cx)
+    }
+}
+
+impl<const GATHERS: bool> fmt::Debug for Port<GATHERS> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Port")
+    }
+}
+
+#[async_trait]
+impl<const GATHERS: bool> protocols::Shutdown for Port<GATHERS> {
+    async fn shutdown(&mut self) {}
+}
+
+impl<const GATHERS: bool> protocols::UniqueID for Port<GATHERS> {
+    fn id(&self) -> protocols::UniqueIDType {
+        0
+    }
+}
+
+impl<const GATHERS: bool> protocols::Ssl for Port<GATHERS> {}
+
+impl<const GATHERS: bool> protocols::Peek for Port<GATHERS> {}
+
+impl<const GATHERS: bool> GetTimingDigest for Port<GATHERS> {
+    fn get_timing_digest(&self) -> Vec<Option<TimingDigest>> {
+        Vec::new()
+    }
+}
+
+impl<const GATHERS: bool> GetProxyDigest for Port<GATHERS> {
+    fn get_proxy_digest(&self) -> Option<Arc<ProxyDigest>> {
+        None
+    }
+}
+
+impl<const GATHERS: bool> GetSocketDigest for Port<GATHERS> {
+    fn get_socket_digest(&self) -> Option<Arc<SocketDigest>> {
+        None
+    }
+}
