@@ -52,6 +52,17 @@ pub enum NoEvidence {
 
 crate::text::display_as_serialized!(NoEvidence);
 
+impl NoEvidence {
+    /// Whether a healthy rollout clears it without anyone's help.
+    pub fn passes_with_time(self) -> bool {
+        use NoEvidence::{InHealthWindow, NotApplied, NotHeardFrom, NotStaged, OldEpoch};
+        matches!(
+            self,
+            NotHeardFrom | NotStaged | NotApplied | InHealthWindow | OldEpoch
+        )
+    }
+}
+
 impl Expected {
     /// Checks that `status` shows the right bundle, verified and validated.
     pub fn staged(&self, status: Option<&GenerationStatus>) -> Result<(), NoEvidence> {

@@ -4,11 +4,14 @@
 
 mod assignment;
 mod bundle;
+mod config;
+mod control;
 mod digest;
 mod event;
 mod evidence;
 mod id;
 mod instance;
+pub mod keys;
 mod lifecycle;
 mod membership;
 mod order;
@@ -30,6 +33,8 @@ mod weight;
 
 pub use assignment::*;
 pub use bundle::*;
+pub use config::GateQuery;
+pub use control::{Changes, Control, ControlSettings, UnreadableRecord};
 pub use digest::*;
 pub use event::*;
 pub use evidence::*;

@@ -149,6 +149,7 @@ pub enum BlockerCode {
     RoleBelowThreshold,
     WeightBelowThreshold,
     ManualStage,
+    Converting,
     Baking,
     Paused,
     ReportsMissing,

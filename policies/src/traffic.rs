@@ -57,6 +57,17 @@ impl Traffic {
         }
     }
 
+    /// The same rates from half the requests, so that newer traffic weighs more.
+    #[must_use]
+    pub fn halved(&self) -> Self {
+        let half = |(bucket, count): (&u8, &u64)| (*count > 1).then_some((*bucket, count / 2));
+        Self {
+            requests: self.requests / 2,
+            errors: self.errors / 2,
+            latency: self.latency.iter().filter_map(half).collect(),
+        }
+    }
+
     /// How many attempts fell in `bucket` or above.
     pub fn timed_from(&self, bucket: u8) -> u64 {
         self.latency

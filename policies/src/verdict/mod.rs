@@ -1,9 +1,13 @@
 //! Judges a candidate from what the routers measured.
 
+mod judge;
+mod wager;
+
+pub use judge::Judge;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::Weight;
+use crate::{Traffic, Weight, bucket_end};
 
 /// A judgement with the figures behind it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -35,6 +39,28 @@ pub struct Figures {
     pub error_rate: Weight,
     /// The end of the histogram bucket that holds it, at most a quarter above the true value.
     pub p99_ms: Option<f64>,
+}
+
+impl From<&Traffic> for Figures {
+    fn from(traffic: &Traffic) -> Self {
+        Self {
+            requests: traffic.requests,
+            errors: traffic.errors,
+            error_rate: Weight::ratio(traffic.errors, traffic.requests),
+            p99_ms: traffic
+                .p99_bucket()
+                .map(|bucket| bucket_end(bucket).as_micros() as f64 / 1000.0),
+        }
+    }
+}
+
+impl std::fmt::Display for Figures {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{} errors in {} requests", self.errors, self.requests)?;
+        self.p99_ms
+            .iter()
+            .try_for_each(|p99| write!(f, ", p99 {p99:.1} ms"))
+    }
 }
 
 /// The latest answer to a gate's query.

@@ -1,0 +1,319 @@
+//! Gathers what routers and gates say of a rollout into its verdict.
+
+use std::collections::BTreeMap;
+
+use super::{Config, Env, rollout::Rollout};
+use crate::{
+    BlockerCode, Gate, GateReading, Generation, Judge, Outcome, Span, Timestamp, Traffic, Verdict,
+};
+
+/// A router's report is stale after this long.
+const REPORT_FRESH: Span = Span::from_secs(3);
+const GATE_FRESH: Span = Span::from_secs(30);
+/// This many readings out of bounds in a row are a breach.
+const GATE_STRIKES: u32 = 3;
+/// A breaker that stays open this long is a breach, though it let too little through for proof.
+const TRIPPED_TOO_LONG: Span = Span::from_secs(5);
+
+/// None of it is stored: a registry that takes over gathers its own sample.
+#[derive(Debug, Default)]
+pub(super) struct Analysis {
+    pub judge: Judge,
+    gates: BTreeMap<String, GateState>,
+    tripped_since: Option<Timestamp>,
+}
+
+#[derive(Debug)]
+struct GateState {
+    reading: GateReading,
+    at: Timestamp,
+    strikes: u32,
+}
+
+/// A reason for a rollout to wait, with what it has and needs.
+pub(super) struct Doubt {
+    pub code: BlockerCode,
+    pub message: String,
+    pub have: u64,
+    pub need: u64,
+}
+
+impl Doubt {
+    fn new(code: BlockerCode, message: String) -> Self {
+        Self {
+            code,
+            message,
+            have: 0,
+            need: 1,
+        }
+    }
+}
+
+impl Analysis {
+    pub fn against(baseline: Traffic) -> Self {
+        Self {
+            judge: Judge::against(baseline),
+            ..Self::default()
+        }
+    }
+
+    fn gate_doubt(&self, gate: &Gate, now: Timestamp) -> Option<Doubt> {
+        let state = self
+            .gates
+            .get(&gate.name)
+            .filter(|state| now - state.at <= GATE_FRESH);
+        let name = &gate.name;
+        match state.map(|state| (state.reading.value, state)) {
+            Some((Some(_), GateState { strikes: 0, .. })) => None,
+            Some((Some(value), _)) => Some(Doubt::new(
+                BlockerCode::GateOutOfBounds,
+                format!("gate {name} reads {value}, out of bounds"),
+            )),
+            unread => {
+                let why = unread
+                    .and_then(|(_, state)| state.reading.error.as_deref())
+                    .unwrap_or("no answer yet");
+                Some(Doubt::new(
+                    BlockerCode::GateWithoutData,
+                    format!("gate {name} has no data: {why}"),
+                ))
+            }
+        }
+    }
+}
+
+/// A gate's query, ready to send.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GateQuery {
+    pub config: crate::ConfigName,
+    pub generation: Generation,
+    pub name: String,
+    pub query: String,
+}
+
+impl Config {
+    /// Takes in what one router saw of one generation since its last report.
+    pub fn observe(&mut self, generation: Generation, traffic: &Traffic) {
+        let judged = self
+            .ledger
+            .rollout
+            .as_ref()
+            .map(|rollout| rollout.expected.generation);
+        if judged == Some(generation) {
+            self.analysis.judge.observe_candidate(traffic);
+        } else if self.ledger.active() == Some(generation) {
+            self.analysis.judge.observe_baseline(traffic);
+        }
+    }
+
+    pub fn gate_queries(&self) -> Vec<GateQuery> {
+        let Some(rollout) = self
+            .ledger
+            .rollout
+            .as_ref()
+            .filter(|rollout| !rollout.is_shadow())
+        else {
+            return Vec::new();
+        };
+        let generation = rollout.expected.generation;
+        let predecessor = self
+            .ledger
+            .retained
+            .get(&generation)
+            .and_then(|kept| kept.predecessor);
+        let fill = |gate: &Gate| GateQuery {
+            config: self.name.clone(),
+            generation,
+            name: gate.name.clone(),
+            query: (gate.prometheus.replace("$config", self.name.as_str()))
+                .replace("$candidate", &generation.to_string())
+                .replace("$predecessor", &predecessor.unwrap_or_default().to_string()),
+        };
+        rollout.plan.gate.iter().map(fill).collect()
+    }
+
+    pub fn read_gate(&mut self, query: &GateQuery, answer: Result<f64, String>, now: Timestamp) {
+        let rollout = self
+            .ledger
+            .rollout
+            .iter()
+            .filter(|rollout| rollout.expected.generation == query.generation);
+        let Some(gate) = rollout
+            .flat_map(|rollout| &rollout.plan.gate)
+            .find(|gate| gate.name == query.name)
+        else {
+            return;
+        };
+        let answer = answer.and_then(|value| match value.is_finite() {
+            true => Ok(value),
+            false => Err(format!("the query yields {value}")),
+        });
+        let before = self
+            .analysis
+            .gates
+            .get(&gate.name)
+            .map_or(0, |state| state.strikes);
+        let strikes = match answer {
+            Ok(value)
+                if gate.min.is_some_and(|min| value < min)
+                    || gate.max.is_some_and(|max| value > max) =>
+            {
+                before + 1
+            }
+            Ok(_) => 0,
+            Err(_) => before,
+        };
+        let reading = GateReading {
+            name: gate.name.clone(),
+            value: answer.clone().ok(),
+            error: answer.err(),
+        };
+        self.analysis.gates.insert(
+            gate.name.clone(),
+            GateState {
+                reading,
+                at: now,
+                strikes,
+            },
+        );
+        self.is_stirred = true;
+    }
+
+    /// Judges the traffic since the last call.
+    pub(super) fn analyse(&mut self, env: &Env) {
+        let rollout = self.ledger.rollout.as_ref();
+        let budget = rollout
+            .map(|rollout| rollout.plan.budget.clone())
+            .unwrap_or_default();
+        self.analysis.judge.tick(&budget, env.now);
+        let is_tripped = self
+            .ledger
+            .candidate()
+            .is_some_and(|candidate| env.routers.have_tripped(&self.name, candidate));
+        let since = &mut self.analysis.tripped_since;
+        *since = is_tripped.then(|| since.unwrap_or(env.now));
+    }
+
+    /// The proven breach, if there is one, with its figures.
+    pub(super) fn breach(&self, rollout: &Rollout, env: &Env) -> Option<String> {
+        let analysis = &self.analysis;
+        if let Some(state) = analysis
+            .gates
+            .values()
+            .find(|state| state.strikes >= GATE_STRIKES)
+        {
+            let GateReading { name, value, .. } = &state.reading;
+            let value = value.map_or(String::new(), |value| format!(", last at {value}"));
+            return Some(format!(
+                "gate {name} was out of bounds {GATE_STRIKES} times in a row{value}"
+            ));
+        }
+        let is_cut_off =
+            |since| analysis.judge.doubts_errors() || env.now - since >= TRIPPED_TOO_LONG;
+        let charge = match analysis.judge.finding(&rollout.plan.budget) {
+            (Outcome::Fail, charge) => charge?,
+            _ if analysis.tripped_since.is_some_and(is_cut_off) => "a router's breaker cut it off",
+            _ => return None,
+        };
+        let (candidate, baseline) = analysis.judge.figures();
+        Some(format!("{charge}: {candidate}, against {baseline}"))
+    }
+
+    /// Whether the plan wants the candidate judged on live traffic before it is promoted.
+    fn is_canaried(&self, rollout: &Rollout) -> bool {
+        !rollout.plan.stages().is_empty() && self.membership.takes_traffic()
+    }
+
+    /// What keeps the verdict from passing, apart from the size of the sample.
+    pub(super) fn doubts(&self, rollout: &Rollout, env: &Env) -> Vec<Doubt> {
+        let mut doubts = Vec::new();
+        let is_canaried = self.is_canaried(rollout);
+        let routers: Vec<_> = env.routers.of(&self.name).collect();
+        let stale: Vec<_> = routers
+            .iter()
+            .filter(|(_, router)| !router.was_heard_within(REPORT_FRESH, env.now))
+            .collect();
+        let is_watched = is_canaried || rollout.is_promoted() && rollout.plan.guard > Span::ZERO;
+        if is_canaried && routers.is_empty() || is_watched && !stale.is_empty() {
+            let message = match stale.first() {
+                Some((name, _)) => {
+                    format!("router {name} has not reported for over {REPORT_FRESH}")
+                }
+                None => format!("no live router routes {}", self.name),
+            };
+            doubts.push(Doubt {
+                have: (routers.len() - stale.len()) as u64,
+                need: routers.len().max(1) as u64,
+                ..Doubt::new(BlockerCode::ReportsMissing, message)
+            });
+        }
+        let tripped = self
+            .analysis
+            .tripped_since
+            .map(|_| "a router's breaker has cut it off");
+        // Without further traffic an unproven charge could never clear.
+        let charge = self
+            .analysis
+            .judge
+            .finding(&rollout.plan.budget)
+            .1
+            .filter(|_| !rollout.waived);
+        if let Some(charge) = tripped.or(charge) {
+            doubts.push(Doubt::new(
+                BlockerCode::VerdictPending,
+                format!("more traffic must show whether {charge}"),
+            ));
+        }
+        doubts.extend(
+            rollout
+                .plan
+                .gate
+                .iter()
+                .filter_map(|gate| self.analysis.gate_doubt(gate, env.now)),
+        );
+        doubts
+    }
+
+    pub(super) fn sample_doubt(&self, rollout: &Rollout) -> Option<Doubt> {
+        let (have, need) = (
+            self.analysis.judge.candidate().requests,
+            rollout.plan.budget.min_requests,
+        );
+        let is_needed = self.is_canaried(rollout) && !rollout.waived && !rollout.is_promoted();
+        let message =
+            format!("the candidate has served {have} of the {need} requests that a verdict needs");
+        (is_needed && have < need).then(|| Doubt {
+            have,
+            need,
+            ..Doubt::new(BlockerCode::SampleTooSmall, message)
+        })
+    }
+
+    pub(super) fn verdict(&self, rollout: &Rollout, env: &Env) -> Verdict {
+        let doubt = || {
+            self.doubts(rollout, env)
+                .into_iter()
+                .chain(self.sample_doubt(rollout))
+                .next()
+        };
+        let (outcome, reason) = match (self.breach(rollout, env), doubt()) {
+            (Some(breach), _) => (Outcome::Fail, Some(breach)),
+            (None, Some(doubt)) => (Outcome::Pending, Some(doubt.message)),
+            (None, None) => (Outcome::Pass, None),
+        };
+        let (candidate, baseline) = self.analysis.judge.figures();
+        let gates = self
+            .analysis
+            .gates
+            .values()
+            .map(|state| state.reading.clone())
+            .collect();
+        Verdict {
+            outcome,
+            reason,
+            candidate,
+            baseline,
+            gates,
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! One config as a state machine. Each file adds one kind of decision to [`Config`].
+
+mod analysis;
+mod blockers;
+mod capacity;
+mod conversion;
+mod directive;
+mod freeze;
+mod journal;
+mod ledger;
+mod operations;
+mod orders;
+mod planning;
+mod pointer;
+mod promoter;
+mod publish;
+mod roll_call;
+mod rollout;
+mod roster;
+mod status;
+mod table;
+mod turnover;
+
+use std::collections::BTreeMap;
+
+pub use analysis::GateQuery;
+
+use crate::{
+    ConfigName, Generation, Incarnation, InstanceName, Membership, Refusal, Revision, Timestamp,
+    control::Env,
+};
+
+/// The author of decisions that nobody asked for.
+const PROMOTER: &str = "promoter";
+const MAX_TEXT_BYTES: usize = 4096;
+
+#[derive(Debug)]
+pub(crate) struct Config {
+    name: ConfigName,
+    ledger: ledger::Ledger,
+    /// Of the running rollout, or the last one.
+    membership: Membership,
+    roster: BTreeMap<InstanceName, roster::Instance>,
+
+    /// The ledger as the store holds it.
+    committed: ledger::Ledger,
+    journal: journal::Journal,
+    /// The ledger is part of the commit under way.
+    is_sealed: bool,
+    is_promotion_unknown: bool,
+
+    table: table::Table,
+    directive: directive::Directive,
+    directed_at: Revision,
+    /// Instances that wait for the routers to apply the revision that took them out of service.
+    draining: BTreeMap<InstanceName, Revision>,
+    analysis: analysis::Analysis,
+    /// In-place instances that wait for room in a batch.
+    unconverted: u64,
+    /// Since when too few members have been present for a quorum.
+    short_since: Option<Timestamp>,
+
+    /// Something has happened that the promoter has not looked at.
+    is_stirred: bool,
+    stepped_at: Timestamp,
+    leases_checked: Timestamp,
+}
+
+impl Config {
+    pub fn new(name: ConfigName, incarnation: Incarnation) -> Self {
+        let ledger = ledger::Ledger {
+            incarnation,
+            ..Default::default()
+        };
+        Self {
+            name,
+            committed: ledger.clone(),
+            ledger,
+            membership: Membership::default(),
+            roster: BTreeMap::new(),
+            journal: Default::default(),
+            is_sealed: false,
+            is_promotion_unknown: false,
+            table: Default::default(),
+            directive: Default::default(),
+            directed_at: Revision::default(),
+            draining: BTreeMap::new(),
+            analysis: Default::default(),
+            unconverted: 0,
+            short_since: None,
+            is_stirred: false,
+            stepped_at: Timestamp::default(),
+            leases_checked: Timestamp::default(),
+        }
+    }
+
+    /// The active generation, which is 0 until a published config's first promotion.
+    pub fn pointer(&self) -> Option<Generation> {
+        (self.ledger.latest > Generation::default())
+            .then(|| self.ledger.active().unwrap_or_default())
+    }
+
+    /// Whether there is nothing to remember it for.
+    pub fn is_blank(&self) -> bool {
+        self.roster.is_empty() && self.ledger.events == 0 && self.journal.instances.is_empty()
+    }
+}
+
+fn check_length(text: Option<&str>) -> Result<(), Refusal> {
+    if text.is_some_and(|text| text.len() > MAX_TEXT_BYTES) {
+        return Err(Refusal::Invalid(
+            "a reason, message or build id may be at most 4,096 bytes".to_owned(),
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,230 @@
+//! Carries out what operators and controllers ask of a config.
+
+use super::{Config, Env, planning, rollout::Phase, rollout::Rollout};
+use crate::{Action, Done, EventKind, Generation, Order, Refusal, RolloutState, Span, Weight};
+
+/// Who gave an order, and why.
+#[derive(Clone, Copy)]
+struct Author<'a> {
+    by: &'a str,
+    reason: Option<&'a str>,
+}
+
+fn wrong_state<T>(message: String) -> Result<T, Refusal> {
+    Err(Refusal::WrongState(message))
+}
+
+impl Config {
+    pub fn order(&mut self, order: &Order, by: &str, env: &Env) -> Result<Done, Refusal> {
+        super::check_length(order.reason.as_deref())?;
+        self.once(order.operation.as_ref(), order, |config| {
+            config.check_expectations(order)?;
+            let receipts = config.ledger.receipts;
+            let author = Author {
+                by,
+                reason: order.reason.as_deref(),
+            };
+            let message = config.carry_out(&order.action, author, env)?;
+            let receipt = (config.ledger.receipts > receipts).then_some(config.ledger.receipts);
+            config.step(env);
+            Ok(Done {
+                message,
+                receipt,
+                warnings: Vec::new(),
+            })
+        })
+    }
+
+    fn check_expectations(&self, order: &Order) -> Result<(), Refusal> {
+        if !matches!(order.action, Action::Confirm { .. }) {
+            self.check_thawed()?;
+        }
+        let actual = self
+            .ledger
+            .candidate()
+            .or(self.ledger.active())
+            .unwrap_or_default();
+        if let Some(expected) = order
+            .expect_generation
+            .filter(|expected| *expected != actual)
+        {
+            return Err(Refusal::OtherGeneration { expected, actual });
+        }
+        // A repeated weight call finds the revision that its first arrival made.
+        let requested = self.ledger.candidacy().map(|rollout| rollout.requested);
+        let is_repeat =
+            matches!(order.action, Action::Weight { weight, .. } if Some(weight) == requested);
+        let actual = self.ledger.revision;
+        match order.expect_revision {
+            Some(expected) if expected != actual && !is_repeat => {
+                Err(Refusal::OtherRevision { expected, actual })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn carry_out(&mut self, action: &Action, author: Author, env: &Env) -> Result<String, Refusal> {
+        let Author { by, reason } = author;
+        let running = self.ledger.rollout.as_ref().ok_or(Refusal::NoRollout);
+        match action {
+            Action::Weight {
+                weight,
+                expires_after,
+            } => self.set_weight(*weight, *expires_after, author, env),
+            Action::Advance => self.advance(author, env),
+            Action::Pause => {
+                if running?.pause.is_none() {
+                    self.pause(by, reason, false, env);
+                }
+                Ok("the rollout is paused".to_owned())
+            }
+            Action::Resume => {
+                if running?.pause.is_some() {
+                    self.resume(by, reason, env);
+                }
+                Ok("the rollout is running".to_owned())
+            }
+            Action::Abort => {
+                let generation = self.unpromoted("abort")?.expected.generation;
+                self.abandon(RolloutState::Aborted, by, reason, env);
+                Ok(format!("aborted and revoked generation {generation}"))
+            }
+            Action::Rollback { to } => {
+                let to = self.rollback_target(*to)?;
+                self.roll_back(to, by, reason, env);
+                Ok(format!("generation {to} is active again"))
+            }
+            Action::Waive => {
+                self.ledger
+                    .rollout
+                    .as_mut()
+                    .ok_or(Refusal::NoRollout)?
+                    .waived = true;
+                Ok(self.announce(
+                    EventKind::Waived,
+                    "waived the minimum sample".to_owned(),
+                    author,
+                    env,
+                ))
+            }
+            Action::Retire(retiree) => self.retire(retiree, by, reason, env),
+            Action::DefaultPlan(plan) => {
+                plan.as_deref()
+                    .map_or(Ok(()), |plan| planning::check(plan, env))?;
+                self.ledger.default_plan = plan.as_deref().cloned();
+                let message = if plan.is_some() {
+                    "set the default plan"
+                } else {
+                    "cleared the default plan"
+                };
+                Ok(self.announce(EventKind::DefaultPlanSet, message.to_owned(), author, env))
+            }
+            Action::Confirm { to } => self.confirm(*to, by, reason, env),
+        }
+    }
+
+    fn announce(&mut self, kind: EventKind, message: String, author: Author, env: &Env) -> String {
+        self.log(kind, author.by, message.clone(), author.reason, env);
+        message
+    }
+
+    fn unpromoted(&mut self, verb: &str) -> Result<&mut Rollout, Refusal> {
+        match &mut self.ledger.rollout {
+            None => Err(Refusal::NoRollout),
+            Some(rollout) if rollout.is_promoted() => wrong_state(format!(
+                "it is too late to {verb}: generation {} is active; `quorate rollback {}` takes it back",
+                rollout.expected.generation, self.name
+            )),
+            Some(rollout) => Ok(rollout),
+        }
+    }
+
+    fn set_weight(
+        &mut self,
+        weight: Weight,
+        expires_after: Option<Span>,
+        author: Author,
+        env: &Env,
+    ) -> Result<String, Refusal> {
+        if weight == Weight::ZERO && self.ledger.candidacy().is_none() {
+            // Controllers end every run this way, whatever its outcome.
+            return Ok("there is no candidate, so it has no weight".to_owned());
+        }
+        let is_first = self.ledger.active.is_none();
+        let rollout = self.unpromoted("set a weight")?;
+        let is_paused = rollout.pause.is_some();
+        if is_first || rollout.is_shadow() {
+            return wrong_state(
+                "the candidate cannot take traffic yet: see `quorate status`".to_owned(),
+            );
+        } else if is_paused && weight > rollout.requested {
+            return wrong_state(
+                "the rollout is paused: resume it before you raise its weight".to_owned(),
+            );
+        } else if !is_paused && !rollout.is_manual() && rollout.phase != Phase::Quorum {
+            return wrong_state(
+                "this stage sets its own weight: pause to lower it, or publish with a manual stage"
+                    .to_owned(),
+            );
+        }
+        rollout.expires_at = expires_after
+            .filter(|_| weight > Weight::ZERO)
+            .map(|after| env.now + after);
+        let message = format!("requested a weight of {weight}");
+        if std::mem::replace(&mut rollout.requested, weight) == weight {
+            return Ok(message);
+        }
+        Ok(self.announce(EventKind::WeightSet, message, author, env))
+    }
+
+    fn advance(&mut self, author: Author, env: &Env) -> Result<String, Refusal> {
+        let rollout = self.unpromoted("advance")?;
+        match &mut rollout.phase {
+            _ if rollout.pause.is_some() => {
+                wrong_state("the rollout is paused: resume it first".to_owned())
+            }
+            Phase::Stage {
+                index, advanced, ..
+            } => {
+                *advanced = true;
+                let message = format!("advanced past stage {}", *index + 1);
+                Ok(self.announce(EventKind::Advanced, message, author, env))
+            }
+            _ => wrong_state(
+                "the rollout waits for evidence and not in a stage: see `quorate status`"
+                    .to_owned(),
+            ),
+        }
+    }
+
+    fn rollback_target(&self, to: Option<Generation>) -> Result<Generation, Refusal> {
+        let (ledger, name) = (&self.ledger, &self.name);
+        if let Some(candidate) = ledger.candidate() {
+            return wrong_state(format!(
+                "generation {candidate} is still rolling out: use `quorate abort {name}`"
+            ));
+        }
+        match (to, ledger.predecessor()) {
+            (Some(to), _) if Some(to) == ledger.active() => {
+                wrong_state(format!("generation {to} is already active"))
+            }
+            (Some(to), _) => self.check_return(to).map(|()| to),
+            (None, None) => wrong_state(
+                "no earlier generation is retained: publish the content that you want".to_owned(),
+            ),
+            (None, Some(further)) if ledger.rolled_back => wrong_state(format!(
+                "{name} was already rolled back: to go further, run `quorate rollback {name} --to {further}`"
+            )),
+            (None, Some(predecessor)) => Ok(predecessor),
+        }
+    }
+
+    pub(super) fn check_return(&self, to: Generation) -> Result<(), Refusal> {
+        if self.ledger.can_return_to(to) {
+            return Ok(());
+        }
+        wrong_state(format!(
+            "generation {to} was never active, is revoked or is no longer retained: publish its content anew"
+        ))
+    }
+}

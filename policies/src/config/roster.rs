@@ -1,0 +1,350 @@
+//! A config's instances: their boots, leases and latest reports.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Config, Env};
+use crate::{
+    BootId, Endpoint, EventKind, Generation, GenerationStatus, InstanceName, InstanceReport,
+    InstanceStatus, Lifecycle, Presence, Profile, Refusal, Revision, Span, Timestamp,
+};
+
+pub const MAX_INSTANCES: usize = 50_000;
+const FORMER_BOOTS_KEPT: usize = 8;
+/// How long a silent instance that no router can reach stays listed.
+const FORGET_AFTER: Span = Span::from_secs(600);
+const LEASE_CHECK_EVERY: Span = Span::from_millis(100);
+
+/// What is stored of an instance. Heartbeats change none of it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub boot: BootId,
+    /// Lets a superseded boot be told from a new one.
+    pub former_boots: Vec<BootId>,
+    pub sequence: u64,
+    pub profile: Profile,
+    pub status: InstanceStatus,
+    pub lapsed_at: Option<Timestamp>,
+    /// The generation that an in-place instance was told to hold.
+    pub pinned: Option<Generation>,
+    /// A candidate that it rejected or was unhealthy on. Neither a restart nor a departure clears it.
+    pub failed_on: Option<Generation>,
+    pub drain_confirmed: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Instance {
+    pub record: Record,
+    /// Unset until it reports to this registry process, and after a stall of that process.
+    pub heard_at: Option<Timestamp>,
+    /// When something that concerns its assignment alone last changed.
+    pub assigned_at: Revision,
+    pub pinned_at: Timestamp,
+    pub endpoint: Option<Arc<Endpoint>>,
+    /// The former boot whose late report was last logged.
+    late_boot: Option<BootId>,
+}
+
+impl Instance {
+    pub fn new(record: Record, now: Timestamp) -> Self {
+        Self {
+            record,
+            heard_at: None,
+            assigned_at: Revision::default(),
+            pinned_at: now,
+            endpoint: None,
+            late_boot: None,
+        }
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.record.profile
+    }
+
+    pub fn status_of(&self, generation: Generation) -> Option<&GenerationStatus> {
+        self.record.status.of(generation)
+    }
+
+    pub fn state_of(&self, generation: Generation) -> Option<&Lifecycle> {
+        self.status_of(generation).map(|status| &status.state)
+    }
+
+    pub fn has_rejected(&self, generation: Generation) -> bool {
+        matches!(self.state_of(generation), Some(Lifecycle::Rejected { .. }))
+    }
+
+    pub fn has_left(&self) -> bool {
+        self.record.status.presence == Presence::Leaving
+    }
+
+    /// Neither silent nor gone.
+    pub fn is_live(&self) -> bool {
+        self.record.lapsed_at.is_none() && !self.has_left()
+    }
+
+    /// Whether it can take requests for `generation`, whose digest it has been checked against.
+    pub fn serves(&self, generation: Generation) -> bool {
+        let holds = self.endpoint.iter().flat_map(|endpoint| &endpoint.holds);
+        self.is_live()
+            && holds
+                .into_iter()
+                .any(|held| held.generation == generation && held.healthy)
+    }
+}
+
+fn check(report: &InstanceReport) -> Result<(), Refusal> {
+    let profile = &report.profile;
+    let generations = &report.status.generations;
+    let is_repeated = |(index, status): (usize, &GenerationStatus)| {
+        generations[..index]
+            .iter()
+            .any(|other| other.generation == status.generation)
+    };
+    let fault = if !(1..=1_000_000).contains(&profile.weight) {
+        "an instance's weight must be from 1 to 1,000,000"
+    } else if profile.max_generations == 0 {
+        "max_generations must be 1 or more"
+    } else if profile.labels.len() > 64 {
+        "an instance may have at most 64 labels"
+    } else if generations.len() > 32 {
+        "a report may list at most 32 generations"
+    } else if generations.iter().enumerate().any(is_repeated) {
+        "a report must list each generation once"
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::Invalid(fault.to_owned()))
+}
+
+impl Config {
+    /// Takes in a report and renews the instance's lease.
+    pub fn hear(
+        &mut self,
+        name: &InstanceName,
+        report: InstanceReport,
+        env: &Env,
+    ) -> Result<(), Refusal> {
+        check(&report)?;
+        let is_new = self.check_boot(name, &report, env)?;
+        let known = self.roster.get_mut(name);
+        let Some(instance) = known.filter(|_| !is_new) else {
+            self.enrol(name, report, env);
+            return Ok(());
+        };
+        instance.heard_at = Some(env.now);
+        let record = &mut instance.record;
+        let was_lapsed = record.lapsed_at.take().is_some();
+        let is_news = report.sequence > record.sequence;
+        if is_news {
+            if report.profile != record.profile || report.status.presence != record.status.presence
+            {
+                record.drain_confirmed = false;
+                instance.assigned_at = env.pending.revision;
+                self.draining.remove(name);
+                self.journal.reassigned.insert(name.clone());
+            }
+            record.sequence = report.sequence;
+            record.profile = report.profile;
+            let before = std::mem::replace(&mut record.status, report.status);
+            self.log_late_acks(name, &before, env);
+        }
+        if is_news || was_lapsed {
+            self.touch(name, env);
+        }
+        Ok(())
+    }
+
+    /// Whether the report starts a new boot, which takes the name by compare-and-swap.
+    fn check_boot(
+        &mut self,
+        name: &InstanceName,
+        report: &InstanceReport,
+        env: &Env,
+    ) -> Result<bool, Refusal> {
+        let is_full = self.roster.len() >= MAX_INSTANCES;
+        let Some(instance) = self.roster.get_mut(name) else {
+            let limit = || format!("{} has reached the limit of 50,000 instances", self.name);
+            return if is_full {
+                Err(Refusal::LimitReached(limit()))
+            } else {
+                Ok(true)
+            };
+        };
+        let (boot, present) = (&report.boot, instance.record.boot.clone());
+        if *boot == present {
+            return Ok(false);
+        }
+        if instance.record.former_boots.contains(boot) {
+            if instance.late_boot.replace(boot.clone()).as_ref() != Some(boot) {
+                let message = format!("ignored a report from superseded boot {boot}");
+                self.log_aside(EventKind::LateMessage, name, message, env);
+            }
+            return Err(Refusal::Superseded(present));
+        }
+        if report.supersedes.as_ref() != Some(&present) {
+            return Err(Refusal::BootConflict(present));
+        }
+        if instance.is_live() {
+            let message = format!("boot {boot} replaced boot {present}, whose lease still ran");
+            self.log_aside(EventKind::BootSuperseded, name, message, env);
+        }
+        Ok(true)
+    }
+
+    /// A new boot inherits its place in a rollout, and no evidence.
+    fn enrol(&mut self, name: &InstanceName, report: InstanceReport, env: &Env) {
+        let mut record = Record {
+            boot: report.boot,
+            former_boots: Vec::new(),
+            sequence: report.sequence,
+            profile: report.profile,
+            status: report.status,
+            lapsed_at: None,
+            pinned: None,
+            failed_on: None,
+            drain_confirmed: false,
+        };
+        if let Some(Instance { record: old, .. }) = self.roster.remove(name) {
+            record.former_boots = [old.boot]
+                .into_iter()
+                .chain(old.former_boots)
+                .take(FORMER_BOOTS_KEPT)
+                .collect();
+            record.pinned = old.pinned;
+            record.failed_on = old.failed_on;
+        }
+        let mut instance = Instance::new(record, env.now);
+        instance.heard_at = Some(env.now);
+        instance.assigned_at = env.pending.revision;
+        self.roster.insert(name.clone(), instance);
+        self.draining.remove(name);
+        self.journal.reassigned.insert(name.clone());
+        self.touch(name, env);
+    }
+
+    /// Logs an ACK that is new from this boot, for a generation that has since been revoked.
+    fn log_late_acks(&mut self, name: &InstanceName, before: &InstanceStatus, env: &Env) {
+        let is_ack =
+            |status: &GenerationStatus| matches!(status.state, Lifecycle::HealthyAcked { .. });
+        let reported = self
+            .roster
+            .get(name)
+            .into_iter()
+            .flat_map(|one| &one.record.status.generations);
+        let late = reported
+            .filter(|status| is_ack(status) && !before.of(status.generation).is_some_and(is_ack))
+            .map(|status| status.generation)
+            .find(|generation| self.ledger.revoked.contains_key(generation));
+        if let Some(generation) = late {
+            let message = format!("ignored an ACK for revoked generation {generation}");
+            self.log_aside(EventKind::LateMessage, name, message, env);
+        }
+    }
+
+    /// Follows up a change to an instance's record.
+    pub(super) fn touch(&mut self, name: &InstanceName, env: &Env) {
+        self.is_stirred = true;
+        self.journal.instances.insert(name.clone());
+        let Some(record) = self
+            .roster
+            .get_mut(name)
+            .map(|instance| &mut instance.record)
+        else {
+            self.draining.remove(name);
+            self.table.note(name, env.pending.revision);
+            return;
+        };
+        if let Some(status) = self
+            .ledger
+            .candidate()
+            .and_then(|candidate| record.status.of(candidate))
+        {
+            match status.state {
+                Lifecycle::HealthyAcked { .. } => record.failed_on = None,
+                Lifecycle::Rejected { .. } => record.failed_on = Some(status.generation),
+                // Health may well fail during a shutdown that the candidate did not cause.
+                Lifecycle::Applied { healthy: false }
+                    if record.status.presence != Presence::Leaving =>
+                {
+                    record.failed_on = Some(status.generation);
+                }
+                _ => {}
+            }
+        }
+        self.index(name, env.pending.revision);
+    }
+
+    /// Brings what is derived from an instance's record up to date.
+    pub(super) fn index(&mut self, name: &InstanceName, revision: Revision) {
+        let Some(instance) = self.roster.get_mut(name) else {
+            return;
+        };
+        let record = &instance.record;
+        if record.status.presence != Presence::Serving && !record.drain_confirmed {
+            self.draining.entry(name.clone()).or_insert(revision);
+        }
+        let endpoint = super::table::endpoint(record, &self.ledger);
+        if endpoint.as_ref() != instance.endpoint.as_deref() {
+            instance.endpoint = endpoint.map(Arc::new);
+            self.table.note(name, revision);
+        }
+    }
+
+    pub(super) fn confirm_drains(&mut self, env: &Env) {
+        let is_known = |_: &InstanceName, at: &mut Revision| env.routers_have(&self.name, *at);
+        let confirmed: Vec<_> = self.draining.extract_if(.., is_known).collect();
+        for (name, _) in confirmed {
+            if let Some(instance) = self.roster.get_mut(&name) {
+                instance.record.drain_confirmed = true;
+            }
+            self.reassign(&name, env);
+        }
+    }
+
+    /// Follows up a change to the part of an instance's record that its assignment shows.
+    pub(super) fn reassign(&mut self, name: &InstanceName, env: &Env) {
+        if let Some(instance) = self.roster.get_mut(name) {
+            instance.assigned_at = env.pending.revision;
+        }
+        self.journal.reassigned.insert(name.clone());
+        self.touch(name, env);
+    }
+
+    /// Marks instances whose lease ran out, and forgets those that are gone for good.
+    pub(super) fn expire_leases(&mut self, env: &Env) {
+        if env.now - self.leases_checked < LEASE_CHECK_EVERY {
+            return;
+        }
+        self.leases_checked = env.now;
+        let (mut lapsed, mut gone) = (Vec::new(), Vec::new());
+        let is_counted =
+            |name| self.ledger.candidacy().is_some() && self.membership.members.contains_key(name);
+        for (name, instance) in &mut self.roster {
+            let silence = env.now - instance.heard_at.unwrap_or_default().max(env.awake_since);
+            if silence < env.settings.lease {
+                // After a stall its lease is spared, but its ACK waits until it is heard again.
+                instance
+                    .heard_at
+                    .take_if(|at| env.now - *at >= env.settings.lease);
+                continue;
+            }
+            if instance.record.lapsed_at.is_none() {
+                instance.record.lapsed_at = Some(env.now);
+                lapsed.push(name.clone());
+            }
+            let is_unreachable =
+                || instance.endpoint.is_none() || env.routers.none_reach(&self.name, name);
+            if (instance.has_left() || silence >= FORGET_AFTER && is_unreachable())
+                && !is_counted(name)
+            {
+                gone.push(name.clone());
+            }
+        }
+        gone.iter().for_each(|name| drop(self.roster.remove(name)));
+        lapsed
+            .iter()
+            .chain(&gone)
+            .for_each(|name| self.touch(name, env));
+    }
+}

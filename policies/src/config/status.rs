@@ -1,0 +1,164 @@
+//! Shows a config to operators.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Config, Env, blockers::blocker, roll_call::CONCERNS_SHOWN, rollout::Rollout, roster::Instance,
+};
+use crate::{
+    BlockerCode, Concern, FleetCount, Generation, InstanceName, InstanceView, Lifecycle,
+    NoEvidence, RolloutState, RolloutStatus, RouterStatus, Status,
+};
+
+impl Config {
+    pub fn status(&self, env: &Env) -> Status {
+        let ledger = &self.ledger;
+        let live = || {
+            self.roster
+                .iter()
+                .filter(|(_, instance)| instance.is_live())
+        };
+        let mut fleet = BTreeMap::<_, u64>::new();
+        for (_, instance) in live() {
+            for status in &instance.record.status.generations {
+                *fleet
+                    .entry((
+                        &instance.profile().zone,
+                        status.generation,
+                        status.state.name(),
+                    ))
+                    .or_default() += 1;
+            }
+        }
+        let count =
+            |((zone, generation, state), instances): ((&crate::Zone, _, &str), _)| FleetCount {
+                zone: zone.clone(),
+                generation,
+                state: state.to_owned(),
+                instances,
+            };
+        let router = |(name, router): (&crate::RouterName, &crate::control::Router)| RouterStatus {
+            name: name.clone(),
+            applied: router.has_applied(env.version_at(self.table.routing_at)),
+            last_heard: router.heard_at.map(|at| env.now - at),
+        };
+        Status {
+            config: self.name.clone(),
+            revision: ledger.revision,
+            active: ledger.active.clone(),
+            rollout: (ledger
+                .rollout
+                .as_ref()
+                .map(|rollout| self.rollout_status(rollout, env)))
+            .or_else(|| ledger.last_rollout.clone()),
+            membership_epoch: ledger.membership_epoch,
+            rollout_epoch: ledger.rollout_epoch,
+            frozen: ledger.frozen.clone(),
+            retained: self.retained(),
+            default_plan: ledger.default_plan.clone(),
+            fleet: fleet.into_iter().map(count).collect(),
+            silent: self
+                .roster
+                .values()
+                .filter(|one| !one.is_live() && !one.has_left())
+                .count() as u64,
+            proof_by_exit_code: live()
+                .filter(|(_, one)| one.profile().proof_by_exit_code)
+                .count() as u64,
+            troubled: live()
+                .filter_map(|(name, one)| self.trouble(name, one))
+                .take(CONCERNS_SHOWN)
+                .collect(),
+            routers: env.routers.of(&self.name).map(router).collect(),
+            routers_applied: env.routers_have(&self.name, self.table.routing_at),
+        }
+    }
+
+    /// The generations whose files must be kept.
+    pub fn retained(&self) -> Vec<Generation> {
+        self.ledger.retained.keys().copied().collect()
+    }
+
+    /// What is wrong with the instance's hold on the generation that it should be serving.
+    fn trouble(&self, name: &InstanceName, instance: &Instance) -> Option<Concern> {
+        let generation = instance
+            .record
+            .pinned
+            .filter(|_| instance.profile().is_in_place())
+            .or(self.ledger.active())?;
+        let digest = self.ledger.content(generation)?.digest;
+        let reason = match instance
+            .status_of(generation)
+            .map(|status| (&status.state, status.digest))
+        {
+            Some((Lifecycle::Rejected { .. }, _)) => NoEvidence::Rejected,
+            Some((state, held)) if state.is_applied() && held != digest => NoEvidence::WrongDigest,
+            Some((state, _)) if state.is_healthy() => return None,
+            Some((state, _)) if state.is_applied() => NoEvidence::Unhealthy,
+            _ => NoEvidence::NotApplied,
+        };
+        Some(self.concern(name, reason, generation))
+    }
+
+    pub(super) fn rollout_status(&self, rollout: &Rollout, env: &Env) -> RolloutStatus {
+        let generation = rollout.expected.generation;
+        let is_weighed = !rollout.is_promoted() && self.ledger.active.is_some();
+        let bounds = is_weighed.then(|| self.present_bounds(&rollout.capacity, generation));
+        let mut blockers = self.blockers(rollout, env);
+        blockers.splice(
+            ..0,
+            env.outage
+                .map(|why| blocker(BlockerCode::StoreUnavailable, why, None)),
+        );
+        RolloutStatus {
+            generation,
+            digest: rollout.expected.digest,
+            state: if self.is_promotion_unknown {
+                RolloutState::PromotionUnknown
+            } else {
+                rollout.state()
+            },
+            reason: rollout.pause.as_ref().map(|pause| pause.reason.clone()),
+            started_at: rollout.started_at,
+            stages: rollout.plan.stages().to_vec(),
+            stage: rollout.stage().map(|(index, _)| index),
+            requested_weight: rollout.requested,
+            effective_weight: rollout.effective,
+            weight_reason: bounds.and_then(|bounds| bounds.explain(rollout.requested)),
+            remaining: rollout.remaining(env.now),
+            deadline_in: (!rollout.is_promoted())
+                .then(|| rollout.deadline - rollout.clock.read(env.now)),
+            quorum: self.roll_call(rollout).report,
+            verdict: self.verdict(rollout, env),
+            blockers,
+        }
+    }
+
+    pub fn instances(&self, env: &Env) -> Vec<InstanceView> {
+        let view = |(name, instance): (&InstanceName, &Instance)| InstanceView {
+            name: name.clone(),
+            boot: instance.record.boot.clone(),
+            live: instance.is_live(),
+            member: self.ledger.rollout.is_some() && self.membership.members.contains_key(name),
+            last_heard: instance.heard_at.map(|at| env.now - at),
+            profile: instance.profile().clone(),
+            status: instance.record.status.clone(),
+        };
+        self.roster.iter().map(view).collect()
+    }
+
+    /// The generation of `other` that the active generation or the candidate needs, at the most.
+    pub fn requirement_on(&self, other: &crate::ConfigName) -> Option<(Generation, Generation)> {
+        let need = |generation| {
+            Some((
+                *self.ledger.content(generation)?.requires.get(other)?,
+                generation,
+            ))
+        };
+        [self.ledger.active(), self.ledger.candidate()]
+            .into_iter()
+            .flatten()
+            .filter_map(need)
+            .max()
+    }
+}

@@ -1,0 +1,347 @@
+//! Freezes a rollout's membership, and changes it when the fleet does.
+
+use std::collections::BTreeMap;
+
+use super::{Config, Env, PROMOTER, rollout::Phase, rollout::Rollout, roster::Instance};
+use crate::{
+    EventKind, Group, InstanceName, Member, Membership, NoEvidence, Plan, QuorumReport, Refusal,
+    Retiree,
+};
+
+impl Config {
+    /// The live instances in the plan's target, and the zones and roles that must answer for them.
+    pub(super) fn muster(&self, plan: &Plan) -> Membership {
+        let mut membership = Membership {
+            zones: self.ledger.required_zones.clone(),
+            roles: self.ledger.required_roles.clone(),
+            ..Membership::default()
+        };
+        let present = self
+            .roster
+            .iter()
+            .filter(|(_, instance)| !instance.has_left());
+        let (targeted, others): (Vec<_>, Vec<_>) =
+            present.partition(|(_, one)| one.profile().matches(&plan.target));
+        for (_, instance) in others {
+            membership.zones.remove(&instance.profile().zone);
+            membership.roles.remove(&instance.profile().role);
+        }
+        for (name, instance) in targeted {
+            if instance.is_live() {
+                membership.admit(name.clone(), instance.profile().into());
+            } else if self.ledger.active.is_some() {
+                // A zone that went silent before the publish still counts.
+                membership.zones.insert(instance.profile().zone.clone());
+                membership.roles.insert(instance.profile().role.clone());
+            }
+        }
+        membership
+    }
+
+    /// Gives the changed membership a new epoch, which voids the ACKs so far.
+    fn renew_membership(&mut self, by: &str, message: String, reason: Option<&str>, env: &Env) {
+        self.ledger.membership_epoch = self.ledger.membership_epoch.next();
+        if let Some(rollout) = &mut self.ledger.rollout {
+            rollout.expected.membership_epoch = self.ledger.membership_epoch;
+            rollout.capacity.clear();
+        }
+        let message = format!(
+            "membership epoch {}: {message}",
+            self.ledger.membership_epoch
+        );
+        self.log(EventKind::MembershipChanged, by, message, reason, env);
+    }
+
+    /// The member's instance, if that is still around to give evidence.
+    pub(super) fn attendance(
+        &self,
+        name: &InstanceName,
+        member: &Member,
+    ) -> Result<&Instance, NoEvidence> {
+        let instance = self
+            .roster
+            .get(name)
+            .filter(|instance| !instance.has_left());
+        let instance = instance.ok_or(NoEvidence::Departed)?;
+        let profile = instance.profile();
+        if instance.record.lapsed_at.is_some() {
+            Err(NoEvidence::DeadBoot)
+        } else if (&profile.zone, &profile.role) != (&member.zone, &member.role) {
+            Err(NoEvidence::Moved)
+        } else {
+            Ok(instance)
+        }
+    }
+
+    /// It went away in good order. One that failed on the candidate first stays in the count.
+    pub(super) fn has_departed(&self, name: &InstanceName, member: &Member) -> bool {
+        matches!(
+            self.attendance(name, member),
+            Err(NoEvidence::Departed | NoEvidence::Moved)
+        ) && !self.has_failed(name)
+    }
+
+    fn has_failed(&self, name: &InstanceName) -> bool {
+        let failed_on = self
+            .roster
+            .get(name)
+            .and_then(|instance| instance.record.failed_on);
+        failed_on.is_some() && failed_on == self.ledger.candidate()
+    }
+
+    fn newcomers<'a>(
+        &'a self,
+        rollout: &'a Rollout,
+    ) -> impl Iterator<Item = (InstanceName, Member)> + 'a {
+        let is_newcomer = move |(name, instance): &(&InstanceName, &Instance)| {
+            instance.is_live()
+                && instance.profile().matches(&rollout.plan.target)
+                && !self.membership.members.contains_key(*name)
+                && !rollout.retired.contains(*name)
+        };
+        self.roster
+            .iter()
+            .filter(is_newcomer)
+            .map(|(name, one)| (name.clone(), one.profile().into()))
+    }
+
+    pub(super) fn turn_over(&mut self, env: &Env) {
+        let Some(rollout) = self.ledger.candidacy() else {
+            return;
+        };
+        let policy = &rollout.plan.quorum;
+        let mut next = None;
+        if rollout.phase == Phase::Pending && self.lacks_instances(&rollout.plan).is_some() {
+            let mustered = self.muster(&rollout.plan);
+            let message = format!("{} instances have registered", mustered.members.len());
+            next = (mustered.members != self.membership.members).then_some((mustered, message));
+        } else {
+            let present = QuorumReport::count(&self.membership, policy, |name, member| {
+                self.attendance(name, member).is_ok()
+            });
+            if present.is_met() {
+                self.short_since = None;
+            } else {
+                let has_settled = env.now - self.short_since.unwrap_or(env.now) >= policy.settle;
+                next = self
+                    .fill_empty_groups(rollout, &present)
+                    .or_else(|| self.replace_departed(rollout, &present, has_settled))
+                    .or_else(|| self.retire_silent(rollout, env));
+                self.short_since.get_or_insert(env.now);
+            }
+        }
+        if let Some((membership, message)) = next {
+            self.membership = membership;
+            self.short_since = None;
+            self.renew_membership(PROMOTER, message, None, env);
+        }
+    }
+
+    /// How many members there are and how many a rollout starts with, if those are too few.
+    pub(super) fn lacks_instances(&self, plan: &Plan) -> Option<(u64, u64)> {
+        let need = if self.ledger.active.is_none() {
+            plan.quorum.min_instances.max(1)
+        } else {
+            1
+        };
+        let have = self.membership.members.len() as u64;
+        (have < need.into()).then_some((have, need.into()))
+    }
+
+    fn fill_empty_groups(
+        &self,
+        rollout: &Rollout,
+        present: &QuorumReport,
+    ) -> Option<(Membership, String)> {
+        let empty: Vec<_> = present
+            .groups
+            .iter()
+            .filter(|report| report.total == 0)
+            .collect();
+        let is_needed = |(_, member): &(InstanceName, Member)| {
+            self.membership.zones.contains(&member.zone)
+                && self.membership.roles.contains(&member.role)
+                && empty.iter().any(|report| report.group.contains(member))
+        };
+        let admitted: Vec<_> = self.newcomers(rollout).filter(is_needed).collect();
+        (!admitted.is_empty()).then(|| {
+            let message = format!(
+                "admitted {} instances to required groups that were empty",
+                admitted.len()
+            );
+            let mut membership = self.membership.clone();
+            admitted
+                .into_iter()
+                .for_each(|(name, member)| membership.admit(name, member));
+            (membership, message)
+        })
+    }
+
+    fn replace_departed(
+        &self,
+        rollout: &Rollout,
+        present: &QuorumReport,
+        has_settled: bool,
+    ) -> Option<(Membership, String)> {
+        let is_missed = |(name, member): &(&InstanceName, &Member)| {
+            present
+                .shortfalls()
+                .any(|report| report.group.contains(member))
+                && self.has_departed(name, member)
+        };
+        let departed: Vec<_> = self.membership.members.iter().filter(is_missed).collect();
+        if departed.is_empty() {
+            return None;
+        }
+        let mut waiting = BTreeMap::<_, Vec<_>>::new();
+        for (name, member) in self.newcomers(rollout) {
+            waiting
+                .entry((member.zone.clone(), member.role.clone()))
+                .or_default()
+                .push((name, member));
+        }
+        let mut membership = self.membership.clone();
+        let mut unreplaced = Vec::new();
+        for &(name, member) in &departed {
+            match waiting
+                .get_mut(&(member.zone.clone(), member.role.clone()))
+                .and_then(Vec::pop)
+            {
+                Some((newcomer, seat)) => {
+                    membership.members.remove(name);
+                    membership.admit(newcomer, seat);
+                }
+                None => unreplaced.push((name, member)),
+            }
+        }
+        let replaced = departed.len() - unreplaced.len();
+        let dropped = if has_settled {
+            shrink(&mut membership, present, unreplaced)
+        } else {
+            0
+        };
+        let message =
+            format!("replaced {replaced} departed members with newcomers and dropped {dropped}");
+        (replaced + dropped > 0).then_some((membership, message))
+    }
+
+    fn retire_silent(&self, rollout: &Rollout, env: &Env) -> Option<(Membership, String)> {
+        let timeout = rollout.plan.quorum.retire_silent_after?;
+        let is_overdue = |name: &InstanceName| {
+            let lapsed_at = self
+                .roster
+                .get(name)
+                .filter(|one| !one.has_left())
+                .and_then(|one| one.record.lapsed_at);
+            lapsed_at.is_some_and(|at| env.now - at >= timeout) && !self.has_failed(name)
+        };
+        let mut membership = self.membership.clone();
+        membership.members.retain(|name, _| !is_overdue(name));
+        let retired = self.membership.members.len() - membership.members.len();
+        (retired > 0).then(|| {
+            (
+                membership,
+                format!("retired {retired} members that were silent for {timeout}"),
+            )
+        })
+    }
+
+    /// Takes an instance, a zone or a role out of the count, now and for later rollouts.
+    pub(super) fn retire(
+        &mut self,
+        retiree: &Retiree,
+        by: &str,
+        reason: Option<&str>,
+        env: &Env,
+    ) -> Result<String, Refusal> {
+        let (what, group) = match retiree {
+            Retiree::Instance(name) => (format!("instance {name}"), None),
+            Retiree::Zone(zone) => (format!("zone {zone}"), Some(Group::Zone(zone.clone()))),
+            Retiree::Role(role) => (format!("role {role}"), Some(Group::Role(role.clone()))),
+        };
+        let covers = |name: &InstanceName, member: &Member| match (retiree, &group) {
+            (Retiree::Instance(retired), _) => retired == name,
+            (_, group) => group.as_ref().is_some_and(|group| group.contains(member)),
+        };
+        let is_running = self.ledger.candidacy().is_some();
+        let (ledger, membership) = (&mut self.ledger, &mut self.membership);
+        let was_required = match retiree {
+            Retiree::Instance(_) => false,
+            Retiree::Zone(zone) => {
+                ledger.required_zones.remove(zone) | (is_running && membership.zones.remove(zone))
+            }
+            Retiree::Role(role) => {
+                ledger.required_roles.remove(role) | (is_running && membership.roles.remove(role))
+            }
+        };
+        let members: Vec<_> = membership
+            .members
+            .extract_if(.., |name, member| is_running && covers(name, member))
+            .collect();
+        let is_dead = |name: &InstanceName, one: &mut Instance| {
+            !one.is_live() && covers(name, &one.profile().into())
+        };
+        let forgotten: Vec<_> = self.roster.extract_if(.., is_dead).collect();
+        if !was_required && members.is_empty() && forgotten.is_empty() {
+            return Err(Refusal::WrongState(format!(
+                "{what} is neither counted by a rollout nor silent: see `quorate instances {}`",
+                self.name
+            )));
+        }
+        forgotten.iter().for_each(|(name, _)| self.touch(name, env));
+        if let Some(rollout) = &mut self.ledger.rollout {
+            rollout
+                .retired
+                .extend(members.into_iter().map(|(name, _)| name));
+        }
+        let message = format!("retired {what}");
+        if is_running {
+            self.renew_membership(by, message.clone(), reason, env);
+        } else {
+            self.log(
+                EventKind::MembershipChanged,
+                by,
+                message.clone(),
+                reason,
+                env,
+            );
+        }
+        Ok(message)
+    }
+}
+
+/// Drops the members that it can without emptying a zone, a role or the traffic weight, and says
+/// how many.
+fn shrink(
+    membership: &mut Membership,
+    before: &QuorumReport,
+    departed: Vec<(&InstanceName, &Member)>,
+) -> usize {
+    let size = |group: &Group| {
+        membership
+            .members
+            .values()
+            .filter(|member| group.contains(member))
+            .count()
+    };
+    let mut sizes: Vec<_> = before
+        .groups
+        .iter()
+        .map(|report| (&report.group, size(&report.group)))
+        .collect();
+    let mut dropped = 0;
+    for (name, member) in departed {
+        if sizes
+            .iter()
+            .all(|(group, size)| *size > 1 || !group.contains(member))
+        {
+            sizes
+                .iter_mut()
+                .filter(|(group, _)| group.contains(member))
+                .for_each(|(_, size)| *size -= 1);
+            membership.members.remove(name);
+            dropped += 1;
+        }
+    }
+    dropped
+}

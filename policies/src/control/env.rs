@@ -1,0 +1,96 @@
+//! What a config's decisions may read of the world around it.
+
+use std::collections::BTreeMap;
+
+use super::routers::Routers;
+use crate::{ConfigName, Generation, Incarnation, Revision, Span, Timestamp, Version};
+
+/// The registry's own options that bear on decisions.
+#[derive(Debug, Clone)]
+pub struct ControlSettings {
+    /// How long an instance or a router may stay silent.
+    pub lease: Span,
+    /// How many generations of each config keep their files, beside those in use.
+    pub retain: usize,
+    pub can_query_gates: bool,
+}
+
+impl Default for ControlSettings {
+    fn default() -> Self {
+        Self {
+            lease: Span::from_secs(10),
+            retain: 10,
+            can_query_gates: false,
+        }
+    }
+}
+
+/// The part of the registry's state that is not one config's.
+#[derive(Debug)]
+pub(super) struct World {
+    pub settings: ControlSettings,
+    pub committed: Version,
+    /// Greater than the committed one while a commit is to raise it.
+    pub incarnation: Incarnation,
+    pub origin: Incarnation,
+    pub awake_since: Timestamp,
+    pub ticked_at: Timestamp,
+    pub routers: Routers,
+    pub pointers: BTreeMap<ConfigName, Generation>,
+    pub outage: Option<String>,
+}
+
+pub(crate) struct Env<'a> {
+    pub now: Timestamp,
+    pub settings: &'a ControlSettings,
+    pub committed: Version,
+    /// What the next commit will make it.
+    pub pending: Version,
+    pub origin: Incarnation,
+    /// When this process took over or came out of a stall. No lease expires until one lease time after it.
+    pub awake_since: Timestamp,
+    pub routers: &'a Routers,
+    /// Of each config that has been published.
+    pub pointers: &'a BTreeMap<ConfigName, Generation>,
+    /// Why the store takes no writes.
+    pub outage: Option<&'a str>,
+}
+
+impl World {
+    pub fn at(&self, now: Timestamp) -> Env<'_> {
+        Env {
+            now,
+            settings: &self.settings,
+            committed: self.committed,
+            pending: self.pending(),
+            origin: self.origin,
+            awake_since: self.awake_since,
+            routers: &self.routers,
+            pointers: &self.pointers,
+            outage: self.outage.as_deref(),
+        }
+    }
+
+    pub fn pending(&self) -> Version {
+        Version {
+            incarnation: self.incarnation,
+            revision: self.committed.revision.next(),
+        }
+    }
+}
+
+impl Env<'_> {
+    pub fn version_at(&self, revision: Revision) -> Version {
+        Version {
+            revision,
+            ..self.committed
+        }
+    }
+
+    /// Whether every live router of `config` routes by `revision` or a later one.
+    pub fn routers_have(&self, config: &ConfigName, revision: Revision) -> bool {
+        self.routers
+            .of(config)
+            .all(|(_, router)| router.has_applied(self.version_at(revision)))
+    }
+}

@@ -1,0 +1,196 @@
+//! Everything that a registry decides, for all configs, without IO.
+//!
+//! Its driver repeats one round: pass on requests, [`Control::tick`], commit what
+//! [`Control::seal`] returns on condition of [`Control::version`], and only then answer anyone.
+
+mod env;
+mod peers;
+mod records;
+mod routers;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+pub use env::ControlSettings;
+pub(crate) use env::Env;
+pub use records::{Changes, UnreadableRecord};
+pub(crate) use routers::Router;
+
+use crate::{
+    Action, ConfigName, Done, GateQuery, Generation, InstanceView, Order, Publish, Published,
+    Refusal, Span, Status, Terms, Timestamp, Version, config::Config,
+};
+
+const MAX_CONFIGS: usize = 10_000;
+
+#[derive(Debug)]
+pub struct Control {
+    world: env::World,
+    configs: BTreeMap<ConfigName, Config>,
+    /// The version that this process took over at. It can serve no delta from before.
+    loaded: Version,
+    /// The store has no record of its incarnation yet.
+    is_new: bool,
+}
+
+impl Control {
+    /// The version of the last commit.
+    pub fn version(&self) -> Version {
+        self.world.committed
+    }
+
+    pub fn configs(&self) -> impl Iterator<Item = &ConfigName> {
+        self.configs.keys()
+    }
+
+    fn config(&self, name: &ConfigName) -> Result<&Config, Refusal> {
+        self.configs
+            .get(name)
+            .ok_or_else(|| Refusal::UnknownConfig(name.clone()))
+    }
+
+    /// Runs a decision on a config, which comes into being if need be.
+    fn decide<T>(
+        &mut self,
+        name: &ConfigName,
+        now: Timestamp,
+        decision: impl FnOnce(&mut Config, &Env) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        if self.configs.len() >= MAX_CONFIGS && !self.configs.contains_key(name) {
+            return Err(Refusal::LimitReached(
+                "the registry has reached its limit of 10,000 configs".to_owned(),
+            ));
+        }
+        let blank = || Config::new(name.clone(), self.world.incarnation);
+        let config = self.configs.entry(name.clone()).or_insert_with(blank);
+        let answer = decision(config, &self.world.at(now));
+        self.world
+            .pointers
+            .extend(config.pointer().map(|pointer| (name.clone(), pointer)));
+        if config.is_blank() {
+            self.configs.remove(name);
+        }
+        answer
+    }
+
+    /// `terms` are those of the bundle's rules, which the caller has checked.
+    pub fn publish(
+        &mut self,
+        name: &ConfigName,
+        publish: &Publish,
+        terms: Terms,
+        by: &str,
+        now: Timestamp,
+    ) -> Result<Published, Refusal> {
+        self.decide(name, now, |config, env| {
+            config.publish(publish, terms, by, env)
+        })
+    }
+
+    pub fn dry_run(
+        &self,
+        name: &ConfigName,
+        publish: &Publish,
+        now: Timestamp,
+    ) -> Result<Published, Refusal> {
+        let blank = Config::new(name.clone(), self.world.incarnation);
+        self.configs
+            .get(name)
+            .unwrap_or(&blank)
+            .dry_run(publish, &self.world.at(now))
+    }
+
+    pub fn order(
+        &mut self,
+        name: &ConfigName,
+        order: &Order,
+        by: &str,
+        now: Timestamp,
+    ) -> Result<Done, Refusal> {
+        if !matches!(order.action, Action::DefaultPlan(Some(_))) {
+            self.config(name)?;
+        }
+        let mut done = self.decide(name, now, |config, env| config.order(order, by, env))?;
+        if matches!(order.action, Action::Rollback { .. } | Action::Abort) {
+            done.warnings = self.let_down_by(name);
+        }
+        Ok(done)
+    }
+
+    /// Names the configs that require more of `name` than is now active.
+    fn let_down_by(&self, name: &ConfigName) -> Vec<String> {
+        let active = self.world.pointers.get(name).copied().unwrap_or_default();
+        let warning = |(other, config): (&ConfigName, &Config)| {
+            let (need, generation) = config
+                .requirement_on(name)
+                .filter(|(need, _)| *need > active)?;
+            Some(format!(
+                "generation {generation} of {other} requires {name} at {need} or later, and {active} is active"
+            ))
+        };
+        self.configs.iter().filter_map(warning).collect()
+    }
+
+    /// Expires leases and lets the promoter act.
+    pub fn tick(&mut self, now: Timestamp) {
+        let world = &mut self.world;
+        if now - std::mem::replace(&mut world.ticked_at, now)
+            > Span::from_millis(world.settings.lease.millis() / 2)
+        {
+            // The silence was this process's own.
+            world.awake_since = now;
+        }
+        world
+            .routers
+            .expire(world.settings.lease, world.awake_since, now);
+        for (name, config) in &mut self.configs {
+            let before = config.pointer();
+            config.tick(&world.at(now));
+            if config.pointer() != before {
+                world
+                    .pointers
+                    .extend(config.pointer().map(|pointer| (name.clone(), pointer)));
+            }
+        }
+    }
+
+    /// When the promoter has work next. Leases want a tick several times a second in any case.
+    pub fn next_step(&self) -> Option<Timestamp> {
+        self.configs.values().filter_map(Config::next_step).min()
+    }
+
+    pub fn status(&self, name: &ConfigName, now: Timestamp) -> Result<Status, Refusal> {
+        Ok(self.config(name)?.status(&self.world.at(now)))
+    }
+
+    pub fn instances(
+        &self,
+        name: &ConfigName,
+        now: Timestamp,
+    ) -> Result<Vec<InstanceView>, Refusal> {
+        Ok(self.config(name)?.instances(&self.world.at(now)))
+    }
+
+    /// For each config, the generations whose files must be kept.
+    pub fn retained(&self) -> BTreeMap<ConfigName, Vec<Generation>> {
+        self.configs
+            .iter()
+            .map(|(name, config)| (name.clone(), config.retained()))
+            .collect()
+    }
+
+    pub fn gate_queries(&self) -> Vec<GateQuery> {
+        self.configs
+            .values()
+            .flat_map(Config::gate_queries)
+            .collect()
+    }
+
+    /// Takes the number that a gate's query yielded, or why it yielded none.
+    pub fn read_gate(&mut self, query: &GateQuery, answer: Result<f64, String>, now: Timestamp) {
+        if let Some(config) = self.configs.get_mut(&query.config) {
+            config.read_gate(query, answer, now);
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Loads the registry's state from a store's records, and collects the writes that keep them true.
+
+use std::collections::BTreeMap;
+
+use super::{Control, ControlSettings, env::World};
+use crate::{
+    ConfigName, Event, Incarnation, InstanceName, ParseError, Revision, Timestamp, Version,
+    config::Config,
+    keys::{self, Write},
+};
+
+/// One commit, and whom to wake once it is durable.
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// Each group is atomic, and they must land in this order. Empty when nothing changed.
+    pub groups: Vec<Vec<Write>>,
+    /// Configs all of whose instances have a new assignment.
+    pub redirected: Vec<ConfigName>,
+    pub reassigned: Vec<(ConfigName, InstanceName)>,
+    /// The decisions among the audit log's new events.
+    pub events: Vec<Event>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the store's record {key} is unreadable ({cause}): restore a backup")]
+pub struct UnreadableRecord {
+    key: String,
+    cause: String,
+}
+
+impl Control {
+    /// Takes over from the records under [`keys::LIVE`] as of `revision`. Those that are not its
+    /// own, such as tokens, are passed over.
+    pub fn load<'a>(
+        settings: ControlSettings,
+        revision: Revision,
+        records: impl IntoIterator<Item = (&'a str, &'a [u8])>,
+        now: Timestamp,
+    ) -> Result<Self, UnreadableRecord> {
+        let records: BTreeMap<_, _> = records.into_iter().collect();
+        let unreadable = |key: &str, cause| UnreadableRecord {
+            key: key.to_owned(),
+            cause,
+        };
+        let incarnation_at = |key| {
+            let stored = records
+                .get(key)
+                .map(|json| serde_json::from_slice::<Incarnation>(json));
+            stored
+                .transpose()
+                .map_err(|error| unreadable(key, error.to_string()))
+        };
+        let origin = incarnation_at(keys::ORIGIN)?;
+        // Taken from the clock, so that a wiped store starts above the one that it replaces.
+        let incarnation =
+            incarnation_at(keys::INCARNATION)?.unwrap_or(Incarnation::new(now.millis()));
+        let loaded = Version {
+            incarnation,
+            revision,
+        };
+        let world = World {
+            settings,
+            committed: loaded,
+            incarnation,
+            origin: origin.unwrap_or(incarnation),
+            awake_since: now,
+            ticked_at: now,
+            routers: Default::default(),
+            pointers: BTreeMap::new(),
+            outage: None,
+        };
+        let mut control = Self {
+            world,
+            configs: BTreeMap::new(),
+            loaded,
+            is_new: origin.is_none(),
+        };
+        for (key, json) in records {
+            control
+                .load_record(key, json)
+                .map_err(|cause| unreadable(key, cause))?;
+        }
+        for (name, config) in &mut control.configs {
+            config.take_over(&control.world.at(now));
+            control
+                .world
+                .pointers
+                .extend(config.pointer().map(|pointer| (name.clone(), pointer)));
+        }
+        Ok(control)
+    }
+
+    fn load_record(&mut self, key: &str, json: &[u8]) -> Result<(), String> {
+        let misnamed = |error: ParseError| error.to_string();
+        let mut parts = key.splitn(4, '/').skip(1);
+        match (parts.next(), parts.next()) {
+            (Some("router"), Some(name)) => {
+                let configs = serde_json::from_slice(json).map_err(|error| error.to_string())?;
+                self.world
+                    .routers
+                    .load(name.parse().map_err(misnamed)?, configs);
+                Ok(())
+            }
+            (Some(kind @ ("ledger" | "membership" | "instance")), Some(name)) => {
+                let name: ConfigName = name.parse().map_err(misnamed)?;
+                let blank = || Config::new(name.clone(), self.world.incarnation);
+                let config = self.configs.entry(name.clone()).or_insert_with(blank);
+                config.load(
+                    kind,
+                    parts.next(),
+                    json,
+                    &self.world.at(self.world.awake_since),
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a report to `config` did more than renew a lease.
+    pub fn has_changes(&self, config: &ConfigName) -> bool {
+        self.world.incarnation != self.world.committed.incarnation
+            || self.configs.get(config).is_some_and(Config::has_changes)
+    }
+
+    /// Collects everything that was decided since the last commit.
+    pub fn seal(&mut self, now: Timestamp) -> Changes {
+        let mut changes = Changes::default();
+        let world = &mut self.world;
+        if self.is_new || world.incarnation != world.committed.incarnation {
+            changes.groups.push(vec![
+                keys::put(keys::INCARNATION, &world.incarnation),
+                keys::put(keys::ORIGIN, &world.origin),
+            ]);
+        }
+        self.configs
+            .values_mut()
+            .for_each(|config| config.seal(&mut changes, &world.at(now)));
+        changes
+            .groups
+            .extend(world.routers.seal().into_iter().map(|write| vec![write]));
+        changes
+    }
+
+    /// The sealed changes are durable.
+    pub fn mark_committed(&mut self) {
+        self.is_new = false;
+        self.world.committed = self.world.pending();
+        self.configs.values_mut().for_each(Config::mark_committed);
+    }
+
+    /// The commit failed or, with `is_unknown`, may have. From here on this state is good for
+    /// status alone: commit a barrier, then [`Control::load`] anew.
+    pub fn mark_failed(&mut self, why: String, is_unknown: bool) {
+        self.world.outage = Some(why);
+        self.configs
+            .values_mut()
+            .for_each(|config| config.revert(is_unknown));
+    }
+}
