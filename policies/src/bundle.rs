@@ -95,12 +95,17 @@ impl Listing {
 
     /// The SHA-256 of what `sha256sum` prints for the files.
     pub fn digest(&self) -> Digest {
-        let mut hasher = Hasher::default();
-        for file in &self.0 {
-            hasher.update(format!("{}  {}\n", file.hash.hex(), file.path).as_bytes());
-        }
-        hasher.finish()
+        digest_of(&self.0)
     }
+}
+
+/// `files` must be sorted by path.
+pub(crate) fn digest_of<'a>(files: impl IntoIterator<Item = &'a FileEntry>) -> Digest {
+    let mut hasher = Hasher::default();
+    for file in files {
+        hasher.update(format!("{}  {}\n", file.hash.hex(), file.path).as_bytes());
+    }
+    hasher.finish()
 }
 
 impl TryFrom<Vec<FileEntry>> for Listing {
@@ -136,10 +141,9 @@ impl TryFrom<Vec<FileEntry>> for Listing {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn listing(files: &[(&str, &str)]) -> Result<Listing, ListingError> {
+impl Listing {
+    /// Of paths with their content.
+    pub(crate) fn of(files: &[(&str, &str)]) -> Result<Self, ListingError> {
         let entry = |(path, content): &(&str, &str)| FileEntry {
             path: path.parse().unwrap(),
             hash: Digest::of(content.as_bytes()),
@@ -147,10 +151,15 @@ mod tests {
         };
         files.iter().map(entry).collect::<Vec<_>>().try_into()
     }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
 
     #[test]
     fn the_digest_matches_sha256sum() {
-        let files = listing(&[("sub/items.json", "[]\n"), ("app.toml", "timeout = 3\n")]);
+        let files = Listing::of(&[("sub/items.json", "[]\n"), ("app.toml", "timeout = 3\n")]);
         assert_eq!(
             files.unwrap().digest().to_string(),
             "sha256:c841b4736e4231f3c624bb73ba9c8568144e77ab7f2b022f68e1441b8dfcb9bf"
@@ -176,9 +185,9 @@ mod tests {
 
     #[test]
     fn a_listing_that_no_folder_could_hold_is_refused() {
-        let twice = listing(&[("a", "1"), ("a", "2")]);
+        let twice = Listing::of(&[("a", "1"), ("a", "2")]);
         assert!(matches!(twice, Err(ListingError::Repeated(_))));
-        let nested = listing(&[("a/b", "1"), ("a.x", ""), ("a", "2")]);
+        let nested = Listing::of(&[("a/b", "1"), ("a.x", ""), ("a", "2")]);
         assert!(matches!(nested, Err(ListingError::UnderFile(_))));
     }
 }

@@ -11,6 +11,9 @@ use crate::{BundlePath, Digest};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Terms {
     pub validator: Validator,
+    /// An instance must declare the same one, or reject the bundle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub application_validator: Option<AppValidator>,
     pub schema: Option<Schema>,
     #[schema(value_type = Option<String>)]
     pub min_program_version: Option<semver::Version>,
@@ -53,6 +56,14 @@ impl fmt::Display for Validator {
     }
 }
 
+/// The application's own check of a bundle, beyond what rules can say.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AppValidator {
+    pub name: String,
+    pub version: String,
+}
+
 /// The structure that a program must understand to read the bundle.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Schema {
@@ -81,6 +92,7 @@ impl Default for Terms {
     fn default() -> Self {
         Self {
             validator: Validator::none(),
+            application_validator: None,
             schema: None,
             min_program_version: None,
             dependencies: BTreeMap::new(),

@@ -1,0 +1,105 @@
+//! Paths into a document: JSON Pointers in which `*` takes every entry of a list or map.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+/// Written `items/*/product`. With `?` at the end, it may lead nowhere.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(from = "String")]
+pub struct Pointer {
+    steps: Vec<String>,
+    optional: bool,
+}
+
+impl From<String> for Pointer {
+    fn from(text: String) -> Self {
+        let path = text.strip_suffix('?').unwrap_or(&text);
+        let steps = path.split('/').filter(|step| !step.is_empty());
+        Self {
+            steps: steps
+                .map(|step| step.replace("~1", "/").replace("~0", "~"))
+                .collect(),
+            optional: path.len() < text.len(),
+        }
+    }
+}
+
+impl fmt::Display for Pointer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.steps.join("/"))
+    }
+}
+
+/// Receives each place that a pointer leads to, and the value there unless it is missing or null.
+type Visit<'a> = dyn FnMut(&str, Option<&Value>) + 'a;
+
+impl Pointer {
+    /// Every entry at the top of a document.
+    pub fn each() -> Self {
+        "*".to_owned().into()
+    }
+
+    pub fn has_wildcard(&self) -> bool {
+        self.steps.iter().any(|step| step == "*")
+    }
+
+    pub fn is_one_required(&self) -> bool {
+        !self.optional && !self.has_wildcard()
+    }
+
+    pub fn names_same(&self, other: &Self) -> bool {
+        self.steps == other.steps
+    }
+
+    pub fn visit(&self, root: &Value, visit: &mut Visit) {
+        self.descend(&self.steps, root, &mut String::new(), visit);
+    }
+
+    /// Recurses no deeper than the document, whose parser bounds its depth.
+    fn descend(&self, steps: &[String], value: &Value, place: &mut String, visit: &mut Visit) {
+        let Some((step, rest)) = steps.split_first().filter(|_| !value.is_null()) else {
+            if !value.is_null() || !self.optional {
+                visit(place, Some(value).filter(|value| !value.is_null()));
+            }
+            return;
+        };
+        let mut enter = |name: &str, child: Option<&Value>| {
+            let length = place.len();
+            place.push_str(if length == 0 { "" } else { "/" });
+            place.push_str(&name.replace('~', "~0").replace('/', "~1"));
+            match child {
+                Some(child) => self.descend(rest, child, place, visit),
+                // Even an optional field is not absent when something else stands in its way.
+                None => visit(place, None),
+            }
+            place.truncate(length);
+        };
+        match (step.as_str(), value) {
+            ("*", Value::Array(items)) => {
+                for (index, item) in items.iter().enumerate() {
+                    enter(&index.to_string(), Some(item));
+                }
+            }
+            ("*", Value::Object(entries)) => {
+                for (name, entry) in entries {
+                    enter(name, Some(entry));
+                }
+            }
+            (name, Value::Object(entries)) => enter(name, entries.get(name).or(Some(&Value::Null))),
+            (name, Value::Array(items)) => {
+                let item = |index: usize| items.get(index).unwrap_or(&Value::Null);
+                enter(name, name.parse().ok().map(item));
+            }
+            (name, _) => enter(name, None),
+        }
+    }
+}
+
+/// The name or index that a visited place ends in.
+pub fn last_step(place: &str) -> Option<String> {
+    Pointer::from(format!("{}/", place.rsplit('/').next()?))
+        .steps
+        .pop()
+}
