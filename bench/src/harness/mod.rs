@@ -2,6 +2,8 @@
 
 mod app;
 mod cli;
+mod etcd;
+mod fault;
 mod fleet;
 mod http;
 mod load;
@@ -13,6 +15,8 @@ mod wait;
 
 pub use app::{Execution, Journal, python};
 pub use cli::{Cli, Output};
+pub use etcd::{EtcdCluster, EtcdMember, etcd_url};
+pub use fault::{Fault, FaultProxy};
 pub use fleet::{Agent, CONFIG, Fleet, MANUAL_PLAN, QUICK_PLAN};
 pub use http::{Reply, client, fetch, get};
 pub use load::{Exchange, Load, LoadSettings};

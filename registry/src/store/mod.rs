@@ -8,6 +8,7 @@
 //! | `files/…`, `chunks/…` | the content of bundles; see [`crate::files`] |
 
 mod embedded;
+mod etcd;
 
 use std::path::PathBuf;
 
@@ -17,6 +18,7 @@ use futures::{TryStreamExt, stream::BoxStream};
 use quorate_policies::Revision;
 
 pub use embedded::Embedded;
+pub use etcd::{Election, Etcd, EtcdSettings, EtcdUrl, Poll};
 
 /// The layout of keys and records that this program reads and writes.
 pub const FORMAT: u32 = 1;

@@ -1,0 +1,159 @@
+//! Fits values and batches of any size into etcd's limits of 128 operations and 1.5 MiB a request.
+//!
+//! A value lies compressed at `data/<key>`. If it is large even so, that holds only a stamp, and
+//! the bytes lie at `parts/<key>\0<stamp>/<index>`. Parts are written first and count for nothing
+//! until their stamp is, so a group of any size is still atomic.
+
+use std::collections::{BTreeMap, HashMap};
+
+use bytes::Bytes;
+use etcd_client::{DeleteOptions, TxnOp};
+use quorate_policies::Revision;
+
+use super::connection::Connection;
+use crate::store::{Group, StoreError};
+
+/// One is left for the revision.
+const MOST_OPERATIONS: usize = 127;
+const MOST_BYTES: usize = 1 << 20;
+const PART_BYTES: usize = 500 << 10;
+/// Bounds the size of a page of keys.
+const INLINE_BYTES: usize = 16 << 10;
+/// Below this, compression gains less than it costs.
+const PLAIN_BYTES: usize = 256;
+
+const PLAIN: u8 = b'=';
+const COMPRESSED: u8 = b'z';
+const IN_PARTS: u8 = b'p';
+
+/// What lies at `data/<key>`.
+pub enum Head {
+    Whole(Bytes),
+    /// The keys of the parts, which [`inflate`] takes joined.
+    InParts(Vec<String>),
+}
+
+impl Head {
+    pub fn parse(etcd: &Connection, key: &str, head: &[u8]) -> Result<Self, StoreError> {
+        let parts = |rest| {
+            let (stamp, count) = str::from_utf8(rest).ok()?.split_once(' ')?;
+            let indices = 0..count.parse().ok()?;
+            Some(
+                indices
+                    .map(|index| part_key(etcd, key, stamp, index))
+                    .collect(),
+            )
+        };
+        let parsed = match head.split_first() {
+            Some((&PLAIN, rest)) => Some(Self::Whole(Bytes::copy_from_slice(rest))),
+            Some((&COMPRESSED, rest)) => Some(Self::Whole(inflate(key, rest)?)),
+            Some((&IN_PARTS, rest)) => parts(rest).map(Self::InParts),
+            _ => None,
+        };
+        parsed.ok_or_else(|| StoreError::Damaged(format!("{key} was not written by quorate")))
+    }
+}
+
+pub fn inflate(key: &str, compressed: &[u8]) -> Result<Bytes, StoreError> {
+    let value = zstd::decode_all(compressed).map(Bytes::from);
+    value.map_err(|error| StoreError::Damaged(format!("{key}: {error}")))
+}
+
+fn part_key(etcd: &Connection, key: &str, stamp: &str, index: usize) -> String {
+    etcd.key(&format!("parts/{key}\0{stamp}/{index}"))
+}
+
+/// Splits `groups` into transactions, at least one, to be sent in order. Stamps grow with `revision`.
+pub fn transactions(
+    etcd: &Connection,
+    groups: Vec<Group>,
+    revision: Revision,
+) -> Result<Vec<Vec<TxnOp>>, StoreError> {
+    let mut packer = Packer::default();
+    for (number, group) in groups.into_iter().enumerate() {
+        let stamp = format!("{:016x}{number:08x}", revision.get());
+        let group: BTreeMap<_, _> = group.into_iter().collect();
+        packer.make_way(group.keys());
+        let (mut heads, mut bytes) = (Vec::new(), 0);
+        for (key, value) in &group {
+            let (head, parts) = value
+                .as_ref()
+                .map(|value| encode(value, &stamp))
+                .transpose()?
+                .unzip();
+            for (index, part) in parts.unwrap_or_default().chunks(PART_BYTES).enumerate() {
+                let put = TxnOp::put(part_key(etcd, key, &stamp, index), part, None);
+                packer.push(vec![put], part.len());
+            }
+            let older = DeleteOptions::new().with_range(etcd.key(&format!("parts/{key}\0{stamp}")));
+            let older = if head.is_some() {
+                older
+            } else {
+                DeleteOptions::new().with_prefix()
+            };
+            heads.push(TxnOp::delete(
+                etcd.key(&format!("parts/{key}\0")),
+                Some(older),
+            ));
+            bytes += 3 * key.len() + head.as_ref().map_or(0, Vec::len);
+            let key = etcd.key(&format!("data/{key}"));
+            heads.push(match head {
+                Some(head) => TxnOp::put(key, head, None),
+                None => TxnOp::delete(key, None),
+            });
+        }
+        packer.push(heads, bytes);
+        packer
+            .written
+            .extend(group.into_keys().map(|key| (key, packer.full.len())));
+    }
+    packer.full.push(packer.open);
+    Ok(packer.full)
+}
+
+/// A head, and the bytes for its parts.
+fn encode(value: &[u8], stamp: &str) -> Result<(Vec<u8>, Vec<u8>), StoreError> {
+    if value.len() < PLAIN_BYTES {
+        return Ok(([&[PLAIN], value].concat(), Vec::new()));
+    }
+    let compressed = zstd::bulk::compress(value, 0)
+        .map_err(|error| StoreError::Unavailable(format!("cannot compress a value: {error}")))?;
+    if compressed.len() <= INLINE_BYTES {
+        return Ok(([&[COMPRESSED], &compressed[..]].concat(), Vec::new()));
+    }
+    let count = compressed.len().div_ceil(PART_BYTES);
+    let head = format!("{}{stamp} {count}", char::from(IN_PARTS));
+    Ok((head.into_bytes(), compressed))
+}
+
+#[derive(Default)]
+struct Packer {
+    full: Vec<Vec<TxnOp>>,
+    open: Vec<TxnOp>,
+    bytes: usize,
+    /// The transaction that last wrote each key.
+    written: HashMap<String, usize>,
+}
+
+impl Packer {
+    /// etcd refuses a transaction that writes a key twice.
+    fn make_way<'a>(&mut self, mut keys: impl Iterator<Item = &'a String>) {
+        if keys.any(|key| self.written.get(key) == Some(&self.full.len())) {
+            self.close();
+        }
+    }
+
+    /// Keeps `operations` in one transaction.
+    fn push(&mut self, operations: Vec<TxnOp>, bytes: usize) {
+        if self.open.len() + operations.len() > MOST_OPERATIONS || self.bytes + bytes > MOST_BYTES {
+            self.close();
+        }
+        self.open.extend(operations);
+        self.bytes += bytes;
+    }
+
+    fn close(&mut self) {
+        self.full.push(std::mem::take(&mut self.open));
+        self.bytes = 0;
+    }
+}
