@@ -16,7 +16,7 @@ pub struct Logged {
     pub boot: Option<String>,
     pub generation: Option<u64>,
     pub digest: Option<String>,
-    pub refusal: Option<String>,
+    pub code: Option<String>,
 }
 
 /// Everything known about a stretch of traffic.
@@ -131,7 +131,7 @@ impl Joined<'_> {
                     })
             }
             None => logged
-                .refusal
+                .code
                 .as_ref()
                 .is_some_and(|code| reply.json()["code"] == *code),
         })

@@ -48,7 +48,7 @@ fn traffic_violations(spoil: impl FnOnce(&mut Traffic)) -> Vec<Count> {
             boot: Some("b1".into()),
             generation: Some(2),
             digest: Some(releases()[&2].digest.clone()),
-            refusal: None,
+            code: None,
         }]),
         outages: Vec::new(),
     };

@@ -28,6 +28,10 @@ pub enum Fault {
     DropRepliesAfter(&'static str),
     /// Closes each connection once it has carried this many more bytes of replies.
     CutAfter(usize),
+    /// Keeps bytes back both ways, and delivers them on healing.
+    Delay,
+    /// Turns into `Delay` just before a request that contains this text would pass.
+    DelayAfter(&'static str),
 }
 
 pub struct FaultProxy {
@@ -108,18 +112,23 @@ async fn requests(
     loop {
         let length = from.read(&mut buffer).await?;
         let (bytes, now) = (&buffer[..length], *fault.borrow());
+        let holds = |text: &str| {
+            bytes
+                .windows(text.len())
+                .any(|part| part == text.as_bytes())
+        };
         match now {
             _ if length == 0 => return to.shutdown().await,
             Some(Fault::Blackhole) => return swallow(from).await,
-            Some(Fault::DropRepliesAfter(text))
-                if bytes
-                    .windows(text.len())
-                    .any(|part| part == text.as_bytes()) =>
-            {
+            Some(Fault::DropRepliesAfter(text)) if holds(text) => {
                 fault.send_replace(Some(Fault::DropReplies));
+            }
+            Some(Fault::DelayAfter(text)) if holds(text) => {
+                fault.send_replace(Some(Fault::Delay));
             }
             _ => {}
         }
+        undelayed(fault).await;
         to.write_all(bytes).await?;
     }
 }
@@ -132,6 +141,7 @@ async fn replies(
     let (mut buffer, mut carried) = (vec![0; 1 << 16], 0);
     loop {
         let length = from.read(&mut buffer).await?;
+        undelayed(fault).await;
         let now = *fault.borrow();
         match now {
             Some(Fault::Blackhole | Fault::DropReplies) => {
@@ -156,4 +166,10 @@ async fn replies(
 async fn swallow(mut from: ReadHalf<'_>) -> io::Result<()> {
     tokio::io::copy(&mut from, &mut tokio::io::sink()).await?;
     Err(io::ErrorKind::ConnectionAborted.into())
+}
+
+async fn undelayed(fault: &watch::Sender<Option<Fault>>) {
+    let mut changes = fault.subscribe();
+    // The sender is right here, so the channel cannot close.
+    let _ = changes.wait_for(|fault| *fault != Some(Fault::Delay)).await;
 }

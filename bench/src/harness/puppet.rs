@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use reqwest::Method;
 use serde_json::{Value, json};
-use tokio::task::JoinSet;
+use tokio::{sync::watch, task::JoinSet};
 
 use super::{CONFIG, Cli, fetch};
 
@@ -18,6 +18,7 @@ type Edit = Box<dyn Fn(&mut Value) + Send>;
 pub struct Puppet {
     pub boot: String,
     edit: Arc<Mutex<Edit>>,
+    reports: watch::Receiver<u64>,
     _task: JoinSet<()>,
 }
 
@@ -37,11 +38,19 @@ impl Puppet {
         let boot = format!("{:032x}", rand::random::<u128>());
         let edit: Arc<Mutex<Edit>> = Arc::new(Mutex::new(Box::new(edit)));
         let report = json!({ "boot": boot, "sequence": 0, "profile": profile, "status": {} });
+        let (sent, reports) = watch::channel(0);
         let mut task = JoinSet::new();
-        task.spawn(follow(cli.clone(), name.to_owned(), report, edit.clone()));
+        task.spawn(follow(
+            cli.clone(),
+            name.to_owned(),
+            report,
+            edit.clone(),
+            sent,
+        ));
         Self {
             boot,
             edit,
+            reports,
             _task: task,
         }
     }
@@ -50,13 +59,31 @@ impl Puppet {
     pub fn say(&self, edit: impl Fn(&mut Value) + Send + 'static) {
         *self.edit.lock() = Box::new(edit);
     }
+
+    /// Replaces the edit, and waits until a report made with it has been sent.
+    pub async fn tell(&self, edit: impl Fn(&mut Value) + Send + 'static) {
+        self.say(edit);
+        let mut reports = self.reports.clone();
+        let next = *reports.borrow() + 2;
+        reports
+            .wait_for(|&sent| sent >= next)
+            .await
+            .expect("the puppet runs");
+    }
 }
 
-async fn follow(cli: Cli, name: String, mut report: Value, edit: Arc<Mutex<Edit>>) {
+async fn follow(
+    cli: Cli,
+    name: String,
+    mut report: Value,
+    edit: Arc<Mutex<Edit>>,
+    sent: watch::Sender<u64>,
+) {
     let path = format!("/v1/configs/{CONFIG}/instances/{name}");
     for sequence in 1u64.. {
         report["sequence"] = sequence.into();
         let reply = fetch(cli.api(Method::PUT, &path).json(&report)).await;
+        sent.send_replace(sequence);
         let answer = reply.map(|reply| reply.json()).unwrap_or_default();
         if answer["code"] == "boot_conflict" {
             report["supersedes"] = answer["boot"].clone();
