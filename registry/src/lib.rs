@@ -1,5 +1,14 @@
 //! The stores, the HTTP API and the promoter of quorate.
 
+mod archive;
 pub mod backup;
 pub mod files;
+mod gates;
+pub mod http;
+mod leader;
+mod settings;
 pub mod store;
+pub mod term;
+mod webhook;
+
+pub use settings::Settings;

@@ -123,14 +123,10 @@ impl Config {
     }
 
     /// Returns the pointer to `to`, which needs no quorum, and revokes what was active.
-    pub(super) fn roll_back(
-        &mut self,
-        to: Generation,
-        by: &str,
-        reason: Option<&str>,
-        env: &Env,
-    ) -> Option<u64> {
-        let failed = self.ledger.active()?;
+    pub(super) fn roll_back(&mut self, to: Generation, by: &str, reason: Option<&str>, env: &Env) {
+        let Some(failed) = self.ledger.active() else {
+            return;
+        };
         self.end(RolloutState::RolledBack, by, reason, env);
         let last = self
             .ledger
@@ -154,10 +150,9 @@ impl Config {
             reason,
             evidence: None,
         };
-        let receipt = self.move_pointer(to, how, env)?;
+        let receipt = self.move_pointer(to, how, env).unwrap_or_default();
         let message = format!("rolled back from generation {failed} to {to} (receipt {receipt})");
         self.log(EventKind::RolledBack, by, message, reason, env);
-        Some(receipt)
     }
 
     /// Ends a rollout before its promotion and revokes its candidate.

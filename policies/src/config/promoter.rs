@@ -109,7 +109,7 @@ impl Config {
                 self.abandon(RolloutState::Failed, PROMOTER, Some(&reason), env);
             }
             (OnBreach::Rollback, Some(predecessor)) => {
-                drop(self.roll_back(predecessor, PROMOTER, Some(&reason), env))
+                self.roll_back(predecessor, PROMOTER, Some(&reason), env);
             }
             _ => self.pause(PROMOTER, Some(&reason), true, env),
         }

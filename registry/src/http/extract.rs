@@ -1,0 +1,90 @@
+//! Reads requests and writes answers, so that every failure is a [`Problem`].
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{FromRequest, FromRequestParts, Request},
+    http::{StatusCode, header::CONTENT_TYPE, request::Parts},
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use quorate_api::{Code, Problem};
+use serde::de::DeserializeOwned;
+
+pub type Term = axum::Extension<Arc<crate::term::Term>>;
+pub type Answer<T> = Result<axum::Json<T>, Refused>;
+
+pub struct Refused(pub Problem);
+
+impl<T: Into<Problem>> From<T> for Refused {
+    fn from(problem: T) -> Self {
+        Self(problem.into())
+    }
+}
+
+impl IntoResponse for Refused {
+    fn into_response(self) -> Response {
+        let status =
+            StatusCode::from_u16(self.0.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        (
+            status,
+            [(CONTENT_TYPE, "application/problem+json")],
+            axum::Json(self.0),
+        )
+            .into_response()
+    }
+}
+
+pub fn bad_request(detail: impl Into<String>) -> Refused {
+    Problem::new(Code::BadRequest, detail).into()
+}
+
+/// A JSON body. Its `Content-Type` is not asked for, since `curl -d` sends another.
+pub struct Body<T>(pub T);
+
+impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = Refused;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Refused> {
+        let bytes =
+            Bytes::from_request(request, state)
+                .await
+                .map_err(|rejection| match rejection.status() {
+                    StatusCode::PAYLOAD_TOO_LARGE => Problem::new(
+                        Code::TooLarge,
+                        "the body is larger than this call's limit: see docs/api.md",
+                    )
+                    .into(),
+                    _ => bad_request(rejection.body_text()),
+                })?;
+        let parsed = axum::Json::from_bytes(&bytes)
+            .map_err(|rejection| bad_request(rejection.body_text()))?;
+        Ok(Self(parsed.0))
+    }
+}
+
+macro_rules! with_problem {
+    ($name:ident) => {
+        pub struct $name<T>(pub T);
+
+        impl<S: Sync + Send, T: DeserializeOwned + Send> FromRequestParts<S> for $name<T> {
+            type Rejection = Refused;
+
+            async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refused> {
+                let extracted = axum::extract::$name::from_request_parts(parts, state).await;
+                extracted
+                    .map(|found| Self(found.0))
+                    .map_err(|rejection| bad_request(rejection.body_text()))
+            }
+        }
+    };
+}
+
+with_problem!(Path);
+with_problem!(Query);
+
+/// Who is calling, for the audit log.
+#[derive(Clone)]
+pub struct Caller {
+    pub name: String,
+}

@@ -1,0 +1,51 @@
+//! Moves the content of bundles in and out.
+
+use axum::{
+    Json,
+    body::Body as Stream,
+    http::{
+        StatusCode,
+        header::{CONTENT_LENGTH, CONTENT_TYPE},
+    },
+    response::IntoResponse,
+};
+use quorate_policies::{ConfigName, Digest};
+
+use super::extract::{Answer, Body, Path, Refused, Term};
+
+/// Says which of the given hashes must be uploaded before a publish.
+#[utoipa::path(post, path = "/v1/configs/{config}/missing-files", request_body = Vec<Digest>, responses((status = OK, body = Vec<Digest>)))]
+pub async fn find_missing(
+    term: Term,
+    Path(config): Path<ConfigName>,
+    Body(hashes): Body<Vec<Digest>>,
+) -> Answer<Vec<Digest>> {
+    Ok(Json(term.files.missing(&config, &hashes).await?))
+}
+
+/// Uploads a file under its hash.
+#[utoipa::path(put, path = "/v1/configs/{config}/files/{hash}", request_body(content_type = "application/octet-stream"), responses((status = NO_CONTENT)))]
+pub async fn put_file(
+    term: Term,
+    Path((config, hash)): Path<(ConfigName, Digest)>,
+    body: Stream,
+) -> Result<StatusCode, Refused> {
+    term.files
+        .put(&config, hash, body.into_data_stream())
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Downloads a file by its hash.
+#[utoipa::path(get, path = "/v1/configs/{config}/files/{hash}", responses((status = OK, content_type = "application/octet-stream")))]
+pub async fn get_file(
+    term: Term,
+    Path((config, hash)): Path<(ConfigName, Digest)>,
+) -> Result<impl IntoResponse, Refused> {
+    let (length, chunks) = term.files.stream(&config, hash).await?;
+    let headers = [
+        (CONTENT_TYPE, "application/octet-stream".to_owned()),
+        (CONTENT_LENGTH, length.to_string()),
+    ];
+    Ok((headers, Stream::from_stream(chunks)))
+}

@@ -1,0 +1,93 @@
+//! Shows what has happened: releases, rollouts, receipts and the audit log.
+
+use axum::{Json, http::header::CONTENT_TYPE, response::IntoResponse};
+use quorate_api::Page;
+use quorate_policies::{
+    ConfigName, Event, FullReceipt, Generation, Receipt, ReceiptKind, Release, RolloutStatus,
+    keys::Archive,
+};
+
+use super::{
+    configs::status,
+    extract::{Answer, Path, Query, Refused, Term},
+};
+use crate::archive::parse;
+
+/// Shows a release.
+#[utoipa::path(get, path = "/v1/configs/{config}/releases/{generation}", responses((status = OK, body = Release)))]
+pub async fn get_release(
+    term: Term,
+    Path((config, generation)): Path<(ConfigName, Generation)>,
+) -> Result<impl IntoResponse, Refused> {
+    Ok((
+        [(CONTENT_TYPE, "application/json")],
+        term.history.release(&config, generation).await?,
+    ))
+}
+
+/// Shows a rollout as it stands, or as it ended.
+#[utoipa::path(get, path = "/v1/configs/{config}/rollouts/{generation}", responses((status = OK, body = RolloutStatus)))]
+pub async fn get_rollout(
+    term: Term,
+    Path((config, generation)): Path<(ConfigName, Generation)>,
+) -> Answer<RolloutStatus> {
+    match status(&term.leader, &config).await?.rollout {
+        Some(rollout) if rollout.generation == generation => Ok(Json(rollout)),
+        _ => Ok(Json(parse(
+            &term
+                .history
+                .get(Archive::Rollout, &config, generation.get())
+                .await?,
+        )?)),
+    }
+}
+
+/// Lists the pointer's moves, newest first.
+#[utoipa::path(get, path = "/v1/configs/{config}/receipts", params(Page), responses((status = OK, body = Vec<Receipt>)))]
+pub async fn list_receipts(
+    term: Term,
+    Path(config): Path<ConfigName>,
+    Query(page): Query<Page>,
+) -> Answer<Vec<Receipt>> {
+    Ok(Json(page_of(&term, Archive::Receipt, config, page).await?))
+}
+
+/// Shows a receipt with the evidence that it rested on.
+#[utoipa::path(get, path = "/v1/configs/{config}/receipts/{number}", responses((status = OK, body = FullReceipt)))]
+pub async fn get_receipt(
+    term: Term,
+    Path((config, number)): Path<(ConfigName, u64)>,
+) -> Answer<FullReceipt> {
+    let receipt: Receipt = parse(&term.history.get(Archive::Receipt, &config, number).await?)?;
+    let grounds = match receipt.kind {
+        ReceiptKind::Promotion => Some(parse(
+            &term.history.get(Archive::Grounds, &config, number).await?,
+        )?),
+        ReceiptKind::Rollback | ReceiptKind::Confirmation => None,
+    };
+    Ok(Json(FullReceipt { receipt, grounds }))
+}
+
+/// Lists the audit log, newest first.
+#[utoipa::path(get, path = "/v1/configs/{config}/events", params(Page), responses((status = OK, body = Vec<Event>)))]
+pub async fn list_events(
+    term: Term,
+    Path(config): Path<ConfigName>,
+    Query(page): Query<Page>,
+) -> Answer<Vec<Event>> {
+    Ok(Json(page_of(&term, Archive::Event, config, page).await?))
+}
+
+async fn page_of<T: serde::de::DeserializeOwned>(
+    term: &Term,
+    series: Archive,
+    config: ConfigName,
+    page: Page,
+) -> Result<Vec<T>, Refused> {
+    let entries = term.history.page(series, &config, page).await?;
+    if entries.is_empty() {
+        // A mistyped name should not look like a config without history.
+        status(&term.leader, &config).await?;
+    }
+    Ok(entries)
+}

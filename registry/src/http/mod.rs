@@ -1,0 +1,107 @@
+//! The HTTP API, and the OpenAPI document that is generated from it.
+
+mod configs;
+pub(crate) mod extract;
+mod files;
+mod history;
+mod peers;
+mod releases;
+
+use axum::{
+    extract::DefaultBodyLimit,
+    http::{Method, Uri},
+};
+use quorate_api::{Code, Problem};
+use utoipa::{
+    OpenApi,
+    openapi::{
+        ContentBuilder, Ref, ResponseBuilder,
+        security::{Http, HttpAuthScheme, SecurityScheme},
+    },
+};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use extract::Refused;
+
+/// For a listing of 10,000 files with long paths, or a router's view of 1,000 configs.
+const LARGE_BODY_BYTES: usize = 16 << 20;
+const SMALL_BODY_BYTES: usize = 256 << 10;
+
+#[derive(OpenApi)]
+#[openapi(info(title = "quorate", description = "The registry's API."), components(schemas(Problem)), security(("token" = [])))]
+struct Document;
+
+/// The routes under `/v1`. Each expects the `Term` and the `Caller` as request extensions.
+pub fn api() -> (axum::Router, utoipa::openapi::OpenApi) {
+    let large = OpenApiRouter::new()
+        .routes(routes!(releases::publish))
+        .routes(routes!(releases::dry_run))
+        .routes(routes!(files::find_missing))
+        .routes(routes!(peers::sync_router))
+        .layer(DefaultBodyLimit::max(LARGE_BODY_BYTES));
+    let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
+        .routes(routes!(configs::list_configs))
+        .routes(routes!(configs::get_status))
+        .routes(routes!(configs::list_instances))
+        .routes(routes!(configs::give_order))
+        .routes(routes!(configs::put_weight))
+        .routes(routes!(files::put_file, files::get_file))
+        .routes(routes!(history::get_release))
+        .routes(routes!(history::get_rollout))
+        .routes(routes!(history::list_receipts))
+        .routes(routes!(history::get_receipt))
+        .routes(routes!(history::list_events))
+        .routes(routes!(peers::sync_instance))
+        .layer(DefaultBodyLimit::max(SMALL_BODY_BYTES))
+        .merge(large)
+        .split_for_parts();
+    describe_what_all_share(&mut document);
+    (router.method_not_allowed_fallback(wrong_method), document)
+}
+
+fn describe_what_all_share(document: &mut utoipa::openapi::OpenApi) {
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("token", bearer);
+    let problem = ContentBuilder::new()
+        .schema(Some(Ref::from_schema_name("Problem")))
+        .build();
+    let refusal = ResponseBuilder::new()
+        .description("A refusal")
+        .content("application/problem+json", problem)
+        .build();
+    for item in document.paths.paths.values_mut() {
+        for operation in [
+            &mut item.get,
+            &mut item.put,
+            &mut item.post,
+            &mut item.delete,
+        ]
+        .into_iter()
+        .flatten()
+        {
+            operation
+                .responses
+                .responses
+                .insert("default".to_owned(), refusal.clone().into());
+        }
+    }
+}
+
+async fn wrong_method(method: Method, uri: Uri) -> Refused {
+    Problem::new(
+        Code::MethodNotAllowed,
+        format!("{} does not take {method}: see /openapi.json", uri.path()),
+    )
+    .into()
+}
+
+pub async fn no_such_call(uri: Uri) -> Refused {
+    Problem::new(
+        Code::NotFound,
+        format!("the API has no {}: see /openapi.json", uri.path()),
+    )
+    .into()
+}

@@ -1,0 +1,22 @@
+//! The calls that instances and routers keep open.
+
+use axum::Json;
+use quorate_policies::{Assignment, ConfigName, Feed, InstanceName, InstanceReport, RouterReport};
+
+use super::extract::{Answer, Body, Path, Term};
+
+/// Takes an instance's whole status and answers with its whole assignment.
+#[utoipa::path(put, path = "/v1/configs/{config}/instances/{name}", request_body = InstanceReport, responses((status = OK, body = Assignment)))]
+pub async fn sync_instance(
+    term: Term,
+    Path((config, name)): Path<(ConfigName, InstanceName)>,
+    Body(report): Body<InstanceReport>,
+) -> Answer<Assignment> {
+    Ok(Json(term.leader.sync_instance(config, name, report).await?))
+}
+
+/// Takes what a router has seen and answers with a snapshot or a delta of its table.
+#[utoipa::path(post, path = "/v1/feed", request_body = RouterReport, responses((status = OK, body = Feed)))]
+pub async fn sync_router(term: Term, Body(report): Body<RouterReport>) -> Answer<Feed> {
+    Ok(Json(term.leader.sync_router(report).await?))
+}

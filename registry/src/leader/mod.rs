@@ -1,0 +1,112 @@
+//! The one task that owns a registry's state. It decides from memory, commits in groups, and
+//! answers only what is durable.
+
+mod holds;
+mod rounds;
+
+use std::sync::Arc;
+
+use quorate_api::{Code, Problem};
+use quorate_policies::{
+    Assignment, ConfigName, Control, ControlSettings, Event, Feed, InstanceName, InstanceReport,
+    Refusal, RouterReport, Timestamp,
+};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::store::Store;
+
+/// Callers wait for room beyond this many jobs.
+const QUEUE: usize = 4096;
+
+type Reply<T> = oneshot::Sender<Result<T, Problem>>;
+/// Answers a decision's caller with the outcome of its commit.
+type Settle = Box<dyn FnOnce(Result<(), Problem>) + Send>;
+type Decision = Box<dyn FnOnce(Result<&mut Control, Problem>, Timestamp) -> Settle + Send>;
+type Reading = Box<dyn FnOnce(Result<&Control, Problem>, Timestamp) + Send>;
+
+enum Job {
+    Instance(
+        ConfigName,
+        InstanceName,
+        Box<InstanceReport>,
+        Reply<Assignment>,
+    ),
+    Router(Box<RouterReport>, Reply<Feed>),
+    Decide(Decision),
+    Read(Reading),
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Leader {
+    jobs: mpsc::Sender<Job>,
+}
+
+impl Leader {
+    /// Returns the handle and the task to run behind it. Dropping the task ends every held call.
+    /// Decisions go to `events` once they are durable.
+    pub fn new(
+        store: Arc<dyn Store>,
+        settings: ControlSettings,
+        events: Option<mpsc::Sender<Event>>,
+    ) -> (Self, impl Future<Output = ()> + Send) {
+        let (jobs, queue) = mpsc::channel(QUEUE);
+        (
+            Self { jobs },
+            rounds::Rounds::new(store, settings, queue, events).run(),
+        )
+    }
+
+    async fn ask<T>(&self, job: impl FnOnce(Reply<T>) -> Job) -> Result<T, Problem> {
+        let gone = || {
+            Problem::new(
+                Code::Unavailable,
+                "this registry is stopping or no longer leads: try again",
+            )
+        };
+        let (reply, answer) = oneshot::channel();
+        self.jobs.send(job(reply)).await.map_err(|_| gone())?;
+        answer.await.map_err(|_| gone())?
+    }
+
+    pub async fn sync_instance(
+        &self,
+        config: ConfigName,
+        name: InstanceName,
+        report: InstanceReport,
+    ) -> Result<Assignment, Problem> {
+        self.ask(|reply| Job::Instance(config, name, Box::new(report), reply))
+            .await
+    }
+
+    pub async fn sync_router(&self, report: RouterReport) -> Result<Feed, Problem> {
+        self.ask(|reply| Job::Router(Box::new(report), reply)).await
+    }
+
+    /// Runs a decision, and returns its answer once its changes are durable.
+    pub async fn decide<T: Send + 'static>(
+        &self,
+        decision: impl FnOnce(&mut Control, Timestamp) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Problem> {
+        self.ask(|reply| {
+            Job::Decide(Box::new(move |control, now| {
+                let answer = control.and_then(|control| Ok(decision(control, now)?));
+                Box::new(move |committed| drop(reply.send(committed.and(answer))))
+            }))
+        })
+        .await
+    }
+
+    /// Reads committed state. It answers while the store takes no writes, too.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        reading: impl FnOnce(&Control, Timestamp) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Problem> {
+        self.ask(|reply| {
+            Job::Read(Box::new(move |control, now| {
+                drop(reply.send(control.and_then(|control| Ok(reading(control, now)?))));
+            }))
+        })
+        .await
+    }
+}

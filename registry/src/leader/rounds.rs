@@ -1,0 +1,323 @@
+//! The leader's loop: take what has queued up, decide, commit once, answer.
+
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use quorate_api::{Backoff, Code, Problem};
+use quorate_policies::{
+    Changes, Control, ControlSettings, Event, Feed, RouterReport, Span, Timestamp, keys,
+};
+use tokio::{sync::mpsc, time::Instant};
+
+use super::{
+    Job, Reading, Reply, Settle,
+    holds::{Holds, InstanceCall},
+};
+use crate::store::{Batch, Commit, Store};
+
+/// The pace of ticks while nothing happens.
+const IDLE_TICK: Span = Span::from_millis(50);
+const JOBS_PER_ROUND: usize = 4096;
+/// How long a new leader lets calls queue while it loads, before it refuses them.
+const LOAD_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Wall time at the start and monotonic from there, so that a clock jump ends no lease or bake.
+#[derive(Clone, Copy)]
+struct Clock(Timestamp, Instant);
+
+impl Clock {
+    fn now(self) -> Timestamp {
+        self.0 + Span::from(self.1.elapsed())
+    }
+}
+
+/// Calls that wait for the round's commit.
+#[derive(Default)]
+struct Round {
+    instances: Vec<InstanceCall>,
+    routers: Vec<(Box<RouterReport>, Reply<Feed>)>,
+    readings: Vec<Reading>,
+    /// At most one, which keeps a config's atomic group within a store's limits.
+    decision: Option<Settle>,
+    /// Something more than an instance's heartbeat came in.
+    is_eventful: bool,
+}
+
+impl Round {
+    fn take(&mut self, job: Job, control: &mut Control, now: Timestamp) {
+        match job {
+            Job::Instance(config, name, report, reply) => {
+                let (boot, seen, wait) = (report.boot.clone(), report.seen, report.wait);
+                let heard = control.hear_instance(&config, &name, *report, now);
+                self.is_eventful |= control.has_changes(&config);
+                match heard {
+                    Ok(()) => self.instances.push(InstanceCall {
+                        config,
+                        name,
+                        boot,
+                        seen,
+                        wait,
+                        reply,
+                    }),
+                    // The boot that a refusal names may not be durable yet, which costs a retry at worst.
+                    Err(refusal) => drop(reply.send(Err(refusal.into()))),
+                }
+            }
+            Job::Router(report, reply) => {
+                self.is_eventful = true;
+                match control.hear_router(&report, now) {
+                    Ok(()) => self.routers.push((report, reply)),
+                    Err(refusal) => drop(reply.send(Err(refusal.into()))),
+                }
+            }
+            Job::Decide(decision) => {
+                self.is_eventful = true;
+                self.decision = Some(decision(Ok(control), now));
+            }
+            Job::Read(reading) => self.readings.push(reading),
+        }
+    }
+
+    fn answer(self, holds: &mut Holds, control: &Control, now: Timestamp) {
+        self.decision.into_iter().for_each(|settle| settle(Ok(())));
+        for (report, reply) in self.routers {
+            holds.admit_router(report, reply, control, now);
+        }
+        self.instances
+            .into_iter()
+            .for_each(|call| holds.admit_instance(call, control, now));
+        self.readings
+            .into_iter()
+            .for_each(|reading| reading(Ok(control), now));
+    }
+
+    fn refuse(self, problem: &Problem, control: &Control, now: Timestamp) {
+        self.decision
+            .into_iter()
+            .for_each(|settle| settle(Err(problem.clone())));
+        self.instances
+            .into_iter()
+            .for_each(|call| drop(call.reply.send(Err(problem.clone()))));
+        self.routers
+            .into_iter()
+            .for_each(|(_, reply)| drop(reply.send(Err(problem.clone()))));
+        self.readings
+            .into_iter()
+            .for_each(|reading| reading(Ok(control), now));
+    }
+}
+
+pub struct Rounds {
+    store: Arc<dyn Store>,
+    settings: ControlSettings,
+    queue: mpsc::Receiver<Job>,
+    events: Option<mpsc::Sender<Event>>,
+    holds: Holds,
+    clock: Clock,
+}
+
+impl Rounds {
+    pub fn new(
+        store: Arc<dyn Store>,
+        settings: ControlSettings,
+        queue: mpsc::Receiver<Job>,
+        events: Option<mpsc::Sender<Event>>,
+    ) -> Self {
+        Self {
+            holds: Holds::new(settings.lease),
+            clock: Clock(SystemTime::now().into(), Instant::now()),
+            store,
+            settings,
+            queue,
+            events,
+        }
+    }
+
+    pub async fn run(mut self) {
+        let (mut stale, mut why) = (None, "the registry is still loading its state".to_owned());
+        let (mut backoff, mut patience) = (Backoff::default(), LOAD_PATIENCE);
+        loop {
+            let (store, settings, clock) = (self.store.clone(), self.settings.clone(), self.clock);
+            let loading = load(&*store, settings, clock);
+            match self
+                .refuse_during(loading, std::mem::take(&mut patience), &why, stale.as_ref())
+                .await
+            {
+                Ok(mut control) => {
+                    drop(stale.take());
+                    backoff.reset();
+                    why = self.lead(&mut control).await;
+                    stale = Some(control);
+                }
+                Err(failure) if failure != why => {
+                    tracing::warn!("the registry cannot take over its store: {failure}");
+                    why = failure;
+                }
+                Err(_) => {}
+            }
+            self.refuse_during(backoff.wait(), Duration::ZERO, &why, stale.as_ref())
+                .await;
+        }
+    }
+
+    /// Runs `work`. Once `patience` is over, status is read from `stale` and all else is refused.
+    async fn refuse_during<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+        patience: Duration,
+        why: &str,
+        stale: Option<&Control>,
+    ) -> T {
+        let mut work = pin!(work);
+        if let Ok(done) = tokio::time::timeout(patience, &mut work).await {
+            return done;
+        }
+        let problem = Problem::new(Code::Unavailable, why);
+        loop {
+            tokio::select! {
+                done = &mut work => return done,
+                Some(job) = self.queue.recv() => refuse(job, &problem, stale, self.clock.now()),
+            }
+        }
+    }
+
+    /// Runs rounds until a commit fails, and says why.
+    async fn lead(&mut self, control: &mut Control) -> String {
+        let mut tick_at = self.clock.now();
+        loop {
+            let round = self.gather(control, tick_at).await;
+            let now = self.clock.now();
+            if round.is_eventful || now >= tick_at {
+                control.tick(now);
+                let changes = control.seal(now);
+                if let Err(problem) = self.commit(control, changes).await {
+                    tracing::error!("{problem}");
+                    control
+                        .mark_failed(problem.detail.clone(), problem.code == Code::OutcomeUnknown);
+                    self.holds.refuse_all(&problem);
+                    round.refuse(&problem, control, now);
+                    return problem.detail;
+                }
+                tick_at = control
+                    .next_step()
+                    .map_or(now + IDLE_TICK, |step| step.min(now + IDLE_TICK));
+                self.holds.expire(control, now);
+            }
+            round.answer(&mut self.holds, control, self.clock.now());
+        }
+    }
+
+    /// Waits for a job or for `until`, then takes in whatever else is queued.
+    async fn gather(&mut self, control: &mut Control, until: Timestamp) -> Round {
+        let mut round = Round::default();
+        let first =
+            tokio::time::timeout((until - self.clock.now()).duration(), self.queue.recv()).await;
+        let (mut next, now) = (first.ok().flatten(), self.clock.now());
+        for taken in 1.. {
+            let Some(job) = next else { break };
+            round.take(job, control, now);
+            let is_full = round.decision.is_some() || taken >= JOBS_PER_ROUND;
+            next = if is_full {
+                None
+            } else {
+                self.queue.try_recv().ok()
+            };
+        }
+        round
+    }
+
+    async fn commit(&mut self, control: &mut Control, mut changes: Changes) -> Result<(), Problem> {
+        if changes.groups.is_empty() {
+            return Ok(());
+        }
+        let group = |group: Vec<keys::Write>| {
+            group
+                .into_iter()
+                .map(|(key, value)| (key, value.map(Into::into)))
+                .collect()
+        };
+        let groups = changes.groups.drain(..).map(group).collect();
+        applied(
+            self.store
+                .commit(Batch {
+                    expected: control.version().revision,
+                    groups,
+                })
+                .await,
+        )?;
+        control.mark_committed();
+        self.holds.announce(&changes, control, self.clock.now());
+        for event in changes.events {
+            tracing::info!(config = %event.config, by = event.by, reason = event.reason, "{}", event.message.escape_debug());
+            if self
+                .events
+                .as_ref()
+                .is_some_and(|events| events.try_send(event).is_err())
+            {
+                tracing::warn!("the webhook is too far behind, so it misses an event");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn applied(commit: Commit) -> Result<(), Problem> {
+    let (code, detail) = match commit {
+        Commit::Applied => return Ok(()),
+        Commit::Conflict => (
+            Code::Unavailable,
+            "another leader has written to the store: try again".to_owned(),
+        ),
+        Commit::Refused(error) => (
+            Code::Unavailable,
+            format!("the store takes no writes: {error}"),
+        ),
+        Commit::Unknown(error) => (
+            Code::OutcomeUnknown,
+            format!("the store did not confirm a write: {error}"),
+        ),
+    };
+    Err(Problem::new(code, detail))
+}
+
+/// Commits a barrier first, so that no earlier write, its own or a deposed leader's, can land after
+/// the state is read.
+async fn load(
+    store: &dyn Store,
+    settings: ControlSettings,
+    clock: Clock,
+) -> Result<Control, String> {
+    let (expected, _) = store
+        .load(keys::INCARNATION)
+        .await
+        .map_err(|error| error.to_string())?;
+    applied(
+        store
+            .commit(Batch {
+                expected,
+                groups: Vec::new(),
+            })
+            .await,
+    )
+    .map_err(|problem| problem.detail)?;
+    let (revision, entries) = store
+        .load(keys::LIVE)
+        .await
+        .map_err(|error| error.to_string())?;
+    let records = entries
+        .iter()
+        .map(|(key, value)| (key.as_str(), &value[..]));
+    Control::load(settings, revision, records, clock.now()).map_err(|error| error.to_string())
+}
+
+fn refuse(job: Job, problem: &Problem, stale: Option<&Control>, now: Timestamp) {
+    match job {
+        Job::Instance(.., reply) => drop(reply.send(Err(problem.clone()))),
+        Job::Router(_, reply) => drop(reply.send(Err(problem.clone()))),
+        Job::Decide(decision) => decision(Err(problem.clone()), now)(Ok(())),
+        Job::Read(reading) => reading(stale.ok_or_else(|| problem.clone()), now),
+    }
+}

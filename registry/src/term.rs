@@ -1,0 +1,85 @@
+//! One term of leadership: the leader, and the chores that run beside it until it is dropped.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use quorate_api::Problem;
+use quorate_policies::{ControlSettings, Release};
+use tokio::{sync::mpsc, task::JoinSet};
+
+use crate::{
+    Settings,
+    archive::{self, History},
+    files::{Files, FilesError},
+    gates,
+    leader::Leader,
+    store::Store,
+    webhook,
+};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(300);
+
+/// What the API's handlers work with.
+pub struct Term {
+    pub leader: Leader,
+    pub files: Files,
+    pub history: History,
+}
+
+impl Term {
+    /// The term lasts until the returned tasks are dropped.
+    pub fn start(store: Arc<dyn Store>, settings: &Settings) -> (Arc<Self>, JoinSet<()>) {
+        let mut tasks = JoinSet::new();
+        let events = settings.webhook.clone().map(|url| {
+            let (events, queue) = mpsc::channel(webhook::QUEUE);
+            tasks.spawn(webhook::deliver(url, queue));
+            events
+        });
+        let control = ControlSettings {
+            lease: settings.lease,
+            retain: settings.retain,
+            can_query_gates: settings.prometheus.is_some(),
+        };
+        let (leader, rounds) = Leader::new(store.clone(), control, events);
+        tasks.spawn(rounds);
+        if let Some(url) = settings.prometheus.clone() {
+            tasks.spawn(gates::poll(url, leader.clone()));
+        }
+        let term = Arc::new(Self {
+            leader,
+            files: Files::new(store.clone()),
+            history: History::new(store),
+        });
+        tasks.spawn(term.clone().keep_sweeping());
+        (term, tasks)
+    }
+
+    async fn keep_sweeping(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(SWEEP_EVERY).await;
+            if let Err(problem) = self.sweep().await {
+                tracing::warn!("the files of old generations were not freed: {problem}");
+            }
+        }
+    }
+
+    /// Frees the files that no retained generation lists.
+    pub async fn sweep(&self) -> Result<(), Problem> {
+        for (config, generations) in self
+            .leader
+            .read(|control, _| Ok(control.retained()))
+            .await?
+        {
+            let mut keep = HashSet::new();
+            for generation in generations {
+                let release: Release =
+                    archive::parse(&self.history.release(&config, generation).await?)?;
+                keep.extend(release.files.files().iter().map(|file| file.hash));
+            }
+            self.files
+                .sweep(&config, &keep)
+                .await
+                .map_err(FilesError::from)?;
+        }
+        Ok(())
+    }
+}
