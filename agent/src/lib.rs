@@ -1,1 +1,18 @@
 //! Makes an unmodified program a quorate instance.
+//!
+//! The SDK's update machine does the deciding. The agent adds a gate, which is the fence in front
+//! of the application, and two hosts: exec mode runs a process for each generation, and reload
+//! mode switches one running application in place.
+
+mod app;
+mod env_file;
+mod exec;
+mod folder;
+mod gate;
+mod process;
+mod reload;
+mod run;
+mod settings;
+
+pub use run::{Error, run};
+pub use settings::{Access, AppSettings, ExecSettings, Mode, Proof, ReloadSettings, Settings};

@@ -1,5 +1,6 @@
 //! The commands, a file for each.
 
+mod agent;
 mod completions;
 mod plan;
 
@@ -30,6 +31,7 @@ macro_rules! commands {
 
 commands! {
     // Running the parts.
+    Agent(agent::Agent),
 
     // Releasing.
     Plan(plan::DefaultPlan),

@@ -1,0 +1,197 @@
+//! One generation of the application, and what both modes do with it: run commands for it, wait
+//! for its health, and keep it in service.
+
+use std::{ffi::OsStr, process::Stdio, sync::Arc, time::Duration};
+
+use arc_swap::ArcSwapOption;
+use quorate_policies::Address;
+use quorate_router::relay::{ClientTls, Upstream, probe};
+use quorate_sdk::{Bundle, Fault, Stage, Tenure};
+use tokio::{
+    process::Command,
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{AppSettings, folder::Folder, process::Process};
+
+pub const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const FIRST_POLL: Duration = Duration::from_millis(10);
+const LONGEST_POLL: Duration = Duration::from_millis(250);
+
+pub struct App {
+    pub settings: Arc<AppSettings>,
+    pub folder: Folder,
+    /// From the bundle's env file.
+    pub variables: Vec<(String, String)>,
+    /// Set while it is in service.
+    pub target: ArcSwapOption<Target>,
+    tls: ClientTls,
+}
+
+/// Where the gate sends a generation's requests. Each time in service has a new one, so that no
+/// pooled connection outlasts a switch.
+pub struct Target {
+    pub upstream: Arc<Upstream>,
+    /// Ends the requests that are still open when the service does.
+    pub cut: CancellationToken,
+}
+
+/// Takes the target away, however the service ends.
+struct InService<'a>(&'a App);
+
+impl Drop for InService<'_> {
+    fn drop(&mut self) {
+        if let Some(target) = self.0.target.swap(None) {
+            target.cut.cancel();
+            target.upstream.close_pooled();
+        }
+    }
+}
+
+impl App {
+    pub async fn open(bundle: &Bundle, settings: &Arc<AppSettings>) -> Result<Self, Fault> {
+        Ok(Self {
+            settings: settings.clone(),
+            folder: Folder::open(bundle, settings.access).await?,
+            variables: Vec::new(),
+            target: ArcSwapOption::empty(),
+            tls: ClientTls::default(),
+        })
+    }
+
+    /// Runs the operator's command on the whole candidate tree, which it must leave as it is.
+    pub async fn validate(&self) -> Result<(), Fault> {
+        if let Some(command) = &self.settings.validate {
+            self.shell(Stage::Validate, "validate", command).await?;
+        }
+        self.folder.check().await
+    }
+
+    /// A command with this generation's environment.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let bundle = &self.folder.bundle;
+        let mut command = Command::new(program);
+        for name in &self.settings.hidden_variables {
+            command.env_remove(name);
+        }
+        command.envs(self.variables.iter().cloned());
+        for (name, value) in bundle.secrets().iter() {
+            command.env(
+                format!("QUORATE_SECRET_{}", name.to_uppercase().replace('-', "_")),
+                value,
+            );
+        }
+        command
+            .env("QUORATE_CONFIG_DIR", &self.folder.path)
+            .env("QUORATE_GENERATION", bundle.generation().to_string())
+            .env("QUORATE_DIGEST", bundle.digest().to_string());
+        command
+    }
+
+    /// Runs the command called `name` to its end. Says whether it printed the bundle's digest.
+    pub async fn shell(&self, stage: Stage, name: &str, script: &str) -> Result<bool, Fault> {
+        let (bundle, limit) = (&self.folder.bundle, self.settings.command_timeout);
+        let failed = format!("{name}_failed");
+        let mut command = self.command("/bin/sh");
+        command.args(["-c", script]).stdout(Stdio::piped());
+        let mut process = Process::spawn(&mut command, bundle.secrets())
+            .map_err(|error| Fault::of(stage, &failed, &error))?;
+        let (code, what_happened) =
+            match timeout(limit, process.finish(&bundle.digest().hex())).await {
+                Ok(Ok((status, printed))) if status.success() => {
+                    process.release().await;
+                    return Ok(printed);
+                }
+                Ok(Ok((status, _))) => (failed, format!("ended with {status}")),
+                Ok(Err(error)) => (failed, format!("was lost: {error}")),
+                Err(_) => (
+                    format!("{name}_timeout"),
+                    format!("was killed after {limit:?}"),
+                ),
+            };
+        Err(Fault::new(
+            stage,
+            &code,
+            process
+                .obituary(&format!("the {name} command {what_happened}"))
+                .await,
+        ))
+    }
+
+    /// Repeats `check` until it passes, or returns its last complaint after the start timeout.
+    pub async fn wait_for<F>(&self, check: impl Fn() -> F) -> Result<(), String>
+    where
+        F: Future<Output = Result<(), String>>,
+    {
+        let limit = self.settings.start_timeout;
+        let (deadline, mut pause) = (Instant::now() + limit, FIRST_POLL);
+        while let Err(why) = check().await {
+            if Instant::now() >= deadline {
+                return Err(format!("{why}, after {limit:?}"));
+            }
+            sleep(pause).await;
+            pause = LONGEST_POLL.min(pause.mul_f32(1.25));
+        }
+        Ok(())
+    }
+
+    /// An application without an address has nothing to probe.
+    pub async fn probe(&self, address: Option<&Address>) -> Result<(), String> {
+        let Some(address) = address else {
+            return Ok(());
+        };
+        let path = self.settings.health_path.as_deref();
+        let outcome = match timeout(PROBE_TIMEOUT, probe(address, &self.tls, path)).await {
+            Ok(Ok(Some(status))) if !(200..400).contains(&status.as_u16()) => {
+                format!("got {status}")
+            }
+            Ok(Ok(_)) => return Ok(()),
+            Ok(Err(error)) => format!("failed: {error}"),
+            Err(_) => "timed out".to_owned(),
+        };
+        Err(format!(
+            "the probe of {address}{} {outcome}",
+            path.unwrap_or_default()
+        ))
+    }
+
+    /// Commits the generation and watches it until its tenure ends. `watch` is the mode's own
+    /// check: its outer error ends the service, and its inner one is bad health.
+    pub async fn serve<F>(
+        &self,
+        tenure: &Tenure,
+        address: Option<&Address>,
+        watch: impl Fn(bool) -> F,
+    ) -> Result<(), Fault>
+    where
+        F: Future<Output = Result<Result<(), String>, Fault>>,
+    {
+        let target = |address: &Address| Target {
+            upstream: Upstream::new(address.clone()),
+            cut: CancellationToken::new(),
+        };
+        self.target.store(address.map(target).map(Arc::new));
+        let _in_service = InService(self);
+        tenure.ready();
+        let watch = async {
+            // The application may have read an edit that was since undone, so one counts for good.
+            let mut unedited = Ok(());
+            loop {
+                sleep(self.settings.health_interval).await;
+                if unedited.is_ok() {
+                    let edited = |fault| {
+                        format!("edited on the host: {fault}; restart the agent to restore it")
+                    };
+                    unedited = self.folder.check().await.map_err(edited);
+                }
+                let own = watch(unedited.is_err()).await?;
+                tenure.health(unedited.clone().and(own).and(self.probe(address).await));
+            }
+        };
+        tokio::select! {
+            failed = watch => failed,
+            () = tenure.ended() => Ok(()),
+        }
+    }
+}

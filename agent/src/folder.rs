@@ -1,0 +1,148 @@
+//! A generation's folder as its application sees it: readable, and watched for edits.
+
+use std::{
+    fs::{self, Permissions},
+    hash::{DefaultHasher, Hash, Hasher},
+    io,
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, chown},
+    path::{Path, PathBuf},
+};
+
+use parking_lot::Mutex;
+use quorate_sdk::{Bundle, EXTRAS, Fault, Stage, blocking};
+use walkdir::WalkDir;
+
+use crate::Access;
+
+pub struct Folder {
+    pub path: PathBuf,
+    pub bundle: Bundle,
+    /// Sums up the files' metadata as of their last verification.
+    verified: Mutex<Option<u64>>,
+}
+
+impl Folder {
+    /// Gives every file its owner and mode, whatever the agent's umask.
+    pub async fn open(bundle: &Bundle, access: Access) -> Result<Self, Fault> {
+        let missing = || {
+            Fault::new(
+                Stage::Validate,
+                "no_data_dir",
+                "the agent needs a data folder",
+            )
+        };
+        let path = bundle.folder().ok_or_else(missing)?.to_owned();
+        let mut paths = bundle.listing().files().iter().map(|file| &file.path);
+        if let Some(reserved) = paths.find(|path| Path::new(path.as_str()).starts_with(EXTRAS)) {
+            let message =
+                format!("the agent keeps its own files in {EXTRAS}: remove it from the bundle");
+            return Err(Fault::new(Stage::Validate, "reserved_path", message).at(reserved));
+        }
+        let root = path.clone();
+        let share = move || {
+            root.parent().map_or(Ok(()), |parent| {
+                fs::set_permissions(parent, Permissions::from_mode(0o755))
+            })?;
+            entries(&root).try_for_each(|entry| access.grant(entry?.path(), access.file_mode))
+        };
+        blocking(Stage::Validate, move || {
+            share().map_err(|error| Fault::disk(Stage::Validate, &error))
+        })
+        .await?;
+        Ok(Self {
+            path,
+            bundle: bundle.clone(),
+            verified: Mutex::default(),
+        })
+    }
+
+    pub fn extra(&self, name: &str) -> PathBuf {
+        self.path.join(EXTRAS).join(name)
+    }
+
+    /// Adds a file of the agent's own. `mask` narrows who may read it.
+    pub fn write_extra(
+        &self,
+        name: &str,
+        content: &str,
+        access: Access,
+        mask: u32,
+    ) -> Result<(), Fault> {
+        let (extras, path) = (self.path.join(EXTRAS), self.extra(name));
+        let write = || {
+            fs::create_dir_all(&extras)?;
+            access.grant(&extras, access.file_mode)?;
+            // Written aside, since a running application may read it at any moment.
+            let draft = self.extra("draft");
+            let mut file = fs::File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(&draft)?;
+            file.set_permissions(Permissions::from_mode(0o600))?;
+            io::Write::write_all(&mut file, content.as_bytes())?;
+            access.grant(&draft, access.file_mode & mask)?;
+            fs::rename(draft, &path)
+        };
+        write().map_err(|error| Fault::disk(Stage::Validate, &error).at(path.display()))
+    }
+
+    /// Checks that the files are still the release's. They are read only if their metadata moved.
+    pub async fn check(&self) -> Result<(), Fault> {
+        let (root, bundle, verified) = (
+            self.path.clone(),
+            self.bundle.clone(),
+            *self.verified.lock(),
+        );
+        let verify = move || {
+            let present = fingerprint(&root).ok();
+            if present.is_none() || present != verified {
+                bundle.verify()?;
+            }
+            Ok(present)
+        };
+        let present = blocking(Stage::Verify, verify).await?;
+        *self.verified.lock() = present;
+        Ok(())
+    }
+}
+
+impl Access {
+    fn grant(self, path: &Path, mode: u32) -> io::Result<()> {
+        let may_enter = if path.is_dir() {
+            0o700 | (mode & 0o044) >> 2
+        } else {
+            0
+        };
+        chown(path, self.user, self.group)?;
+        fs::set_permissions(path, Permissions::from_mode(mode | may_enter))
+    }
+}
+
+fn entries(root: &Path) -> impl Iterator<Item = walkdir::Result<walkdir::DirEntry>> {
+    let extras = root.join(EXTRAS);
+    WalkDir::new(root)
+        .into_iter()
+        .filter_entry(move |entry| entry.path() != extras)
+}
+
+/// No edit can keep a file's change time.
+fn fingerprint(root: &Path) -> io::Result<u64> {
+    let mut hasher = DefaultHasher::new();
+    for entry in entries(root) {
+        let entry = entry?;
+        if !entry.file_type().is_dir() {
+            let file = entry.metadata()?;
+            (
+                entry.path(),
+                file.ino(),
+                file.len(),
+                file.ctime(),
+                file.ctime_nsec(),
+            )
+                .hash(&mut hasher);
+        }
+    }
+    Ok(hasher.finish())
+}

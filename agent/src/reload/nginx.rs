@@ -1,0 +1,159 @@
+//! The nginx preset.
+//!
+//! A reload's exit code proves nothing, and neither does a good answer: old workers go on
+//! accepting for a while beside the new ones. So the proof is a dedicated server that shows the
+//! digest, together with the end of accepting by every worker from before the reload.
+
+use std::{fs, net::SocketAddr};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use quorate_policies::{Address, Digest};
+use quorate_sdk::{EXTRAS, Fault, Stage};
+
+use super::{Reload, unproved};
+use crate::app::App;
+
+/// The files that the bundle's `nginx.conf` includes, by name.
+pub fn includes(
+    digest: Digest,
+    proof: SocketAddr,
+    upstream: Option<&Address>,
+) -> Vec<(&'static str, String)> {
+    let server =
+        format!("server {{ listen {proof}; access_log off; return 200 \"{digest} $pid\"; }}\n");
+    let listen = upstream.map(|upstream| {
+        let bare = Address {
+            tls: false,
+            http2: false,
+            ..upstream.clone()
+        };
+        let options = [(upstream.tls, " ssl"), (upstream.http2, " http2")]
+            .map(|(is_on, word)| if is_on { word } else { "" });
+        (
+            "listen.conf",
+            format!("listen {bare}{};\n", options.concat()),
+        )
+    });
+    [("proof.conf", server)].into_iter().chain(listen).collect()
+}
+
+/// `-T` prints each file that nginx read, so the digest is in it if the proof is included.
+pub async fn validate(app: &App, nginx: &str) -> Result<(), Fault> {
+    let test = format!("{nginx} -q -T -c \"$QUORATE_CONFIG_DIR/nginx.conf\"");
+    if app.shell(Stage::Validate, "validate", &test).await? {
+        return Ok(());
+    }
+    let message = format!("add `include {EXTRAS}/proof.conf;` to the http block");
+    Err(Fault::new(Stage::Validate, "proof_not_included", message).at("nginx.conf"))
+}
+
+impl Reload {
+    pub(super) async fn reload_nginx(
+        &self,
+        app: &App,
+        nginx: &str,
+        proof: SocketAddr,
+        was_proved: bool,
+    ) -> Result<(), Fault> {
+        // After a failed switch nginx may yet load the abandoned files, and start workers that the
+        // first round knows nothing of. The second round sees those out too.
+        for _ in 0..if was_proved { 1 } else { 2 } {
+            let master = self.master(proof).await?;
+            let old = master.map(accepting_workers).unwrap_or_default();
+            match (&self.command, master) {
+                (Some(command), _) => drop(app.shell(Stage::Apply, "reload", command).await?),
+                (None, Some(master)) => {
+                    kill(Pid::from_raw(master), Signal::SIGHUP).map_err(|error| {
+                        Fault::new(
+                            Stage::Apply,
+                            "reload_failed",
+                            format!("cannot signal nginx: {error}"),
+                        )
+                    })?
+                }
+                (None, None) => {
+                    let file = self
+                        .link
+                        .path()
+                        .join("nginx.conf")
+                        .to_string_lossy()
+                        .replace('\'', r"'\''");
+                    app.shell(Stage::Apply, "start", &format!("{nginx} -c '{file}'"))
+                        .await?;
+                }
+            }
+            let has_switched = || async {
+                if old.iter().copied().any(is_accepting) {
+                    return Err("nginx kept its old config; its error log says why".to_owned());
+                }
+                self.prove(app).await
+            };
+            app.wait_for(has_switched).await.map_err(unproved)?;
+            if master.is_none() && self.command.is_none() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The digest and a worker's process id, unless nginx is not running.
+    pub(super) async fn ask_nginx(&self, proof: SocketAddr) -> reqwest::Result<Option<String>> {
+        match self.ask(&format!("http://{proof}/")).await {
+            Err(error) if error.is_connect() && !error.is_timeout() => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    async fn master(&self, proof: SocketAddr) -> Result<Option<i32>, Fault> {
+        let answer = self
+            .ask_nginx(proof)
+            .await
+            .map_err(|error| Fault::of(Stage::Apply, "proof_failed", &error))?;
+        let Some(answer) = answer else {
+            return Ok(None);
+        };
+        let worker = answer.rsplit(' ').next().and_then(|pid| pid.parse().ok());
+        let master = worker
+            .and_then(parent)
+            .filter(|master| title(*master).starts_with("nginx: master"));
+        let hidden = || {
+            unproved(format!(
+                "{proof} is not an nginx whose processes the agent can see"
+            ))
+        };
+        master.map(Some).ok_or_else(hidden)
+    }
+}
+
+fn accepting_workers(master: i32) -> Vec<i32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let processes = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    processes
+        .filter(|&pid| parent(pid) == Some(master) && is_accepting(pid))
+        .collect()
+}
+
+/// A worker takes this title just before it closes its listeners, and accepts nothing in between.
+fn is_accepting(pid: i32) -> bool {
+    let title = title(pid);
+    title.starts_with("nginx: ")
+        && !title.contains("is shutting down")
+        && !title.starts_with("nginx: cache")
+}
+
+fn title(pid: i32) -> String {
+    fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default()
+}
+
+fn parent(pid: i32) -> Option<i32> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix("PPid:"))?
+        .trim()
+        .parse()
+        .ok()
+}

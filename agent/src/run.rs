@@ -1,0 +1,172 @@
+//! Puts the agent together, and takes it down in order.
+
+use std::{
+    fs, io,
+    net::{SocketAddr, TcpListener},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use axum::{http::StatusCode, routing::get};
+use quorate_policies::Address;
+use quorate_router::relay::{Limits, Listener, Options, Relay};
+use quorate_sdk::{Client, Instance};
+
+use crate::{Mode, Proof, Settings, app::App, exec::Exec, gate::Gate, reload::Reload};
+
+/// Requests have had their time by then; this is for the last bytes of their responses.
+const LAST_BYTES: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Settings(String),
+    #[error("cannot listen on {address}: choose another address, or stop what is using it")]
+    Listen {
+        address: SocketAddr,
+        source: io::Error,
+    },
+    #[error(transparent)]
+    Instance(#[from] quorate_sdk::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Runs until `shutdown` completes and the instance has drained, or until it stops by itself.
+pub async fn run(
+    client: Client,
+    mut settings: Settings,
+    shutdown: impl Future,
+) -> Result<(), Error> {
+    // Otherwise children of the same user could read the token from `/proc`.
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_dumpable(false).map_err(io::Error::from)?;
+    let (gate, admin) = (
+        settings.listen.map(bind).transpose()?,
+        settings.admin.map(bind).transpose()?,
+    );
+    if let (Some(gate), None) = (&gate, &settings.instance.profile.address) {
+        settings.instance.profile.address =
+            Some(own_address(gate.local_addr()?, settings.tls.is_some())?);
+    }
+    let (threads, server_tls) = (settings.threads, settings.tls.take());
+    let instance = start(client, settings)?;
+    let relay = gate.map(|socket| {
+        let listener = Listener {
+            socket,
+            tls: server_tls.is_some(),
+        };
+        // Whatever a router let through must fit, with the fields that it added.
+        let limits = Limits {
+            header_bytes: 1 << 20,
+            ..Limits::default()
+        };
+        let options = Options {
+            limits,
+            server_tls,
+            ..Options::default()
+        };
+        Relay::start(
+            Arc::new(Gate(instance.clone())),
+            vec![listener],
+            threads,
+            options,
+        )
+    });
+    let relay = relay.transpose()?;
+    if let Some(admin) = admin {
+        tokio::spawn(
+            axum::serve(
+                tokio::net::TcpListener::from_std(admin)?,
+                probes(instance.clone()),
+            )
+            .into_future(),
+        );
+    }
+    tracing::info!(boot = %instance.boot(), "the agent has started");
+    let stopped = tokio::select! {
+        stopped = instance.stopped() => stopped,
+        _ = shutdown => {
+            instance.leave().await;
+            Ok(())
+        }
+    };
+    if let Some(relay) = relay {
+        relay.drain(LAST_BYTES).await;
+    }
+    Ok(stopped?)
+}
+
+fn start(client: Client, settings: Settings) -> Result<Instance<App>, Error> {
+    let Settings {
+        mut instance,
+        app,
+        listen,
+        ..
+    } = settings;
+    if let Some(path) = instance.data_dir.clone().filter(|path| !path.exists()) {
+        create_shared(&path).map_err(|source| quorate_sdk::Error::DataDir { path, source })?;
+    }
+    let app = Arc::new(app);
+    Ok(match settings.mode {
+        Mode::Exec(settings) => {
+            let listens = listen.is_some() || app.health_path.is_some();
+            Instance::with_host(
+                client,
+                instance,
+                Exec {
+                    app,
+                    settings,
+                    listens,
+                },
+            )?
+        }
+        Mode::Reload(settings) => {
+            instance.profile.max_generations = 1;
+            instance.profile.proof_by_exit_code = matches!(settings.proof, Proof::ExitCode);
+            Instance::with_host(client, instance, Reload::new(app, settings)?)?
+        }
+    })
+}
+
+/// The application may run as another user, whatever the agent's umask.
+fn create_shared(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    fs::set_permissions(folder, fs::Permissions::from_mode(0o755))
+}
+
+fn bind(address: SocketAddr) -> Result<TcpListener, Error> {
+    let listener =
+        TcpListener::bind(address).map_err(|source| Error::Listen { address, source })?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+fn own_address(listen: SocketAddr, tls: bool) -> Result<Address, Error> {
+    if listen.ip().is_unspecified() {
+        return Err(Error::Settings(format!(
+            "routers cannot connect to {listen}: pass --advertise with this host's address"
+        )));
+    }
+    Ok(Address {
+        host: listen.ip().to_string(),
+        port: listen.port(),
+        tls,
+        http2: false,
+    })
+}
+
+fn probes(instance: Instance<App>) -> axum::Router {
+    let ready = move || async move {
+        if instance.is_ready() {
+            (StatusCode::OK, "ready\n")
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
+        }
+    };
+    axum::Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+}

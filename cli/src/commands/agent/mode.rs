@@ -1,0 +1,97 @@
+//! Chooses between exec and reload mode, and refuses options that belong to the other.
+
+use anyhow::{Context, Result, bail, ensure};
+use quorate_agent::{ExecSettings, Mode, Proof, ReloadSettings};
+
+use super::options::Options;
+
+impl Options {
+    pub(super) fn mode(&self) -> Result<Mode> {
+        let reloads = self.reload.is_some() || self.nginx.is_some();
+        match self.command.split_first() {
+            Some((program, arguments)) => {
+                let has_proof = self.proof_url.is_some()
+                    || self.proof_command.is_some()
+                    || self.proof_by_exit_code;
+                let has_place =
+                    self.current.is_some() || self.upstream.is_some() || self.nginx_proof.is_some();
+                ensure!(
+                    !(reloads || has_proof || has_place),
+                    "a command after `--` means exec mode: drop it, or drop the options of reload mode"
+                );
+                which::which(program)
+                    .with_context(|| format!("cannot run {program:?}: check its name and PATH"))?;
+                Ok(Mode::Exec(ExecSettings {
+                    program: program.into(),
+                    arguments: arguments.iter().map(Into::into).collect(),
+                    env_file: self.env_file.clone(),
+                }))
+            }
+            None if reloads => self.reload_settings().map(Mode::Reload),
+            None => bail!(
+                "there is no application: give its command after `--`, or pass --reload or --nginx"
+            ),
+        }
+    }
+
+    fn reload_settings(&self) -> Result<ReloadSettings> {
+        ensure!(
+            self.env_file.is_none() && self.max_generations.is_none_or(|most| most.get() == 1),
+            "--env-file and --max-generations belong to exec mode: drop them"
+        );
+        ensure!(
+            self.upstream.is_some() || (self.listen.is_none() && self.health.is_none()),
+            "pass --upstream with the address that the application listens on"
+        );
+        Ok(ReloadSettings {
+            current: self
+                .current
+                .clone()
+                .unwrap_or(self.data_dir()?.join("current")),
+            upstream: self.upstream.clone(),
+            command: self.reload.clone(),
+            proof: self.proof()?,
+        })
+    }
+
+    fn proof(&self) -> Result<Proof> {
+        Ok(
+            match (
+                &self.nginx,
+                &self.proof_url,
+                &self.proof_command,
+                self.proof_by_exit_code,
+            ) {
+                (Some(command), None, None, false) => {
+                    let beside_upstream = self
+                        .upstream
+                        .as_ref()
+                        .map(|upstream| ([127, 0, 0, 2], upstream.port).into());
+                    let listen = self
+                        .nginx_proof
+                        .or(beside_upstream)
+                        .context("--nginx needs --upstream or --nginx-proof")?;
+                    Proof::Nginx {
+                        command: command.clone(),
+                        listen,
+                    }
+                }
+                (None, Some(url), None, false) => {
+                    let parsed = url
+                        .parse()
+                        .ok()
+                        .filter(|_| url.starts_with("http://") || url.starts_with("https://"));
+                    Proof::Url(
+                        parsed.context("write --proof-url like http://127.0.0.1:8000/digest")?,
+                    )
+                }
+                (None, None, Some(command), false) => Proof::Command(command.clone()),
+                (None, None, None, true) => Proof::ExitCode,
+                _ => bail!(
+                    "reload mode needs exactly one proof of what the application runs: --proof-url, \
+                 --proof-command, --nginx or --proof-by-exit-code"
+                ),
+            },
+        )
+    }
+}

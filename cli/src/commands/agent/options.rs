@@ -1,0 +1,158 @@
+//! The agent's options. Each is both a flag and a key of the settings file.
+
+use std::{
+    net::SocketAddr,
+    num::{NonZeroU8, NonZeroU32, NonZeroUsize},
+    path::PathBuf,
+};
+
+use anyhow::Result;
+use quorate_policies::{Address, BundlePath, InstanceName, Role, Span, Zone};
+use serde::{Deserialize, Serialize};
+
+#[derive(Default, clap::Args, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Options {
+    /// The instance's identity, which must outlast restarts [default: the host's name]
+    #[arg(long, help_heading = "Instance")]
+    pub name: Option<InstanceName>,
+    /// Its failure domain
+    #[arg(long, help_heading = "Instance")]
+    pub zone: Option<Zone>,
+    /// What it does; each role reaches quorum on its own
+    #[arg(long, help_heading = "Instance")]
+    pub role: Option<Role>,
+    /// A label for selectors; repeatable
+    #[arg(long, value_name = "KEY=VALUE", help_heading = "Instance")]
+    pub label: Vec<String>,
+    /// Its capacity for traffic, relative to other instances [default: 1]
+    #[arg(long, help_heading = "Instance")]
+    pub weight: Option<NonZeroU32>,
+    /// Holds the verified files, which allow a restart while the registry is down
+    #[arg(long, value_name = "DIR", help_heading = "Instance")]
+    pub data_dir: Option<PathBuf>,
+    /// Serves /healthz and /readyz
+    #[arg(long, value_name = "ADDR", help_heading = "Instance")]
+    pub admin: Option<SocketAddr>,
+    /// What to do when the active generation does not load [default: keep]
+    #[arg(long, value_name = "keep|unready|exit", help_heading = "Instance")]
+    pub on_failure: Option<String>,
+
+    /// Where the gate listens; without it the instance is a worker
+    #[arg(long, value_name = "ADDR", help_heading = "Gate")]
+    pub listen: Option<SocketAddr>,
+    /// The address that routers use [default: that of --listen]
+    #[arg(long, value_name = "ADDR", help_heading = "Gate")]
+    pub advertise: Option<Address>,
+    /// The gate's threads [default: 1]
+    #[arg(long, value_name = "N", help_heading = "Gate")]
+    pub threads: Option<NonZeroUsize>,
+    /// Serves TLS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", help_heading = "Gate")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's private key
+    #[arg(long, value_name = "FILE", help_heading = "Gate")]
+    pub tls_key: Option<PathBuf>,
+    /// Admits only clients with a certificate from this authority
+    #[arg(long, value_name = "FILE", help_heading = "Gate")]
+    pub tls_client_ca: Option<PathBuf>,
+    /// How long requests in flight get to finish [default: 20s]
+    #[arg(long, value_name = "TIME", help_heading = "Gate")]
+    pub drain_timeout: Option<Span>,
+
+    /// Checks the candidate's files in $QUORATE_CONFIG_DIR
+    #[arg(long, value_name = "CMD", help_heading = "Application")]
+    pub validate: Option<String>,
+    /// Must answer with 2xx or 3xx [default: it must accept connections]
+    #[arg(long, value_name = "PATH", help_heading = "Application")]
+    pub health: Option<String>,
+    /// Between checks of health, proof and files [default: 1s]
+    #[arg(long, value_name = "TIME", help_heading = "Application")]
+    pub health_interval: Option<Span>,
+    /// For each command, and for the exit after SIGTERM [default: 30s]
+    #[arg(long, value_name = "TIME", help_heading = "Application")]
+    pub command_timeout: Option<Span>,
+    /// For a generation to come up [default: 1m, or 10s in reload mode]
+    #[arg(long, value_name = "TIME", help_heading = "Application")]
+    pub start_timeout: Option<Span>,
+    /// Owns the files [default: the agent's user]
+    #[arg(long, value_name = "USER[:GROUP]", help_heading = "Application")]
+    pub owner: Option<String>,
+    /// The files' mode [default: 644]
+    #[arg(long, value_name = "OCTAL", help_heading = "Application")]
+    pub file_mode: Option<String>,
+
+    /// Compared with a bundle's min_program_version
+    #[arg(long, value_name = "SEMVER", help_heading = "Bundles")]
+    pub program_version: Option<semver::Version>,
+    /// Names the program's build in receipts, such as an image digest
+    #[arg(long, value_name = "TEXT", help_heading = "Bundles")]
+    pub program_artifact: Option<String>,
+    /// A schema version that the program reads; repeatable [default: any]
+    #[arg(long, value_name = "N", help_heading = "Bundles")]
+    pub schema_version: Vec<u64>,
+    /// Names the program's own validator, for bundles that require one
+    #[arg(long, value_name = "NAME@VERSION", help_heading = "Bundles")]
+    pub validator: Option<String>,
+    /// Accepts only releases signed by one of these public keys; repeatable
+    #[arg(long, value_name = "FILE", help_heading = "Bundles")]
+    pub trusted_key: Vec<PathBuf>,
+    /// Lets bundles name secret files under this folder; repeatable
+    #[arg(long, value_name = "DIR", help_heading = "Bundles")]
+    pub secret_dir: Vec<PathBuf>,
+    /// Lets bundles name this variable as a secret; repeatable
+    #[arg(long, value_name = "NAME", help_heading = "Bundles")]
+    pub secret_env: Vec<String>,
+
+    /// Processes that may run at once; 1 converts in place [default: 3, or 1 for a worker]
+    #[arg(long, value_name = "N", help_heading = "Exec mode")]
+    pub max_generations: Option<NonZeroU8>,
+    /// A file of the bundle, of NAME=value lines, to pass as the environment
+    #[arg(long, value_name = "PATH", help_heading = "Exec mode")]
+    pub env_file: Option<BundlePath>,
+    /// The application, which gets $PORT, $QUORATE_CONFIG_DIR and $QUORATE_GENERATION
+    #[arg(last = true)]
+    pub command: Vec<String>,
+
+    /// Makes the running application read its files again
+    #[arg(long, value_name = "CMD", help_heading = "Reload mode")]
+    pub reload: Option<String>,
+    /// The link through which it reads them [default: current, in the data folder]
+    #[arg(long, value_name = "PATH", help_heading = "Reload mode")]
+    pub current: Option<PathBuf>,
+    /// Where it listens
+    #[arg(long, value_name = "ADDR", help_heading = "Reload mode")]
+    pub upstream: Option<Address>,
+    /// Proof: this answers with the digest that the application has loaded
+    #[arg(long, value_name = "URL", help_heading = "Reload mode")]
+    pub proof_url: Option<String>,
+    /// Proof: this prints the digest that the application has loaded
+    #[arg(long, value_name = "CMD", help_heading = "Reload mode")]
+    pub proof_command: Option<String>,
+    /// Takes the reload command's success as proof; status says so
+    #[arg(long, help_heading = "Reload mode")]
+    pub proof_by_exit_code: bool,
+    /// Validates, starts, reloads and proves nginx, run as CMD
+    #[arg(long, value_name = "CMD", num_args = 0..=1, default_missing_value = "nginx")]
+    #[arg(help_heading = "Reload mode")]
+    pub nginx: Option<String>,
+    /// Where nginx shows its digest [default: 127.0.0.2, at the port of --upstream]
+    #[arg(long, value_name = "ADDR", help_heading = "Reload mode")]
+    pub nginx_proof: Option<SocketAddr>,
+}
+
+impl Options {
+    /// Takes from `file` whatever no flag has set.
+    pub fn over(self, file: Self) -> Result<Self> {
+        let is_set = |value: &toml::Value| {
+            value.as_bool() != Some(false) && value.as_array().is_none_or(|list| !list.is_empty())
+        };
+        let mut table = toml::Table::try_from(file)?;
+        table.extend(
+            toml::Table::try_from(self)?
+                .into_iter()
+                .filter(|(_, value)| is_set(value)),
+        );
+        Ok(table.try_into()?)
+    }
+}

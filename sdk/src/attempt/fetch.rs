@@ -1,0 +1,217 @@
+//! Gathers a release's files. Only those that no other generation has are downloaded, and each is
+//! hashed as it streams in.
+
+use std::{
+    collections::HashMap,
+    fs, io,
+    path::{Path, PathBuf},
+    pin::pin,
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use quorate_api::{Backoff, ClientError};
+use quorate_policies::{Digest, FileEntry, Hasher, Release};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use super::{Preparation, blocking};
+use crate::{
+    Fault, Stage,
+    bundle::{Files, check_hash, hash_file, verify_folder},
+    cache::Cache,
+};
+
+const PARALLEL_FILES: usize = 8;
+
+impl Preparation {
+    pub(super) async fn fetch(&self, release: &Arc<Release>) -> Result<Files, Fault> {
+        match &self.cache {
+            Some(cache) => self.fill_folder(cache, release).await.map(Files::Folder),
+            None => self.fill_memory(release).await.map(Files::Memory),
+        }
+    }
+
+    async fn fill_memory(&self, release: &Release) -> Result<HashMap<Digest, Bytes>, Fault> {
+        let files = stream::iter(0..release.files.files().len()).map(|index| async move {
+            let file = &release.files.files()[index];
+            let content = match self
+                .neighbours
+                .iter()
+                .find_map(|bundle| bundle.content(file).ok())
+            {
+                Some(content) => {
+                    self.reporter.note(|record| record.reused_files += 1);
+                    content
+                }
+                None => self.download(file, || Ok(Vec::new())).await?.into(),
+            };
+            Ok((file.hash, content))
+        });
+        files.buffer_unordered(PARALLEL_FILES).try_collect().await
+    }
+
+    /// The generation's folder appears whole or not at all. One that is already right is left
+    /// alone, since an application may be running from it.
+    async fn fill_folder(
+        &self,
+        cache: &Arc<Cache>,
+        release: &Arc<Release>,
+    ) -> Result<PathBuf, Fault> {
+        let disk = |error: io::Error| Fault::disk(Stage::Download, &error);
+        let folder = cache.folder(release.generation);
+        let (surveyed, wanted) = (cache.clone(), release.clone());
+        let sources = blocking(Stage::Download, move || {
+            survey(&surveyed, &wanted).map_err(disk)
+        })
+        .await?;
+        let files = release.files.files();
+        let Some(sources) = sources else {
+            self.reporter
+                .note(|record| record.reused_files = files.len() as u64);
+            return Ok(folder);
+        };
+        let scratch = cache.scratch(&self.reporter.attempt_id()).map_err(disk)?;
+        let staging = scratch.path().join("files");
+        fs::create_dir(&staging).map_err(disk)?;
+        stream::iter(0..files.len())
+            .map(|index| {
+                self.place(
+                    &files[index],
+                    sources.get(&files[index].hash).cloned(),
+                    &staging,
+                )
+            })
+            .buffer_unordered(PARALLEL_FILES)
+            .try_collect::<()>()
+            .await?;
+        // No await between these, so that a cancellation cannot part them.
+        cache.evict(release.generation, &scratch).map_err(disk)?;
+        fs::rename(&staging, &folder).map_err(disk)?;
+        Ok(folder)
+    }
+
+    async fn place(
+        &self,
+        file: &FileEntry,
+        source: Option<PathBuf>,
+        staging: &Path,
+    ) -> Result<(), Fault> {
+        let location = file.path.clone();
+        let disk = move |error: io::Error| Fault::disk(Stage::Download, &error).at(&location);
+        let path = staging.join(file.path.as_str());
+        let (target, hash, failed) = (path.clone(), file.hash, disk.clone());
+        if blocking(Stage::Download, move || {
+            reuse(source.as_deref(), &target, hash).map_err(failed)
+        })
+        .await?
+        {
+            self.reporter.note(|record| record.reused_files += 1);
+            return Ok(());
+        }
+        let written = self
+            .download(file, || {
+                fs::File::create(&path).map(tokio::fs::File::from_std)
+            })
+            .await?;
+        written.sync_data().await.map_err(disk)
+    }
+
+    /// Starts over on a fresh sink each time that the transfer breaks.
+    async fn download<W: AsyncWrite + Unpin>(
+        &self,
+        file: &FileEntry,
+        open: impl Fn() -> io::Result<W>,
+    ) -> Result<W, Fault> {
+        let disk = |error: io::Error| Fault::disk(Stage::Download, &error).at(&file.path);
+        let mut backoff = Backoff::default();
+        loop {
+            let mut sink = open().map_err(disk)?;
+            match self.transfer(file, &mut sink).await {
+                Ok(actual) => {
+                    check_hash(file, actual)?;
+                    self.reporter.note(|record| record.downloaded_files += 1);
+                    return Ok(sink);
+                }
+                Err(Broken::Disk(error)) => return Err(disk(error)),
+                Err(Broken::Link(error)) => {
+                    let waited = self.outwait(Stage::Download, error, &mut backoff).await;
+                    waited.map_err(|fault| fault.at(&file.path))?;
+                }
+            }
+        }
+    }
+
+    async fn transfer(
+        &self,
+        file: &FileEntry,
+        sink: &mut (impl AsyncWrite + Unpin),
+    ) -> Result<Digest, Broken> {
+        let mut chunks = pin!(
+            self.client
+                .download(&self.settings.config, file.hash)
+                .await?
+        );
+        let (mut hasher, mut length) = (Hasher::default(), 0);
+        // An overlong file cannot match its hash, so the rest of it is not worth a full disk.
+        while length <= file.length
+            && let Some(chunk) = chunks.try_next().await?
+        {
+            length += chunk.len() as u64;
+            self.reporter
+                .note(|record| record.downloaded_bytes += chunk.len() as u64);
+            hasher.update(&chunk);
+            sink.write_all(&chunk).await?;
+        }
+        sink.flush().await?;
+        Ok(hasher.finish())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+enum Broken {
+    Link(#[from] ClientError),
+    Disk(#[from] io::Error),
+}
+
+/// Saves the release. Returns where each known file may be found, unless its folder is complete.
+fn survey(cache: &Cache, release: &Release) -> io::Result<Option<HashMap<Digest, PathBuf>>> {
+    if cache.release(release.generation).as_ref() != Some(release) {
+        cache.save_release(release)?;
+    }
+    if verify_folder(&cache.folder(release.generation), &release.files).is_ok() {
+        return Ok(None);
+    }
+    let mut sources = HashMap::new();
+    for known in cache
+        .generations()
+        .into_iter()
+        .filter_map(|generation| cache.release(generation))
+    {
+        let folder = cache.folder(known.generation);
+        if folder.exists() {
+            sources.extend(
+                known
+                    .files
+                    .files()
+                    .iter()
+                    .map(|file| (file.hash, folder.join(file.path.as_str()))),
+            );
+        }
+    }
+    Ok(Some(sources))
+}
+
+/// Makes the target's folder, and says whether a true copy of `source` is now in it. A link would
+/// be quicker, but then an edit of one generation would change the others.
+fn reuse(source: Option<&Path>, target: &Path, hash: Digest) -> io::Result<bool> {
+    target.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let Some(Ok(mut source)) = source.map(fs::File::open) else {
+        return Ok(false);
+    };
+    let mut copy = fs::File::create(target)?;
+    io::copy(&mut source, &mut copy)?;
+    copy.sync_data()?;
+    Ok(hash_file(target)? == hash)
+}

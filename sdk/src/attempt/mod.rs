@@ -1,0 +1,131 @@
+//! Takes an assigned generation through manifest, download, verification and validation.
+
+mod fetch;
+mod terms;
+
+use std::sync::Arc;
+
+use quorate_api::{Backoff, Client, ClientError};
+use quorate_policies::{Assigned, Release, verify_signature};
+
+use crate::{
+    Bundle, Fault, Host, Secrets, Settings, Stage, cache::Cache, driver::Reporter,
+    machine::Outcome, snapshot::Staged,
+};
+
+pub(crate) struct Preparation {
+    pub settings: Arc<Settings>,
+    pub client: Client,
+    pub cache: Option<Arc<Cache>>,
+    pub assigned: Assigned,
+    /// Other generations, whose files need not travel again.
+    pub neighbours: Vec<Bundle>,
+    pub reporter: Reporter,
+}
+
+impl Preparation {
+    /// Reports its own failure, since only it knows the secrets to leave out of that.
+    pub async fn run<H: Host>(self, host: &H) -> Option<Staged<H::Config>> {
+        let mut secrets = Arc::default();
+        let staged = self.stage(host, &mut secrets).await;
+        staged
+            .map_err(|fault| self.reporter.fail(fault, &secrets))
+            .ok()
+    }
+
+    async fn stage<H: Host>(
+        &self,
+        host: &H,
+        secrets: &mut Arc<Secrets>,
+    ) -> Result<Staged<H::Config>, Fault> {
+        let release = Arc::new(self.manifest().await?);
+        self.reporter.enter(Stage::Download);
+        let files = Arc::new(self.fetch(&release).await?);
+        self.reporter.send(Outcome::Downloaded);
+
+        self.reporter.enter(Stage::Validate);
+        let mut bundle = Bundle {
+            release,
+            files,
+            secrets: Arc::default(),
+        };
+        let (settings, unchecked) = (self.settings.clone(), bundle.clone());
+        let (validator, resolved) =
+            blocking(Stage::Validate, move || terms::check(&unchecked, &settings)).await?;
+        *secrets = Arc::new(resolved);
+        bundle.secrets = secrets.clone();
+        let config = host.load(&bundle).await?;
+        self.reporter.send(Outcome::Validated(validator));
+        Ok(Staged { bundle, config })
+    }
+
+    async fn manifest(&self) -> Result<Release, Fault> {
+        let generation = self.assigned.generation;
+        let saved = self
+            .cache
+            .as_ref()
+            .and_then(|cache| cache.release(generation));
+        if let Some(saved) = saved.filter(|saved| self.check(saved).is_ok()) {
+            return Ok(saved);
+        }
+        let mut backoff = Backoff::default();
+        let release = loop {
+            match self.client.release(&self.settings.config, generation).await {
+                Ok(release) => break release,
+                Err(error) => self.outwait(Stage::Manifest, error, &mut backoff).await?,
+            }
+        };
+        self.check(&release).map(|()| release)
+    }
+
+    fn check(&self, release: &Release) -> Result<(), Fault> {
+        let (config, expected, actual) = (
+            &self.settings.config,
+            self.assigned.digest,
+            release.files.digest(),
+        );
+        if (&release.config, release.generation, release.digest, actual)
+            != (config, self.assigned.generation, expected, expected)
+        {
+            let fault = Fault::new(
+                Stage::Manifest,
+                "digest_mismatch",
+                "the release is not the assigned one",
+            );
+            return Err(fault.hashes(expected, actual));
+        }
+        verify_signature(
+            &self.settings.trusted_keys,
+            config,
+            actual,
+            release.signature.as_deref(),
+        )
+        .map_err(|error| Fault::of(Stage::Manifest, "untrusted_signature", &error))
+    }
+
+    /// Makes a passing error visible and pauses; any other fails the attempt.
+    async fn outwait(
+        &self,
+        stage: Stage,
+        error: ClientError,
+        backoff: &mut Backoff,
+    ) -> Result<(), Fault> {
+        let fault = Fault::of(stage, "download_failed", &error);
+        if !error.is_transient() {
+            return Err(fault);
+        }
+        self.reporter.send(Outcome::Trouble(fault.to_string()));
+        backoff.wait().await;
+        Ok(())
+    }
+}
+
+/// Runs `work` off the runtime's threads. A panic in it fails the attempt and nothing more.
+pub async fn blocking<T: Send + 'static>(
+    stage: Stage,
+    work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
+) -> Result<T, Fault> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Fault::of(stage, "panicked", &error))?
+}

@@ -1,0 +1,156 @@
+//! The verified files of one generation, on disk or in memory.
+
+use std::{
+    collections::HashMap,
+    fs,
+    io::{self, Read},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use quorate_policies::{Digest, FileEntry, Generation, Hasher, Listing, Release};
+use serde::de::DeserializeOwned;
+
+use crate::{Fault, Secrets, Stage};
+
+#[derive(Debug, Clone)]
+pub(crate) enum Files {
+    Folder(PathBuf),
+    Memory(HashMap<Digest, Bytes>),
+}
+
+/// Cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Bundle {
+    pub(crate) release: Arc<Release>,
+    pub(crate) files: Arc<Files>,
+    pub(crate) secrets: Arc<Secrets>,
+}
+
+impl Bundle {
+    pub fn generation(&self) -> Generation {
+        self.release.generation
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.release.digest
+    }
+
+    pub fn listing(&self) -> &Listing {
+        &self.release.files
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
+    /// Where the files are, if the instance has a data folder. They go when the generation does.
+    pub fn folder(&self) -> Option<&Path> {
+        match &*self.files {
+            Files::Folder(folder) => Some(folder),
+            Files::Memory(_) => None,
+        }
+    }
+
+    pub fn read(&self, path: &str) -> Result<Bytes, Fault> {
+        let missing = || {
+            Fault::new(
+                Stage::Validate,
+                "file_missing",
+                "the bundle has no such file",
+            )
+            .at(path)
+        };
+        let file = self.listing().get(path).ok_or_else(missing)?;
+        self.content(file)
+            .map_err(|error| Fault::disk(Stage::Validate, &error).at(path))
+    }
+
+    /// Reads a file as UTF-8, without its byte order mark.
+    pub fn text(&self, path: &str) -> Result<String, Fault> {
+        let bytes = self.read(path)?;
+        let text = str::from_utf8(&bytes).map_err(|error| unparsable(path, &error))?;
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
+    }
+
+    pub fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T, Fault> {
+        serde_json::from_str(&self.text(path)?).map_err(|error| unparsable(path, &error))
+    }
+
+    pub fn toml<T: DeserializeOwned>(&self, path: &str) -> Result<T, Fault> {
+        quorate_policies::from_toml(&self.read(path)?).map_err(|error| unparsable(path, &error))
+    }
+
+    pub(crate) fn content(&self, file: &FileEntry) -> io::Result<Bytes> {
+        match &*self.files {
+            Files::Folder(folder) => fs::read(folder.join(file.path.as_str())).map(Bytes::from),
+            Files::Memory(files) => files
+                .get(&file.hash)
+                .cloned()
+                .ok_or(io::ErrorKind::NotFound.into()),
+        }
+    }
+
+    /// Reads the folder again, and checks that it holds the listed files and no others. It blocks.
+    pub fn verify(&self) -> Result<(), Fault> {
+        self.folder()
+            .map_or(Ok(()), |folder| verify_folder(folder, self.listing()))
+    }
+}
+
+fn unparsable(path: &str, error: &dyn std::error::Error) -> Fault {
+    Fault::of(Stage::Validate, "parse_failed", error).at(path)
+}
+
+pub(crate) fn verify_folder(folder: &Path, listing: &Listing) -> Result<(), Fault> {
+    for file in listing.files() {
+        let actual = hash_file(&folder.join(file.path.as_str()));
+        check_hash(
+            file,
+            actual.map_err(|error| Fault::disk(Stage::Verify, &error).at(&file.path))?,
+        )?;
+    }
+    let extras = folder.join(crate::EXTRAS);
+    let entries = walkdir::WalkDir::new(folder).into_iter();
+    for entry in entries.filter_entry(|entry| entry.path() != extras) {
+        let entry = entry.map_err(|error| Fault::disk(Stage::Verify, &error.into()))?;
+        let path = entry
+            .path()
+            .strip_prefix(folder)
+            .unwrap_or(entry.path())
+            .to_string_lossy();
+        if !entry.file_type().is_dir() && listing.get(&path).is_none() {
+            return Err(Fault::new(
+                Stage::Verify,
+                "file_not_listed",
+                "the release has no such file",
+            )
+            .at(path));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn check_hash(file: &FileEntry, actual: Digest) -> Result<(), Fault> {
+    if actual == file.hash {
+        return Ok(());
+    }
+    let fault = Fault::new(
+        Stage::Verify,
+        "hash_mismatch",
+        "the file differs from the release",
+    );
+    Err(fault.at(&file.path).hashes(file.hash, actual))
+}
+
+pub(crate) fn hash_file(path: &Path) -> io::Result<Digest> {
+    let mut file = fs::File::open(path)?;
+    let (mut hasher, mut buffer) = (Hasher::default(), vec![0; 64 << 10]);
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hasher.finish()),
+            read => hasher.update(&buffer[..read]),
+        }
+    }
+}

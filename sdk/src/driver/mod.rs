@@ -1,0 +1,221 @@
+//! Connects the machine to the world: the registry's answers, tasks' outcomes and the clock.
+
+mod reporter;
+mod work;
+
+use std::{future::pending, pin::pin, sync::Arc};
+
+use quorate_api::{Client, ClientError, Code};
+use quorate_policies::{Assignment, Span, Timestamp};
+use tokio::{
+    sync::{mpsc, watch},
+    time::Instant,
+};
+
+pub(crate) use self::reporter::Reporter;
+use self::work::Workshop;
+use crate::{
+    Ending, Error, Fault, Host, Instance, Stage,
+    cache::Cache,
+    instance::Shared,
+    machine::{Attempt, Machine, Outcome, Work},
+    sync::Link,
+};
+
+struct Driver<H: Host> {
+    shared: Arc<Shared>,
+    machine: Machine,
+    workshop: Workshop<H>,
+    born: Instant,
+    /// The assignment to keep on disk.
+    saved: watch::Sender<Option<Assignment>>,
+    /// A saved assignment is followed only once the registry has had its chance to replace it.
+    has_asked: bool,
+    is_cut_off: bool,
+    is_leaving: bool,
+    needs_sweep: bool,
+}
+
+pub(crate) async fn run<H: Host>(
+    instance: Instance<H::Config>,
+    client: Client,
+    cache: Option<Cache>,
+    host: H,
+) {
+    let (shared, cache) = (instance.shared.clone(), cache.map(Arc::new));
+    let _stopped = shared.stopped.clone().drop_guard();
+    let settings = &shared.settings;
+    let (outcome_sender, mut outcomes) = mpsc::unbounded_channel();
+    let (answer_sender, mut answers) = mpsc::channel(1);
+    let saved = cache.as_ref().and_then(|cache| cache.assignment());
+    let mut driver = Driver {
+        shared: shared.clone(),
+        machine: Machine::new(
+            settings.profile.max_generations,
+            settings.confirm_timeout.into(),
+            settings.on_failure,
+        ),
+        workshop: Workshop::new(
+            instance,
+            client.clone(),
+            cache.clone(),
+            host,
+            outcome_sender,
+        ),
+        born: Instant::now(),
+        saved: watch::Sender::new(saved.clone()),
+        has_asked: false,
+        is_cut_off: false,
+        is_leaving: false,
+        needs_sweep: true,
+    };
+    if let Some(saved) = saved {
+        driver.machine.assign(saved);
+    }
+    let saving = cache.map(|cache| tokio::spawn(save_assignments(cache, driver.saved.subscribe())));
+    let mut link = pin!(Link::new(shared.clone(), client, answer_sender).run());
+    while driver.step() {
+        let wake_at = driver
+            .machine
+            .wake_at()
+            .map(|at| driver.born + (at - Timestamp::default()).duration());
+        tokio::select! {
+            biased;
+            Some((attempt, outcome)) = outcomes.recv() => driver.record(attempt, outcome),
+            // The link is polled again only after the next step, so its report follows the answer.
+            Some(answer) = answers.recv() => driver.hear(answer),
+            () = shared.leaving.cancelled(), if !driver.is_leaving => driver.leave(settings.confirm_timeout.into()),
+            () = sleep_until(wake_at) => {}
+            never = &mut link => match never {},
+        }
+    }
+    drop(driver);
+    if let Some(saving) = saving {
+        // The data folder is free for the next boot by the time that this one counts as stopped.
+        let _ = saving.await;
+    }
+}
+
+impl<H: Host> Driver<H> {
+    fn now(&self) -> Timestamp {
+        Timestamp::default() + self.born.elapsed().into()
+    }
+
+    /// Says whether the instance goes on.
+    fn step(&mut self) -> bool {
+        let may_step = self.has_asked || self.is_leaving;
+        let work = if may_step {
+            self.machine.step(self.now())
+        } else {
+            Vec::new()
+        };
+        self.workshop.hold(&self.machine);
+        for work in work {
+            if let Work::Exit(failure) = work {
+                let mut error = self.shared.error.lock();
+                *error = error.take().or(failure.map(Error::ActiveFailed));
+                return false;
+            }
+            self.needs_sweep |= matches!(work, Work::Discard(_));
+            self.workshop.start(work);
+        }
+        // Until the work is done, old generations may still spare it a download.
+        if let Some(assignment) = self.machine.assignment()
+            && may_step
+            && !self.machine.is_busy()
+            && std::mem::take(&mut self.needs_sweep)
+        {
+            self.workshop.sweep(&assignment.generations);
+        }
+        let status = self.machine.status();
+        self.shared.standing.send_modify(|standing| {
+            standing.sequence += u64::from(standing.status != status);
+            standing.status = status;
+            standing.seen = self.machine.seen();
+            standing.is_busy = self.machine.is_busy();
+        });
+        true
+    }
+
+    fn record(&mut self, attempt: Attempt, outcome: Outcome) {
+        self.workshop.collect(attempt, &outcome);
+        let is_commit = outcome == Outcome::Ready;
+        let recorded = self.machine.record(attempt, outcome, self.now());
+        if is_commit {
+            let reporter = self.workshop.reporter(attempt);
+            match recorded {
+                Ok(()) => reporter.end(Ending::Committed),
+                Err(conflict) => reporter.fail(
+                    Fault::of(Stage::Commit, "commit_conflict", &conflict),
+                    &Default::default(),
+                ),
+            }
+        }
+    }
+
+    fn hear(&mut self, answer: Result<Assignment, ClientError>) {
+        self.has_asked = true;
+        let was_cut_off = std::mem::replace(&mut self.is_cut_off, answer.is_err());
+        match answer {
+            Ok(assignment) => {
+                if was_cut_off {
+                    tracing::info!("the registry answers again");
+                }
+                let lasting = Some(Assignment {
+                    drain_confirmed: false,
+                    ..assignment.clone()
+                });
+                if self.machine.assign(assignment) && *self.saved.borrow() != lasting {
+                    self.saved.send_replace(lasting);
+                }
+            }
+            Err(error) if self.is_fatal(&error) => {
+                self.shared.error.lock().get_or_insert(error.into());
+                self.leave(Span::ZERO);
+            }
+            Err(error) if !was_cut_off => {
+                tracing::warn!(%error, "keeping what is held, and trying again")
+            }
+            Err(_) => {}
+        }
+    }
+
+    /// An instance with something to serve outlasts every refusal but that of its very boot.
+    fn is_fatal(&self, error: &ClientError) -> bool {
+        match error.code() {
+            Some(Code::Superseded) => true,
+            Some(Code::Frozen | Code::BootConflict) => false,
+            _ => !error.is_transient() && self.machine.seen().is_none(),
+        }
+    }
+
+    fn leave(&mut self, patience: Span) {
+        self.is_leaving = true;
+        // Nobody can confirm what the registry cannot hear.
+        let patience = if self.is_cut_off {
+            Span::ZERO
+        } else {
+            patience
+        };
+        self.machine.leave(patience, self.now());
+    }
+}
+
+async fn sleep_until(moment: Option<Instant>) {
+    match moment {
+        Some(moment) => tokio::time::sleep_until(moment).await,
+        None => pending().await,
+    }
+}
+
+/// Writes one at a time, so that an older assignment never lands on a newer one.
+async fn save_assignments(cache: Arc<Cache>, mut latest: watch::Receiver<Option<Assignment>>) {
+    while latest.changed().await.is_ok() {
+        let (cache, assignment) = (cache.clone(), latest.borrow_and_update().clone());
+        let save =
+            move || assignment.map_or(Ok(()), |assignment| cache.save_assignment(&assignment));
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(save).await {
+            tracing::warn!(%error, "cannot save the assignment, so a restart will need the registry");
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! What can go wrong: with one attempt, and with the instance as a whole.
+
+use std::{io, path::PathBuf};
+
+use quorate_api::ClientError;
+use quorate_policies::{Digest, Failure};
+
+use crate::Secrets;
+
+/// Keeps a report small whatever an application says.
+const LONGEST_TEXT: usize = 4096;
+
+/// Why an instance did not start, or stopped by itself.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Settings(String),
+    #[error(
+        "cannot use the data folder {path}: check that it is a folder that this user may write"
+    )]
+    DataDir { path: PathBuf, source: io::Error },
+    #[error("another instance is using the data folder {0}: give each one its own")]
+    DataDirInUse(PathBuf),
+    #[error(transparent)]
+    Registry(#[from] ClientError),
+    #[error("the active generation does not load: {0}")]
+    ActiveFailed(Box<Failure>),
+}
+
+/// The stages of an attempt, in order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Manifest,
+    Download,
+    Verify,
+    Validate,
+    Apply,
+    Health,
+    Commit,
+}
+
+impl Stage {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Manifest => "manifest",
+            Self::Download => "download",
+            Self::Verify => "verify",
+            Self::Validate => "validate",
+            Self::Apply => "apply",
+            Self::Health => "health",
+            Self::Commit => "commit",
+        }
+    }
+}
+
+/// Why an attempt fails. It becomes the [`Failure`] that `quorate status` shows.
+#[derive(Debug, thiserror::Error)]
+#[error("{failure}")]
+pub struct Fault {
+    failure: Box<Failure>,
+    pub(crate) is_crash: bool,
+}
+
+impl Fault {
+    /// `code` is stable, for programs; `message` is for people.
+    pub fn new(stage: Stage, code: &str, message: impl ToString) -> Self {
+        let failure = Failure {
+            stage: stage.name().to_owned(),
+            code: code.to_owned(),
+            message: message.to_string(),
+            ..Failure::default()
+        };
+        Self {
+            failure: Box::new(failure),
+            is_crash: false,
+        }
+    }
+
+    /// Takes its message from `error`, and its causes from that error's sources.
+    pub fn of(stage: Stage, code: &str, error: &dyn std::error::Error) -> Self {
+        let mut fault = Self::new(stage, code, error);
+        let sources = std::iter::successors(error.source(), |source| source.source());
+        fault.failure.causes = sources.map(ToString::to_string).collect();
+        fault
+    }
+
+    /// A failure of this host's disk.
+    pub fn disk(stage: Stage, error: &io::Error) -> Self {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        let is_full = matches!(error.kind(), StorageFull | QuotaExceeded);
+        Self::of(
+            stage,
+            if is_full { "disk_full" } else { "disk_error" },
+            error,
+        )
+    }
+
+    #[must_use]
+    pub fn at(mut self, location: impl ToString) -> Self {
+        self.failure.location = Some(location.to_string());
+        self
+    }
+
+    #[must_use]
+    pub fn hashes(mut self, expected: Digest, actual: Digest) -> Self {
+        self.failure.expected = Some(expected);
+        self.failure.actual = Some(actual);
+        self
+    }
+
+    /// Marks it as one that a restart may cure, so that only repeats reject the generation.
+    #[must_use]
+    pub fn crash(mut self) -> Self {
+        self.is_crash = true;
+        self
+    }
+
+    /// Fit to leave the instance: short, and without secrets.
+    pub(crate) fn into_failure(self, secrets: &Secrets) -> Box<Failure> {
+        let mut failure = self.failure;
+        let texts = failure.causes.iter_mut().chain(&mut failure.location);
+        for text in texts.chain([&mut failure.message]) {
+            *text = reportable(text, secrets);
+        }
+        failure
+    }
+}
+
+pub(crate) fn reportable(text: &str, secrets: &Secrets) -> String {
+    let mut text = secrets.redact(text);
+    text.truncate(text.floor_char_boundary(LONGEST_TEXT));
+    text
+}

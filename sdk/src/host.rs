@@ -1,0 +1,146 @@
+//! What differs between instances: how a bundle becomes something that executes requests.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Bundle, Fault, Stage, attempt::blocking, driver::Reporter, fault::reportable, machine::Outcome,
+};
+
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// [`Loader`] is the host for programs that link the SDK; the agent's modes are the others.
+pub trait Host: Send + Sync + 'static {
+    /// What a [`Snapshot`](crate::Snapshot) gives access to.
+    type Config: Send + Sync + 'static;
+
+    /// Validates a verified bundle, without disturbing what is being served.
+    fn load(&self, bundle: &Bundle) -> impl Future<Output = Result<Self::Config, Fault>> + Send;
+
+    /// Brings a generation up, calls [`Tenure::ready`], and returns after [`Tenure::ended`]. The
+    /// future is dropped if the attempt is cancelled, which never happens in place.
+    fn run(
+        &self,
+        config: &Self::Config,
+        tenure: &Tenure,
+    ) -> impl Future<Output = Result<(), Fault>> + Send;
+
+    /// Whether a generation's folder must outlive its assignment.
+    fn needs(&self, _folder: &Path) -> bool {
+        false
+    }
+}
+
+/// One generation's time in service.
+pub struct Tenure {
+    pub(crate) bundle: Bundle,
+    pub(crate) reporter: Reporter,
+    pub(crate) withdrawn: CancellationToken,
+    /// Cancelled when the last snapshot is dropped.
+    pub(crate) released: CancellationToken,
+    pub(crate) drain_timeout: Duration,
+}
+
+impl Tenure {
+    pub fn bundle(&self) -> &Bundle {
+        &self.bundle
+    }
+
+    /// Commits the generation: the fence admits requests to it, and its health window starts.
+    pub fn ready(&self) {
+        self.reporter.send(Outcome::Ready);
+    }
+
+    /// A failure withdraws the ACK, and the health window starts over at the next success.
+    pub fn health(&self, health: Result<(), String>) {
+        self.reporter.send(match health {
+            Ok(()) => Outcome::Healthy,
+            Err(why) => Outcome::Unhealthy(reportable(&why, self.bundle.secrets())),
+        });
+    }
+
+    /// Waits until the generation is withdrawn and its requests have finished or run out of time.
+    pub async fn ended(&self) {
+        self.withdrawn.cancelled().await;
+        if tokio::time::timeout(self.drain_timeout, self.released.cancelled())
+            .await
+            .is_err()
+        {
+            tracing::warn!(generation = %self.bundle.generation(), "still in use at the drain deadline");
+        }
+    }
+}
+
+type Load<T> = dyn Fn(&Bundle) -> Result<T, BoxError> + Send + Sync;
+type Probe<T> = dyn Fn(&T) -> BoxFuture<'_, Result<(), BoxError>> + Send + Sync;
+
+/// Hosts generations as values in this process.
+pub struct Loader<T> {
+    load: Arc<Load<T>>,
+    probe: Option<(Duration, Box<Probe<T>>)>,
+}
+
+impl<T> Loader<T> {
+    /// `load` parses and validates, and may block. An error rejects the generation.
+    pub fn new(load: impl Fn(&Bundle) -> Result<T, BoxError> + Send + Sync + 'static) -> Self {
+        Self {
+            load: Arc::new(load),
+            probe: None,
+        }
+    }
+
+    /// Checks each generation before it is applied and at this interval after. A check that
+    /// outlasts the interval has failed. Without one, a generation that loads is healthy.
+    #[must_use]
+    pub fn probe(
+        mut self,
+        interval: Duration,
+        probe: impl Fn(&T) -> BoxFuture<'_, Result<(), BoxError>> + Send + Sync + 'static,
+    ) -> Self {
+        self.probe = Some((interval, Box::new(probe)));
+        self
+    }
+}
+
+impl<T: Send + Sync + 'static> Host for Loader<T> {
+    type Config = T;
+
+    async fn load(&self, bundle: &Bundle) -> Result<T, Fault> {
+        let (load, bundle) = (self.load.clone(), bundle.clone());
+        blocking(Stage::Validate, move || {
+            load(&bundle).map_err(|error| match error.downcast::<Fault>() {
+                Ok(fault) => *fault,
+                Err(error) => Fault::of(Stage::Validate, "load_failed", &*error),
+            })
+        })
+        .await
+    }
+
+    async fn run(&self, config: &T, tenure: &Tenure) -> Result<(), Fault> {
+        let Some((interval, probe)) = &self.probe else {
+            tenure.ready();
+            tenure.ended().await;
+            return Ok(());
+        };
+        let check = async || match tokio::time::timeout(*interval, probe(config)).await {
+            Ok(health) => health.map_err(|error| error.to_string()),
+            Err(_) => Err("the health check timed out".to_owned()),
+        };
+        let watch = async {
+            check()
+                .await
+                .map_err(|why| Fault::new(Stage::Health, "unhealthy", why).crash())?;
+            tenure.ready();
+            loop {
+                tokio::time::sleep(*interval).await;
+                tenure.health(check().await);
+            }
+        };
+        tokio::select! {
+            failed = watch => failed,
+            () = tenure.ended() => Ok(()),
+        }
+    }
+}

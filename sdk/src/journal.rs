@@ -1,0 +1,104 @@
+//! What became of an instance's attempts and activation events.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::{Duration, Instant},
+};
+
+use quorate_policies::{Failure, Generation};
+
+use crate::{Stage, SubscriberRecord};
+
+const KEPT_ATTEMPTS: usize = 16;
+
+#[derive(Debug, Clone, Default)]
+pub struct Journal {
+    /// The latest attempts, newest first.
+    pub attempts: VecDeque<AttemptRecord>,
+    pub last_success: Option<AttemptRecord>,
+    /// No later success erases it.
+    pub last_failure: Option<AttemptRecord>,
+    pub subscribers: BTreeMap<String, SubscriberRecord>,
+}
+
+#[derive(Debug, Clone)]
+pub struct AttemptRecord {
+    /// The boot id and the attempt's number.
+    pub id: String,
+    pub generation: Generation,
+    /// The stages that have ended, with the time that each took.
+    pub timings: Vec<(Stage, Duration)>,
+    pub downloaded_bytes: u64,
+    pub downloaded_files: u64,
+    /// Files that the instance had already.
+    pub reused_files: u64,
+    pub ending: Option<Ending>,
+    running: Option<(Stage, Instant)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Ending {
+    Committed,
+    Failed(Box<Failure>),
+    Cancelled { reason: String },
+}
+
+impl AttemptRecord {
+    /// Ends the running stage, and starts `stage` if there is one.
+    pub(crate) fn enter(&mut self, stage: Option<Stage>) {
+        let ended = std::mem::replace(
+            &mut self.running,
+            stage.map(|stage| (stage, Instant::now())),
+        );
+        self.timings
+            .extend(ended.map(|(stage, since)| (stage, since.elapsed())));
+    }
+}
+
+impl Journal {
+    /// Finds the attempt's record, or starts it.
+    pub(crate) fn record(&mut self, id: &str, generation: Generation) -> &mut AttemptRecord {
+        let found = self.attempts.iter().position(|record| record.id == id);
+        if found.is_none() {
+            self.attempts.truncate(KEPT_ATTEMPTS - 1);
+            self.attempts.push_front(AttemptRecord {
+                id: id.to_owned(),
+                generation,
+                timings: Vec::new(),
+                downloaded_bytes: 0,
+                downloaded_files: 0,
+                reused_files: 0,
+                ending: None,
+                running: None,
+            });
+        }
+        &mut self.attempts[found.unwrap_or(0)]
+    }
+
+    pub(crate) fn end(&mut self, id: &str, generation: Generation, ending: Ending) {
+        let record = self.record(id, generation);
+        record.enter(None);
+        record.ending = Some(ending.clone());
+        let record = record.clone();
+        match ending {
+            Ending::Committed => {
+                let AttemptRecord {
+                    downloaded_bytes,
+                    downloaded_files,
+                    reused_files,
+                    timings,
+                    ..
+                } = &record;
+                tracing::info!(attempt = id, %generation, downloaded_bytes, downloaded_files, reused_files, ?timings, "applied");
+                self.last_success = Some(record);
+            }
+            Ending::Failed(failure) => {
+                tracing::warn!(attempt = id, %generation, failure = ?failure.to_string(), "failed");
+                self.last_failure = Some(record);
+            }
+            Ending::Cancelled { reason } => {
+                tracing::info!(attempt = id, %generation, reason, "cancelled")
+            }
+        }
+    }
+}

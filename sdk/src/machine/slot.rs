@@ -1,0 +1,161 @@
+//! One generation on its way through an instance.
+
+use quorate_policies::{
+    Ack, Assigned, Assignment, Failure, GenerationStatus, Lifecycle, Span, Timestamp, Validator,
+};
+
+use super::{Attempt, Outcome};
+
+/// This many crashes, each before a steady run, make a crash loop.
+const CRASH_LOOP: u32 = 3;
+const STEADY_RUN: Span = Span::from_secs(60);
+const FIRST_PAUSE_MS: u64 = 200;
+const LONGEST_PAUSE_MS: u64 = 60_000;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// No attempt runs, and none starts before this time.
+    Idle(Timestamp),
+    Preparing(Lifecycle),
+    Staged,
+    Starting,
+    Applied {
+        sequence: u64,
+        since: Timestamp,
+        healthy_since: Option<Timestamp>,
+    },
+    Stopping,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Slot {
+    pub assigned: Assigned,
+    pub attempt: Attempt,
+    pub phase: Phase,
+    /// Stays through retries, until one of them is applied.
+    pub rejection: Option<Box<Failure>>,
+    /// The attempt has been applied, so applying the generation again is a new one.
+    pub spent: bool,
+    validator: Option<Validator>,
+    failures: u32,
+}
+
+impl Slot {
+    pub fn new(assigned: Assigned) -> Self {
+        Self {
+            assigned,
+            attempt: Attempt {
+                generation: assigned.generation,
+                number: 0,
+            },
+            phase: Phase::Idle(Timestamp::default()),
+            rejection: None,
+            spent: false,
+            validator: None,
+            failures: 0,
+        }
+    }
+
+    pub fn is_applied(&self) -> bool {
+        matches!(self.phase, Phase::Applied { .. })
+    }
+
+    /// Whether it takes up one of the instance's `max_generations`.
+    pub fn is_running(&self) -> bool {
+        self.is_applied() || matches!(self.phase, Phase::Starting | Phase::Stopping)
+    }
+
+    /// Whether it was rejected, and no retry has staged it since.
+    pub fn is_unusable(&self) -> bool {
+        self.rejection.is_some() && matches!(self.phase, Phase::Idle(_) | Phase::Preparing(_))
+    }
+
+    /// `sequence` numbers the apply, if `outcome` is one.
+    pub fn record(&mut self, outcome: Outcome, sequence: u64, now: Timestamp) {
+        match (outcome, &mut self.phase) {
+            (Outcome::Downloaded, Phase::Preparing(state)) => *state = Lifecycle::Downloaded,
+            (Outcome::Validated(validator), Phase::Preparing(state)) => {
+                *state = Lifecycle::Validated;
+                self.validator = Some(validator);
+            }
+            (Outcome::Staged, Phase::Preparing(_))
+            | (Outcome::Stopped | Outcome::Crashed(_), Phase::Stopping) => {
+                self.phase = Phase::Staged
+            }
+            (Outcome::Ready, Phase::Starting) => {
+                self.phase = Phase::Applied {
+                    sequence,
+                    since: now,
+                    healthy_since: Some(now),
+                };
+                self.rejection = None;
+                self.spent = true;
+            }
+            (Outcome::Healthy, Phase::Applied { healthy_since, .. }) => {
+                healthy_since.get_or_insert(now);
+            }
+            (Outcome::Unhealthy(_), Phase::Applied { healthy_since, .. }) => *healthy_since = None,
+            (Outcome::Crashed(failure), _) => {
+                self.pause(now);
+                if self.failures >= CRASH_LOOP {
+                    self.rejection = Some(failure);
+                }
+            }
+            (Outcome::Failed(failure), _) => {
+                self.pause(now);
+                self.rejection = Some(failure);
+            }
+            _ => {}
+        }
+    }
+
+    fn pause(&mut self, now: Timestamp) {
+        if matches!(self.phase, Phase::Applied { since, .. } if now - since >= STEADY_RUN) {
+            self.failures = 0;
+        }
+        let pause = (FIRST_PAUSE_MS << self.failures.min(16)).min(LONGEST_PAUSE_MS);
+        self.failures = self.failures.saturating_add(1);
+        self.phase = Phase::Idle(now + Span::from_millis(pause));
+    }
+
+    /// When its pause or its health window ends.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        match self.phase {
+            Phase::Idle(until) => Some(until),
+            Phase::Applied { healthy_since, .. } => {
+                Some(healthy_since? + Span::from_millis(self.assigned.health_window_ms))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn status(&self, assignment: &Assignment, now: Timestamp) -> GenerationStatus {
+        let state = match (&self.rejection, &self.phase) {
+            (Some(failure), _) => Lifecycle::Rejected {
+                failure: failure.clone(),
+            },
+            (_, Phase::Idle(_)) => Lifecycle::Discovered,
+            (_, Phase::Preparing(state)) => state.clone(),
+            (_, Phase::Staged | Phase::Starting | Phase::Stopping) => Lifecycle::Staged,
+            (_, Phase::Applied { sequence, .. }) => match self.wake_at() {
+                Some(window_end) if window_end <= now => Lifecycle::HealthyAcked {
+                    ack: Ack {
+                        membership_epoch: assignment.membership_epoch,
+                        rollout_epoch: assignment.rollout_epoch,
+                        apply_sequence: *sequence,
+                        healthy_ms: self.assigned.health_window_ms,
+                    },
+                },
+                window_end => Lifecycle::Applied {
+                    healthy: window_end.is_some(),
+                },
+            },
+        };
+        GenerationStatus {
+            generation: self.assigned.generation,
+            digest: self.assigned.digest,
+            validator: self.validator.clone(),
+            state,
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! Compares what an instance has with what it is assigned, and names the work that closes the gap.
+
+use quorate_policies::{Assignment, Generation, Goal, Lifecycle, Timestamp};
+
+use super::{
+    Attempt, Machine, OnFailure, Work,
+    slot::{Phase, Slot},
+};
+
+impl Machine {
+    /// Returns the work to start now. The fence must follow [`Machine::held`] before it starts.
+    pub fn step(&mut self, now: Timestamp) -> Vec<Work> {
+        self.now = now;
+        let assignment = self.assignment.clone().unwrap_or_default();
+        let mut work = Vec::new();
+        if self.on_failure == OnFailure::Exit && self.leave_at.is_none() {
+            self.fatal = self.active_failure().cloned().map(Box::new);
+            if self.fatal.is_some() {
+                self.leave(self.confirm_timeout, now);
+            }
+        }
+        if let Some(leave_at) = self.leave_at {
+            if assignment.drain_confirmed || leave_at <= now {
+                self.wind_down(&assignment, &mut work);
+            }
+            return work;
+        }
+        self.point(&assignment);
+        self.drop_unlisted(&assignment, &mut work);
+        self.prepare_listed(&assignment, &mut work);
+        let wanted = if self.max_generations == 1 {
+            self.make_way_in_place(&assignment, &mut work)
+        } else {
+            self.make_way_beside(&assignment, &mut work)
+        };
+        self.apply(&wanted, &mut work);
+        work
+    }
+
+    /// Unstamped requests follow the assignment as soon as they can, and never a mere number.
+    fn point(&mut self, assignment: &Assignment) {
+        let choices = [assignment.current, self.pointer, assignment.active];
+        let applied = choices
+            .into_iter()
+            .flatten()
+            .find(|&choice| self.is(choice, Slot::is_applied));
+        self.pointer = applied.or(self.pointer);
+    }
+
+    fn drop_unlisted(&mut self, assignment: &Assignment, work: &mut Vec<Work>) {
+        let way_back = self.pointer.filter(|_| !self.runs_current(assignment));
+        for generation in self.find(|slot| !is_listed(slot, assignment) && !slot.is_running()) {
+            if Some(generation) != way_back
+                || !self.is(generation, |slot| slot.phase == Phase::Staged)
+            {
+                self.discard(generation, assignment, work);
+            }
+        }
+    }
+
+    fn prepare_listed(&mut self, assignment: &Assignment, work: &mut Vec<Work>) {
+        for assigned in &assignment.generations {
+            let generation = assigned.generation;
+            self.ended.retain(|status| status.generation != generation);
+            let slot = self
+                .slots
+                .entry(generation)
+                .or_insert_with(|| Slot::new(*assigned));
+            if slot.assigned.digest != assigned.digest {
+                continue;
+            }
+            slot.assigned = *assigned;
+            // A rejected candidate stays rejected. Without the active generation, though, an
+            // instance is of no use, and the cause may be its own and pass.
+            let may_try = slot.rejection.is_none() || assignment.active == Some(generation);
+            if may_try && matches!(slot.phase, Phase::Idle(until) if until <= self.now) {
+                self.attempts += 1;
+                slot.attempt.number = self.attempts;
+                slot.spent = false;
+                slot.phase = Phase::Preparing(Lifecycle::Discovered);
+                work.push(Work::Prepare(slot.attempt, *assigned));
+            }
+        }
+    }
+
+    /// Returns the one generation to hold. The one held gives way only when that is staged and
+    /// routers have been told. A switch that has begun is never cut short.
+    fn make_way_in_place(
+        &mut self,
+        assignment: &Assignment,
+        work: &mut Vec<Work>,
+    ) -> Vec<Generation> {
+        let target = to_apply(assignment).next().and_then(|first| {
+            let mut choices = [Some(first), self.pointer, assignment.active]
+                .into_iter()
+                .flatten();
+            choices.find(|&choice| self.is(choice, |slot| !slot.is_unusable()))
+        });
+        let is_staged =
+            target.is_some_and(|target| self.is(target, |slot| slot.phase == Phase::Staged));
+        let held = self.slots.values().find(|slot| slot.is_applied());
+        let is_displaced = |slot: &Slot| {
+            let is_namesake = target == Some(slot.attempt.generation)
+                && assignment.current == target
+                && !is_listed(slot, assignment);
+            is_staged || target.is_none() || is_namesake
+        };
+        match held.map(|slot| (slot.attempt.generation, is_displaced(slot))) {
+            Some((held, true)) => {
+                let switch_at = *self
+                    .switch_at
+                    .get_or_insert(self.now + self.confirm_timeout);
+                if assignment.drain_confirmed || switch_at <= self.now {
+                    self.withdraw(held, work);
+                }
+            }
+            None if is_staged || self.running() > 0 => {}
+            _ => self.switch_at = None,
+        }
+        target.into_iter().collect()
+    }
+
+    /// Returns the generations to hold. Others go once the current one runs, or to make room.
+    fn make_way_beside(
+        &mut self,
+        assignment: &Assignment,
+        work: &mut Vec<Work>,
+    ) -> Vec<Generation> {
+        let wanted: Vec<_> = to_apply(assignment).take(self.max_generations).collect();
+        let is_surplus = |slot: &Slot| {
+            !wanted.contains(&slot.attempt.generation) || !is_listed(slot, assignment)
+        };
+        for generation in self.find(|slot| is_surplus(slot) && slot.phase == Phase::Starting) {
+            self.discard(generation, assignment, work);
+        }
+        let mut surplus = self.find(|slot| is_surplus(slot) && slot.is_applied());
+        if !self.runs_current(assignment) {
+            let waiting = self.find(|slot| !is_surplus(slot) && slot.phase == Phase::Staged);
+            let staying = self.running() - self.find(|slot| slot.phase == Phase::Stopping).len();
+            // What serves unstamped requests goes last, and only for its successor.
+            let for_current = waiting
+                .iter()
+                .any(|&generation| Some(generation) == assignment.current);
+            surplus.retain(|&generation| for_current || Some(generation) != self.pointer);
+            surplus.sort_by_key(|&generation| Some(generation) == self.pointer);
+            surplus.truncate((staying + waiting.len().min(1)).saturating_sub(self.max_generations));
+        }
+        for generation in surplus {
+            self.withdraw(generation, work);
+        }
+        wanted
+    }
+
+    fn apply(&mut self, wanted: &[Generation], work: &mut Vec<Work>) {
+        for generation in wanted {
+            let has_room = self.running() < self.max_generations;
+            let slot = self.slots.get_mut(generation);
+            if let Some(slot) = slot.filter(|slot| has_room && slot.phase == Phase::Staged) {
+                if std::mem::take(&mut slot.spent) {
+                    self.attempts += 1;
+                    slot.attempt = Attempt {
+                        generation: *generation,
+                        number: self.attempts,
+                    };
+                }
+                slot.phase = Phase::Starting;
+                work.push(Work::Apply(slot.attempt));
+            }
+        }
+    }
+
+    fn wind_down(&mut self, assignment: &Assignment, work: &mut Vec<Work>) {
+        let in_place = self.max_generations == 1;
+        for generation in self.find(|slot| match slot.phase {
+            Phase::Preparing(_) => true,
+            Phase::Starting => !in_place,
+            _ => false,
+        }) {
+            self.discard(generation, assignment, work);
+        }
+        for generation in self.find(Slot::is_applied) {
+            self.withdraw(generation, work);
+        }
+        if self.running() == 0 {
+            work.push(Work::Exit(self.fatal.clone()));
+        }
+    }
+
+    fn withdraw(&mut self, generation: Generation, work: &mut Vec<Work>) {
+        if let Some(slot) = self.slots.get_mut(&generation) {
+            slot.phase = Phase::Stopping;
+            work.push(Work::Withdraw(slot.attempt));
+        }
+    }
+
+    fn discard(&mut self, generation: Generation, assignment: &Assignment, work: &mut Vec<Work>) {
+        let Some(slot) = self.slots.remove(&generation) else {
+            return;
+        };
+        let unapplied = !slot.spent && !matches!(slot.phase, Phase::Idle(_));
+        if unapplied {
+            let reason = match (
+                self.leave_at,
+                assignment.generations.iter().map(|a| a.generation).max(),
+            ) {
+                (Some(_), _) => "the instance is leaving".to_owned(),
+                (_, Some(newer)) if newer > generation => format!("generation {newer} replaced it"),
+                _ => "it is no longer assigned".to_owned(),
+            };
+            work.push(Work::Cancel(slot.attempt, reason));
+        }
+        if unapplied || slot.rejection.is_some() {
+            self.remember(slot.status(assignment, self.now));
+        }
+        self.trouble
+            .take_if(|(attempt, _)| attempt.generation == generation);
+        work.push(Work::Discard(generation));
+    }
+
+    fn runs_current(&self, assignment: &Assignment) -> bool {
+        assignment
+            .current
+            .is_none_or(|current| self.is(current, Slot::is_applied))
+    }
+
+    fn running(&self) -> usize {
+        self.slots.values().filter(|slot| slot.is_running()).count()
+    }
+
+    fn is(&self, generation: Generation, test: impl FnOnce(&Slot) -> bool) -> bool {
+        self.slots.get(&generation).is_some_and(test)
+    }
+
+    fn find(&self, test: impl Fn(&Slot) -> bool) -> Vec<Generation> {
+        self.slots
+            .values()
+            .filter(|slot| test(slot))
+            .map(|slot| slot.attempt.generation)
+            .collect()
+    }
+}
+
+/// The digest counts too: a registry that lost its data may give a number new content.
+fn is_listed(slot: &Slot, assignment: &Assignment) -> bool {
+    let own = (slot.assigned.generation, slot.assigned.digest);
+    assignment
+        .generations
+        .iter()
+        .any(|assigned| (assigned.generation, assigned.digest) == own)
+}
+
+/// Most important first.
+fn to_apply(assignment: &Assignment) -> impl Iterator<Item = Generation> {
+    let others = assignment.generations.iter().filter(|assigned| {
+        assigned.goal == Goal::Apply && Some(assigned.generation) != assignment.current
+    });
+    assignment
+        .current
+        .into_iter()
+        .chain(others.map(|assigned| assigned.generation))
+}
