@@ -1,7 +1,7 @@
 # Each target installs what it lacks first. `make help` lists them.
 
 BUILD_PACKAGES := build-essential cmake protobuf-compiler libprotobuf-dev
-TEST_PACKAGES := curl etcd-server nghttp2-client nginx prometheus python3-venv
+TEST_PACKAGES := curl etcd-server faketime nghttp2-client nginx prometheus python3-venv
 LINT_PACKAGES := shellcheck
 
 VENV := target/venv

@@ -3,6 +3,7 @@
 //! The harness drives the product as a user does: through the binary, HTTP and JSON, and the SDK.
 //! Like an assertion, it panics when something it was asked for does not happen.
 
+pub mod chaos;
 pub mod check;
 mod harness;
 

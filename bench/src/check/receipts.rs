@@ -65,6 +65,9 @@ impl History {
                 &status["validator"],
             ) == (&receipt["to"], &receipt["digest"], validator)
                 && status["state"] == "HEALTHY_ACKED"
+                && status["ack"]["rollout_epoch"] == receipt["rollout_epoch"]
+                && status["ack"]["membership_epoch"]
+                    == receipt["grounds"]["expected"]["membership_epoch"]
         };
         if release.is_none_or(|release| receipt["digest"] != release.digest)
             || !acks.iter().all(is_right)

@@ -26,7 +26,7 @@ pub struct Traffic {
     pub executions: Vec<Execution>,
     /// None for a proxy that promises no trace.
     pub log: Option<Vec<Logged>>,
-    /// When a process on the requests' path was killed or paused.
+    /// When the run killed a process on the requests' path, or shipped a release that fails.
     pub outages: Vec<Range<Instant>>,
 }
 

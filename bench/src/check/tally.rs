@@ -36,12 +36,12 @@ impl Count {
         ),
         (
             Self::Interrupted,
-            "  lost with a process that the run killed or paused",
+            "  lost to a process that the run killed, or to its bad release",
         ),
         (Self::PointerMoves, "pointer moves"),
         (
             Self::WrongDigest,
-            "promotions on a wrong digest or validator",
+            "promotions on a wrong digest, validator or epoch",
         ),
         (Self::DeadBoot, "promotions on a dead boot"),
         (Self::DuplicateIdentity, "duplicate identities in a quorum"),

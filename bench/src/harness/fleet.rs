@@ -10,7 +10,7 @@ use std::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Cli, Journal, Node, Process, app, free_address, python};
+use super::{Cli, Journal, Node, Process, SdkApp, app, free_address, python};
 
 /// The config that a fleet routes and rolls out.
 pub const CONFIG: &str = "checkout";
@@ -92,9 +92,23 @@ impl Fleet {
 
     /// Starts the recording Python application under an agent in exec mode.
     pub fn python_agent(&self, name: &str, zone: &str, flags: &[&str]) -> Agent {
+        let app = self.python_app(name);
+        self.agent(
+            name,
+            zone,
+            &[flags, &app.each_ref().map(String::as_str)].concat(),
+        )
+    }
+
+    /// The end of an agent's command line that runs the recording Python application.
+    pub fn python_app(&self, name: &str) -> [String; 6] {
         let script = self.file("app.py", app::PYTHON_SOURCE);
-        let app = ["--", &python(), "-S", &script, name, self.journal.path()];
-        self.agent(name, zone, &[flags, &app].concat())
+        ["--", &python(), "-S", &script, name, self.journal.path()].map(str::to_owned)
+    }
+
+    /// Starts the recording application on the SDK.
+    pub fn sdk_app(&self, name: &str, zone: &str) -> SdkApp {
+        SdkApp::start(&self.cli, name, zone, &self.journal)
     }
 
     /// A new path in the fleet's folder that ends in `name`. Nothing is there yet.

@@ -11,6 +11,7 @@ mod node;
 mod ports;
 mod process;
 mod puppet;
+mod sdk_app;
 mod wait;
 
 pub use app::{Execution, Journal, python};
@@ -25,4 +26,5 @@ pub use node::Node;
 pub use ports::free_address;
 pub use process::Process;
 pub use puppet::Puppet;
+pub use sdk_app::{App, SdkApp};
 pub use wait::{PATIENCE, eventually, listening, until};

@@ -2,6 +2,7 @@
 
 mod agent;
 mod completions;
+mod demo;
 mod plan;
 
 use std::process::ExitCode;
@@ -31,6 +32,8 @@ macro_rules! commands {
 
 commands! {
     // Running the parts.
+    Demo(demo::Demo),
+    DemoShop(demo::Shop),
     Agent(agent::Agent),
 
     // Releasing.

@@ -5,5 +5,6 @@
 
 mod harness;
 mod help;
+mod spine;
 
 const QUORATE: &str = env!("CARGO_BIN_EXE_quorate");

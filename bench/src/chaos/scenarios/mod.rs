@@ -1,0 +1,80 @@
+//! The named faults. Each starts on a settled fleet under load, and may leave links broken and
+//! processes dead: the run heals them, and then demands that the rollout ends.
+
+mod commits;
+mod evidence;
+mod links;
+mod mix;
+mod processes;
+
+use clap::ValueEnum;
+pub use mix::random_mix;
+use serde::Serialize;
+
+use super::world::World;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scenario {
+    /// A router and an instance hear nothing for two releases, and must resynchronise.
+    LostWatch,
+    /// A download is cut halfway, again and again.
+    CutDownload,
+    /// Most of a zone acknowledges the right digest under another validator, then a wrong digest.
+    OtherValidator,
+    /// A zone is killed after its ACKs, and restarts.
+    RestartAfterAck,
+    /// Two zones of three cannot reach the registry.
+    TwoZonesUnreachable,
+    /// Instances leave, join and are retired while the promotion is decided.
+    MembershipRace,
+    /// Most of a zone sends ACKs for an old generation, then under an old epoch.
+    LateAck,
+    /// A release passes its health window, is promoted, and then fails requests.
+    ErrorSpike,
+    /// The reply to a pointer move is lost: the store's to the registry, the registry's to the CLI.
+    LostReply,
+    /// Some watchers hear of a promotion only after others have heard of its rollback.
+    RollbackOutOfOrder,
+    /// A deposed leader's pointer move reaches etcd after its successor's.
+    LateCommit,
+    /// `kill -9` of each process in turn, mid-rollout.
+    KillEach,
+    /// SIGSTOP of each process in turn, mid-rollout.
+    PauseEach,
+    /// Another instance takes over the address of a dead one.
+    AddressReused,
+    /// Two processes run under one name.
+    OneIdentityTwice,
+    /// Two publishers race.
+    TwoPublishers,
+    /// The wall clock jumps days forwards and backwards.
+    ClockJumps,
+    /// Several faults at once, drawn from the seed.
+    RandomMix,
+}
+
+impl Scenario {
+    pub async fn play(self, world: &mut World) {
+        match self {
+            Self::LostWatch => links::lost_watch(world).await,
+            Self::CutDownload => links::cut_download(world).await,
+            Self::OtherValidator => evidence::other_validator(world).await,
+            Self::RestartAfterAck => evidence::restart_after_ack(world).await,
+            Self::TwoZonesUnreachable => links::two_zones_unreachable(world).await,
+            Self::MembershipRace => evidence::membership_race(world).await,
+            Self::LateAck => evidence::late_ack(world).await,
+            Self::ErrorSpike => evidence::error_spike(world).await,
+            Self::LostReply => commits::lost_reply(world).await,
+            Self::RollbackOutOfOrder => links::rollback_out_of_order(world).await,
+            Self::LateCommit => commits::late_commit(world).await,
+            Self::KillEach => processes::kill_each(world).await,
+            Self::PauseEach => processes::pause_each(world).await,
+            Self::AddressReused => processes::address_reused(world).await,
+            Self::OneIdentityTwice => processes::one_identity_twice(world).await,
+            Self::TwoPublishers => commits::two_publishers(world).await,
+            Self::ClockJumps => processes::clock_jumps(world).await,
+            Self::RandomMix => random_mix(world, true).await,
+        }
+    }
+}

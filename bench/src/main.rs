@@ -1,0 +1,51 @@
+//! The `quorate-bench` command: runs that measure and test the `quorate` binary from outside.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Result, ensure};
+use clap::{Parser, Subcommand};
+use quorate_bench::{App, chaos};
+
+/// Measure and test the quorate binary, on loopback only.
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+struct Bench {
+    #[command(subcommand)]
+    command: Command,
+    /// The binary under test [default: quorate, beside this program]
+    #[arg(long, global = true, value_name = "FILE")]
+    quorate: Option<PathBuf>,
+    /// Print the report as JSON.
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Chaos(chaos::Chaos),
+    Compare(chaos::Compare),
+    #[command(hide = true)]
+    App(App),
+}
+
+fn main() -> Result<ExitCode> {
+    let Bench {
+        command,
+        quorate,
+        json,
+    } = Bench::parse();
+    let quorate = quorate.unwrap_or(std::env::current_exe()?.with_file_name("quorate"));
+    let binary = || {
+        ensure!(
+            quorate.is_file(),
+            "there is no {}: build it, or pass --quorate",
+            quorate.display()
+        );
+        Ok(quorate.canonicalize()?)
+    };
+    match command {
+        Command::Chaos(chaos) => chaos.run(&binary()?, json),
+        Command::Compare(compare) => compare.run(&binary()?, json),
+        Command::App(app) => app.run().map(|()| ExitCode::SUCCESS),
+    }
+}
