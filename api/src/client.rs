@@ -7,13 +7,14 @@ use futures::{Stream, TryStreamExt};
 use quorate_policies::{
     Assignment, ConfigName, Digest, Done, Event, Feed, FullReceipt, Generation, InstanceName,
     InstanceReport, InstanceView, Order, Publish, Published, Receipt, Release, RolloutStatus,
-    RouterReport, Status,
+    RouterReport, Status, TokenName,
 };
 use reqwest::{Method, RequestBuilder};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    ClientError, ClientSettings, DryRun, Page, SetWeight, WeightSet, transport::Transport,
+    ClientError, ClientSettings, DryRun, Grant, Page, SetWeight, Token, WeightSet,
+    transport::Transport,
 };
 
 /// For calls that the registry answers from memory or with one commit.
@@ -108,14 +109,29 @@ impl Client {
         hash: Digest,
     ) -> Answer<impl Stream<Item = Answer<Bytes>> + Send + use<>> {
         let path = format!("/v1/configs/{config}/files/{hash}");
-        let response = self
+        self.stream(path).await
+    }
+
+    /// The whole store, as `quorate restore` reads it.
+    pub async fn backup(&self) -> Answer<impl Stream<Item = Answer<Bytes>> + Send + use<>> {
+        self.stream("/v1/backup".to_owned()).await
+    }
+
+    pub async fn tokens(&self) -> Answer<Vec<Token>> {
+        self.get("/v1/tokens").await
+    }
+
+    pub async fn create_token(&self, name: &TokenName, grant: &Grant) -> Answer<Token> {
+        self.send(Method::PUT, &format!("/v1/tokens/{name}"), grant, QUICK)
+            .await
+    }
+
+    pub async fn revoke_token(&self, name: &TokenName) -> Answer<()> {
+        let path = format!("/v1/tokens/{name}");
+        let call = self
             .transport
-            .call(Method::GET, &path, |request| request)
-            .await?;
-        let url = response.url().clone();
-        Ok(response
-            .bytes_stream()
-            .map_err(move |error| ClientError::broken(&url, error)))
+            .call(Method::DELETE, &path, |request| request.timeout(QUICK));
+        call.await.map(drop)
     }
 
     pub async fn publish(&self, config: &ConfigName, mut publish: Publish) -> Answer<Published> {
@@ -189,6 +205,20 @@ impl Client {
     pub async fn sync_router(&self, report: &RouterReport) -> Answer<Feed> {
         let timeout = Duration::from_millis(report.wait_ms) + HOLD_MARGIN;
         self.send(Method::POST, "/v1/feed", report, timeout).await
+    }
+
+    async fn stream(
+        &self,
+        path: String,
+    ) -> Answer<impl Stream<Item = Answer<Bytes>> + Send + use<>> {
+        let response = self
+            .transport
+            .call(Method::GET, &path, |request| request)
+            .await?;
+        let url = response.url().clone();
+        Ok(response
+            .bytes_stream()
+            .map_err(move |error| ClientError::broken(&url, error)))
     }
 
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Answer<T> {

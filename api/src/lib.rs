@@ -2,11 +2,16 @@
 
 mod bodies;
 mod client;
+mod dialer;
 pub mod headers;
 mod problem;
+pub mod tls;
+mod token;
 mod transport;
 
 pub use bodies::*;
 pub use client::Client;
+pub use dialer::{Dialer, http_client};
 pub use problem::{Code, Problem};
-pub use transport::{Backoff, ClientError, ClientSettings, http_client};
+pub use token::*;
+pub use transport::{Backoff, ClientError, ClientSettings};

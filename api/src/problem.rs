@@ -39,7 +39,9 @@ pub enum Code {
     Frozen,
     BootConflict,
     Superseded,
-    /// No leader, or a store that refuses writes. A retry may succeed.
+    /// The nodes are electing one, or cannot reach their store.
+    NoLeader,
+    /// The store refuses writes. A retry may succeed.
     Unavailable,
     /// The store did not say whether it wrote. Retry with the same operation id.
     OutcomeUnknown,
@@ -62,7 +64,7 @@ impl Code {
             TooLarge => 413,
             InvalidBundle | EmptyBundle | PlanCannotFinish | LimitReached => 422,
             Other => 500,
-            Unavailable | OutcomeUnknown => 503,
+            NoLeader | Unavailable | OutcomeUnknown => 503,
         }
     }
 }

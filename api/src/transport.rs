@@ -6,23 +6,31 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use reqwest::{Method, RequestBuilder, Response};
 use url::Url;
 
-use crate::{Code, Problem};
+use crate::{
+    Code, Dialer, Problem,
+    tls::{ClientTlsSettings, KeyPair},
+};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// The longest silence within any answer.
-const READ_TIMEOUT: Duration = Duration::from_secs(60);
+/// Twice what an election takes.
+const ELECTION: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Default)]
 pub struct ClientSettings {
     /// The registry's nodes, tried in turn.
     pub urls: Vec<Url>,
+    /// May be empty when `tls` has an identity.
     pub token: String,
+    pub tls: ClientTlsSettings,
+    /// Lets the token travel over `http` to other hosts.
+    pub allow_cleartext: bool,
+    /// Repeats a call through an election, for callers that have no retry loop of their own.
+    pub await_leader: bool,
 }
 
 impl ClientSettings {
@@ -40,15 +48,31 @@ impl ClientSettings {
         Ok(Self {
             urls: urls.split(',').map(parse).collect::<Result<_, _>>()?,
             token: token.trim().to_owned(),
+            ..Self::default()
         })
     }
 
-    /// Reads `QUORATE_URL` and `QUORATE_TOKEN`.
+    /// Reads `QUORATE_URL` and `QUORATE_TOKEN`, and if set `QUORATE_REGISTRY_CA`,
+    /// `QUORATE_CLIENT_CERT`, `QUORATE_CLIENT_KEY` and `QUORATE_ALLOW_CLEARTEXT`.
     pub fn from_env() -> Result<Self, ClientError> {
         let read = |name: &str| {
             std::env::var(name).map_err(|error| ClientError::Settings(format!("{name}: {error}")))
         };
-        Self::new(&read("QUORATE_URL")?, &read("QUORATE_TOKEN")?)
+        let mut tls = ClientTlsSettings {
+            ca: read("QUORATE_REGISTRY_CA").ok().map(Into::into),
+            ..Default::default()
+        };
+        let mut token = read("QUORATE_TOKEN");
+        if let Ok(cert) = read("QUORATE_CLIENT_CERT") {
+            let (cert, key) = (cert.into(), read("QUORATE_CLIENT_KEY")?.into());
+            tls.identity = Some(KeyPair { cert, key });
+            token = Ok(token.unwrap_or_default());
+        }
+        Ok(Self {
+            tls,
+            allow_cleartext: read("QUORATE_ALLOW_CLEARTEXT").is_ok_and(|text| text == "true"),
+            ..Self::new(&read("QUORATE_URL")?, &token?)?
+        })
     }
 }
 
@@ -106,67 +130,74 @@ impl ClientError {
     }
 }
 
-/// Starts the one kind of HTTP client that quorate uses, on its one TLS provider.
-pub fn http_client() -> reqwest::ClientBuilder {
-    // An error only means that a provider is installed already.
-    #[allow(deprecated, reason = "pingora links ring, and one provider is enough")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    reqwest::Client::builder()
-        .connect_timeout(CONNECT_TIMEOUT)
-        .read_timeout(READ_TIMEOUT)
-        .redirect(reqwest::redirect::Policy::none())
-        .no_proxy()
-}
-
 #[derive(Clone)]
 pub(crate) struct Transport {
-    http: reqwest::Client,
+    dialer: Arc<Dialer>,
     settings: Arc<ClientSettings>,
-    /// The node that last answered.
+    /// The node to try first: the one after the last that failed.
     preferred: Arc<AtomicUsize>,
 }
 
 impl Transport {
     pub fn new(settings: ClientSettings) -> Result<Self, ClientError> {
-        let mut builder = http_client();
-        if settings.urls.iter().all(|url| url.scheme() == "http") {
-            // Loading the system's roots would cost each command tens of milliseconds.
-            builder = builder.tls_certs_only([]);
-        }
         Ok(Self {
-            http: builder
-                .build()
-                .map_err(|error| ClientError::Settings(error.to_string()))?,
+            dialer: Arc::new(Dialer::new(&settings)?),
             settings: Arc::new(settings),
             preferred: Arc::default(),
         })
     }
 
-    /// Tries each node once. Every call is safe to repeat: mutations carry an operation id.
+    /// Every call is safe to repeat: mutations carry an operation id.
     pub async fn call(
         &self,
         method: Method,
         path: &str,
         fill: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response, ClientError> {
-        let urls = &self.settings.urls;
+        let (mut backoff, mut first_failure) = (Backoff::default(), None);
+        loop {
+            let answer = self.try_each_node(&method, path, &fill).await;
+            let code = answer.as_ref().err().and_then(ClientError::code);
+            let passing = matches!(code, Some(Code::NoLeader | Code::OutcomeUnknown));
+            let waited = first_failure.get_or_insert_with(Instant::now).elapsed();
+            if !(self.settings.await_leader && passing && waited < ELECTION) {
+                return answer;
+            }
+            backoff.wait().await;
+        }
+    }
+
+    async fn try_each_node(
+        &self,
+        method: &Method,
+        path: &str,
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response, ClientError> {
+        let ClientSettings { urls, token, .. } = &*self.settings;
         let first = self.preferred.load(Ordering::Relaxed);
-        let mut last = ClientError::Settings("no registry URL is set".to_owned());
+        let mut failure = ClientError::Settings("no registry URL is set".to_owned());
         for index in (first..first + urls.len()).map(|index| index % urls.len()) {
             let base = &urls[index];
             let url = format!("{}{path}", base.as_str().trim_end_matches('/'));
-            let request = self
-                .http
-                .request(method.clone(), url)
-                .bearer_auth(&self.settings.token);
-            match send(base, fill(request)).await {
-                Err(error) if error.is_transient() => last = error,
+            let mut request = self.dialer.client(base)?.request(method.clone(), url);
+            if !token.is_empty() {
+                request = request.bearer_auth(token);
+            }
+            let error = match send(base, fill(request)).await {
+                Err(error) if error.is_transient() => error,
                 answer => return answer,
+            };
+            if matches!(&error, ClientError::Unreachable { source, .. } if source.is_timeout()) {
+                self.dialer.reset();
+            }
+            // What a node said explains more than another node's silence.
+            if error.code().is_some() || failure.code().is_none() {
+                failure = error;
             }
             self.preferred
                 .store((index + 1) % urls.len(), Ordering::Relaxed);
         }
-        Err(last)
+        Err(failure)
     }
 }
 

@@ -158,6 +158,10 @@ name! {
     RouterName, "a router name", 253, "edge-1"
 }
 name! {
+    /// What the audit log calls the holder of a token.
+    TokenName, "a token name", 253, "ci"
+}
+name! {
     /// A failure domain.
     Zone, "a zone", 63, "eu-west-1a"
 }

@@ -37,8 +37,6 @@ pub enum FilesError {
     OtherHash(Digest),
     #[error("the upload broke off: {0}")]
     BrokeOff(String),
-    #[error("the store failed during the upload: check its disk, and publish again")]
-    Lost,
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -50,7 +48,7 @@ impl From<FilesError> for Problem {
             FilesError::NotUploaded(_) => Code::FilesMissing,
             FilesError::TooLarge => Code::TooLarge,
             FilesError::OtherHash(_) | FilesError::BrokeOff(_) => Code::BadRequest,
-            FilesError::Lost | FilesError::Store(_) => Code::Unavailable,
+            FilesError::Store(_) => Code::Unavailable,
         };
         Self::new(code, error.to_string())
     }
@@ -168,11 +166,8 @@ impl Files {
         }
         let mut group = vec![(file.chunk_key(config, index), Some(buffer.freeze()))];
         if index > 0 {
-            // The record must not outlive its chunks: make them durable, and see that none was lost.
-            self.store.load(&file.key(config)).await?;
-            if self.store.recoveries() != recoveries {
-                return Err(FilesError::Lost);
-            }
+            // The record must not outlive its chunks.
+            self.store.sync(recoveries).await?;
             group.push((file.key(config), None));
         }
         file.length = Some(length);

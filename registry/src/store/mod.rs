@@ -5,6 +5,7 @@
 //! |---|---|
 //! | `live/…` | what a leader loads when it starts, as JSON |
 //! | `archive/…` | history, read on demand, as JSON |
+//! | `tokens/…` | who may call the API, as JSON |
 //! | `files/…`, `chunks/…` | the content of bundles; see [`crate::files`] |
 
 mod embedded;
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{TryStreamExt, stream::BoxStream};
+use quorate_api::{Code, Problem};
 use quorate_policies::Revision;
 
 pub use embedded::Embedded;
@@ -62,6 +64,15 @@ pub trait Store: Send + Sync {
     fn recoveries(&self) -> u64 {
         0
     }
+
+    /// Makes earlier writes durable, or fails if it may have dropped any since it had `recoveries`.
+    async fn sync(&self, recoveries: u64) -> Result<(), StoreError> {
+        drop(self.scan("none/").await?);
+        let lost = "the store failed while writing: check its disk, and try again";
+        (self.recoveries() == recoveries)
+            .then_some(())
+            .ok_or_else(|| StoreError::Unavailable(lost.to_owned()))
+    }
 }
 
 /// Groups land in order. Without any it is a barrier: no earlier batch can land after it.
@@ -97,6 +108,12 @@ pub enum StoreError {
     Damaged(String),
     #[error("{0}")]
     Unavailable(String),
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        Self::new(Code::Unavailable, error.to_string())
+    }
 }
 
 /// Accepts the format marker of `what` only if this program can read it.

@@ -19,7 +19,6 @@ mod link;
 mod options;
 mod pool;
 mod refusal;
-mod tls;
 mod upload;
 mod wire;
 mod worker;
@@ -31,9 +30,11 @@ pub use link::probe;
 pub use options::{Limits, Options, Timeouts};
 pub use pingora_http::{RequestHeader, ResponseHeader};
 pub use pool::Upstream;
+pub use quorate_api::tls::{
+    ClientTls, ClientTlsSettings, KeyPair, ServerTls, ServerTlsSettings, TlsError,
+};
 pub use refusal::Refusal;
 pub use refusal::new_request_id;
-pub use tls::{ClientTls, ClientTlsSettings, KeyPair, ServerTls, ServerTlsSettings, TlsError};
 pub use worker::{Listener, Relay};
 
 /// Decides what happens to each request.

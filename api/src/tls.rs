@@ -1,4 +1,4 @@
-//! Certificates for both sides of a relay, read again when their files change.
+//! Certificates for servers and clients, read again when their files change.
 
 use std::{
     fmt::Display,
@@ -33,6 +33,8 @@ pub struct ServerTlsSettings {
     pub certificates: Vec<KeyPair>,
     /// Clients must show a certificate that this authority signed.
     pub client_ca: Option<PathBuf>,
+    /// Lets in clients without one too.
+    pub anonymous_clients: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
@@ -157,7 +159,7 @@ impl ServerTls {
         Watched::new(files, move || server_config(&settings)).map(|tls| Self(Arc::new(tls)))
     }
 
-    pub(super) fn config(&self) -> Arc<ServerConfig> {
+    pub fn config(&self) -> Arc<ServerConfig> {
         self.0.lock().current()
     }
 }
@@ -165,7 +167,12 @@ impl ServerTls {
 fn server_config(settings: &ServerTlsSettings) -> Result<ServerConfig, TlsError> {
     let verifier = match &settings.client_ca {
         Some(ca) => {
-            WebPkiClientVerifier::builder_with_provider(authorities(ca)?.into(), provider())
+            let mut verifier =
+                WebPkiClientVerifier::builder_with_provider(authorities(ca)?.into(), provider());
+            if settings.anonymous_clients {
+                verifier = verifier.allow_unauthenticated();
+            }
+            verifier
                 .build()
                 .map_err(bad_file(ca, "a certificate authority"))?
         }
@@ -213,13 +220,20 @@ impl ClientTls {
     }
 
     /// With the name to verify `host` by.
-    pub(super) fn config(
+    pub fn config(
         &self,
         host: &str,
         http2: bool,
     ) -> Result<(Arc<ClientConfig>, ServerName<'static>), TlsError> {
         let name = self.settings.server_name.as_deref().unwrap_or(host);
         let name = ServerName::try_from(name).map_err(|_| TlsError::Name(name.to_owned()))?;
+        let mut config = ClientConfig::clone(&*self.current()?);
+        config.alpn_protocols = vec![if http2 { "h2" } else { "http/1.1" }.into()];
+        Ok((Arc::new(config), name.to_owned()))
+    }
+
+    /// The same value until a file changes.
+    pub(crate) fn current(&self) -> Result<Arc<ClientConfig>, TlsError> {
         let watched = match self.config.get() {
             Some(watched) => watched,
             None => {
@@ -230,9 +244,7 @@ impl ClientTls {
                 self.config.get_or_init(|| watched)
             }
         };
-        let mut config = ClientConfig::clone(&watched.lock().current());
-        config.alpn_protocols = vec![if http2 { "h2" } else { "http/1.1" }.into()];
-        Ok((Arc::new(config), name.to_owned()))
+        Ok(watched.lock().current())
     }
 }
 
@@ -241,9 +253,7 @@ fn client_config(settings: &ClientTlsSettings) -> Result<ClientConfig, TlsError>
         Some(ca) => authorities(ca)?,
         None => {
             let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(
-                pingora_core::tls::load_native_certs().unwrap_or_default(),
-            );
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
             roots
         }
     };

@@ -1,0 +1,47 @@
+//! The first token of a registry, and the way back when it is lost.
+
+use std::{
+    fs,
+    io::{self, ErrorKind, Write},
+    path::Path,
+};
+
+use quorate_api::{Credential, TokenRole, new_secret};
+use quorate_policies::TokenName;
+use tempfile::NamedTempFile;
+
+use super::tokens::{issue, save, unscoped};
+use crate::store::{Store, StoreError};
+
+const SHORTEST_SECRET: usize = 16;
+
+pub fn admin_name() -> TokenName {
+    "admin".parse().expect("a valid name")
+}
+
+/// The secret in `file`, which an operator may have put there, or a new one written to it.
+pub fn admin_secret(file: &Path) -> io::Result<String> {
+    match fs::read_to_string(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        text => {
+            let secret = text?.trim_start_matches('\u{feff}').trim().to_owned();
+            let sound = secret.len() >= SHORTEST_SECRET && secret.bytes().all(|b| b.is_ascii_graphic());
+            let remedy = "put one word of 16 characters or more in it, or remove it";
+            return sound.then_some(secret).ok_or_else(|| io::Error::other(remedy));
+        }
+    }
+    let secret = new_secret();
+    // A temporary file is readable by its owner alone.
+    let mut draft = NamedTempFile::new_in(file.parent().unwrap_or(file))?;
+    writeln!(draft, "{secret}")?;
+    draft.as_file().sync_all()?;
+    draft.persist(file)?;
+    Ok(secret)
+}
+
+/// Makes `secret` the token named `admin`, in place of any that has this name.
+pub async fn set_admin(store: &dyn Store, secret: &str) -> Result<(), StoreError> {
+    let grant = unscoped(Credential::of(secret), TokenRole::Admin);
+    let token = issue(admin_name(), grant, "store access");
+    save(store, &token.name, Some(&token)).await
+}

@@ -1,0 +1,79 @@
+//! Access control: the layer that every API route lies behind.
+
+mod admin;
+mod rules;
+mod tokens;
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{MatchedPath, RawPathParams, Request, State},
+    http::{HeaderMap, HeaderName, header::AUTHORIZATION},
+    middleware::Next,
+    response::Response,
+};
+use quorate_api::{Code, Credential, Problem};
+
+use crate::node::unless_cancelled;
+pub use admin::{admin_name, admin_secret, set_admin};
+pub use rules::Caller;
+use tokens::Admitted;
+pub use tokens::Tokens;
+
+/// On a call that a follower passes on: its own secret, then its caller's SPIFFE id if it has one.
+pub(crate) const VIA: HeaderName = HeaderName::from_static("x-quorate-via");
+
+/// From the verified certificate of a request's connection.
+#[derive(Debug, Clone)]
+pub(crate) struct SpiffeId(pub Arc<str>);
+
+/// Checks role, scope and identity, and hands the route an `Arc<Caller>` for what only a body shows.
+pub(crate) async fn guard(
+    State(tokens): State<Arc<Tokens>>,
+    route: MatchedPath,
+    parameters: RawPathParams,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
+    let Admitted { caller, revoked } = authenticate(&tokens, &request)?;
+    caller.check_route(request.method(), route.as_str())?;
+    for (parameter, value) in &parameters {
+        match parameter {
+            "config" => caller.check_config(value)?,
+            "instance" => caller.check_identity(value)?,
+            _ => {}
+        }
+    }
+    request.extensions_mut().insert(caller);
+    let refusal = || unauthenticated("the token has been revoked");
+    Ok(unless_cancelled(revoked, refusal, next.run(request)).await)
+}
+
+/// A bearer secret comes first, so that a person on a host with a certificate acts as themselves.
+fn authenticate(tokens: &Tokens, request: &Request) -> Result<Admitted, Problem> {
+    if let Some(secret) = bearer(request.headers()) {
+        let admitted = tokens.by_secret(secret);
+        return admitted.ok_or_else(|| unauthenticated("the token is unknown or revoked"));
+    }
+    let id = match text(request.headers(), VIA).and_then(|via| via.split_once(' ')) {
+        Some((node, id)) => tokens.is_node(&Credential::of(node)).then_some(id),
+        None => request.extensions().get().map(|SpiffeId(id)| &**id),
+    };
+    let id = id.ok_or_else(|| unauthenticated("the call has no `Authorization: Bearer` token"))?;
+    let admitted = tokens.by_spiffe_id(id);
+    admitted.ok_or_else(|| unauthenticated(&format!("no token names {id:?}")))
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, secret) = text(headers, AUTHORIZATION)?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(secret.trim())
+}
+
+fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
+}
+
+fn unauthenticated(cause: &str) -> Problem {
+    let remedy = "use admin.token from the data folder, or one from `quorate token create`";
+    Problem::new(Code::Unauthenticated, format!("{cause}: {remedy}"))
+}

@@ -1,0 +1,108 @@
+//! Serves the admin address, in clear or over TLS, within fixed limits.
+
+use std::{io, sync::Arc, time::Duration};
+
+use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use quorate_api::tls::ServerTls;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+};
+use tokio_rustls::{
+    TlsAcceptor,
+    rustls::{ServerConfig, ServerConnection},
+};
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+
+use crate::access::SpiffeId;
+
+/// Further clients wait in the kernel's backlog.
+const MOST_CONNECTIONS: usize = 60_000;
+/// For a handshake, and for each request's header, idle time before it included.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+/// Also the limit on a request's header.
+const BUFFER_BYTES: usize = 64 << 10;
+/// For when the process is out of file descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Accepts until `stop`. Then each connection closes after the request that it is serving.
+pub async fn listen(listener: TcpListener, tls: Option<ServerTls>, routes: axum::Router, stop: CancellationToken) {
+    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let accept = async {
+        while let Ok(place) = room.clone().acquire_owned().await {
+            match listener.accept().await {
+                Ok((stream, peer)) => {
+                    let served = greet(stream, tls.clone(), routes.clone(), stop.child_token());
+                    tokio::spawn(async move {
+                        if let Err(error) = served.await {
+                            tracing::debug!(%peer, %error, "an API connection failed");
+                        }
+                        drop(place);
+                    });
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection: raise `ulimit -n`");
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    };
+    stop.run_until_cancelled(accept).await;
+}
+
+async fn greet(stream: TcpStream, tls: Option<ServerTls>, routes: axum::Router, stop: CancellationToken) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let Some(tls) = tls else {
+        return serve(stream, None, routes, stop).await;
+    };
+    // Boxed, so that plain connections do not pay for the state of a handshake.
+    Box::pin(async move {
+        let mut config = ServerConfig::clone(&tls.config());
+        config.alpn_protocols = vec!["http/1.1".into()];
+        let handshake = TlsAcceptor::from(Arc::new(config)).accept(stream);
+        let stream = tokio::time::timeout(HEADER_TIMEOUT, handshake).await??;
+        let id = spiffe_id(stream.get_ref().1);
+        serve(stream, id, routes, stop).await
+    })
+    .await
+}
+
+/// An X.509 SVID has exactly one URI among its names.
+fn spiffe_id(connection: &ServerConnection) -> Option<SpiffeId> {
+    let leaf = webpki::EndEntityCert::try_from(connection.peer_certificates()?.first()?).ok()?;
+    match leaf.valid_uri_names().collect::<Vec<_>>()[..] {
+        [id] if id.starts_with("spiffe://") => Some(SpiffeId(id.into())),
+        _ => None,
+    }
+}
+
+async fn serve(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    id: Option<SpiffeId>,
+    routes: axum::Router,
+    stop: CancellationToken,
+) -> io::Result<()> {
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        if let Some(id) = &id {
+            request.extensions_mut().insert(id.clone());
+        }
+        routes.clone().oneshot(request)
+    });
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT)
+        .max_buf_size(BUFFER_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    let mut connection = std::pin::pin!(connection);
+    let outcome = match stop.run_until_cancelled(connection.as_mut()).await {
+        Some(outcome) => outcome,
+        None => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    outcome.map_err(io::Error::other)
+}
