@@ -138,3 +138,7 @@ impl QuorumReport {
         !self.groups.is_empty() && self.shortfalls().next().is_none()
     }
 }
+
+#[cfg(test)]
+#[path = "quorum_tests.rs"]
+mod tests;

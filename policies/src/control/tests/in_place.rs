@@ -1,0 +1,140 @@
+//! Fleets whose instances hold one generation at a time.
+
+use super::world::*;
+use crate::*;
+
+fn holding(world: &World, number: u64) -> usize {
+    let holds = |puppet: &&Puppet| {
+        puppet
+            .report
+            .status
+            .of(Generation::new(number))
+            .is_some_and(|status| status.state.is_applied())
+    };
+    world.puppets.values().filter(holds).count()
+}
+
+/// Runs for a minute and returns the fewest instances that held anything.
+fn fewest_serving(world: &mut World) -> usize {
+    let serving = |_| {
+        world.beat();
+        holding(world, 1) + holding(world, 2)
+    };
+    (0..600).map(serving).min().unwrap()
+}
+
+#[test]
+fn weight_rises_with_the_converted_instances_and_publish_says_so() {
+    let mut world = World::new("abc", 2, 1);
+    let notes = world.publish("two", MANUAL).notes;
+    assert_eq!(
+        notes,
+        ["Stage 1 asks for 10%, but an in-place instance converts whole: 1 of 6 take 16.6666%."]
+    );
+    world.run(5);
+    assert_eq!(
+        (holding(&world, 2), world.rollout().effective_weight),
+        (1, Weight::ratio(1, 6))
+    );
+    world.set_weight("50%").unwrap();
+    world.run(15);
+    assert_eq!(
+        (holding(&world, 2), world.rollout().effective_weight),
+        (3, Weight::percent(50))
+    );
+    let zones = world
+        .status()
+        .fleet
+        .into_iter()
+        .filter(|count| count.generation.get() == 2 && count.state == "HEALTHY_ACKED");
+    assert_eq!(zones.count(), 3);
+    world.set_weight("0%").unwrap();
+    world.run(15);
+    assert_eq!(
+        (holding(&world, 2), world.rollout().effective_weight),
+        (0, Weight::ZERO)
+    );
+}
+
+#[test]
+fn conversion_takes_a_quarter_at_a_time_and_a_rollback_half() {
+    let mut world = World::new("ab", 4, 1);
+    world.publish("two", QUICK);
+    assert_eq!(
+        (
+            fewest_serving(&mut world),
+            holding(&world, 2),
+            world.active()
+        ),
+        (6, 8, 2)
+    );
+    world.order(Action::Rollback { to: None }).unwrap();
+    world.beat();
+    assert_eq!(
+        world.routing.outgoing.map(|outgoing| outgoing.spill),
+        Some(Weight::FULL)
+    );
+    assert_eq!((fewest_serving(&mut world), holding(&world, 1)), (4, 8));
+    assert_eq!(world.routing.outgoing, None);
+}
+
+#[test]
+fn side_by_side_instances_carry_a_mixed_fleets_canary_first() {
+    let mut world = World::new("a", 3, 1);
+    world.start("a4");
+    world.run(5);
+    world.publish("two", MANUAL);
+    world.run(5);
+    assert_eq!(
+        (holding(&world, 2), world.rollout().effective_weight),
+        (1, Weight::percent(10))
+    );
+    world.order(Action::Advance).unwrap();
+    world.run(30);
+    assert_eq!((holding(&world, 2), world.active()), (4, 2));
+}
+
+#[test]
+fn a_candidate_that_kills_its_instance_is_given_no_other() {
+    let mut world = World::new("a", 6, 1);
+    world.publish("two", "[[stage]]\nweight = '10%'");
+    world.run(1);
+    world.kill(&["a1"]);
+    world.run(120);
+    assert_eq!(
+        (holding(&world, 1), world.rollout().effective_weight),
+        (5, Weight::ZERO)
+    );
+}
+
+#[test]
+fn a_fix_ships_while_every_instance_is_unhealthy_on_the_active_generation() {
+    for max_generations in [1, 3] {
+        let mut world = World::new("abc", 2, max_generations);
+        for puppet in world.puppets.values_mut() {
+            puppet.edit = |status| {
+                if status.generation.get() == 1 && status.state.is_applied() {
+                    status.state = Lifecycle::Applied { healthy: false }
+                }
+            };
+        }
+        world.failing.insert(1, 1.0);
+        world.run(5);
+        assert_eq!(world.status().troubled.len(), 6);
+        world.publish("two", "budget.error_rate = '1%'");
+        world.run_until(RolloutState::Complete);
+    }
+}
+
+#[test]
+fn a_drain_is_confirmed_once_every_live_router_has_applied_it() {
+    let mut world = World::new("a", 2, 1);
+    world.is_router_silent = true;
+    let report = &mut world.puppet("a1").report;
+    (report.status.presence, report.sequence) = (Presence::Draining, report.sequence + 1);
+    world.run(5);
+    assert!(!world.puppet("a1").assignment.drain_confirmed);
+    world.is_router_silent = false;
+    world.run(1);
+    assert!(world.puppet("a1").assignment.drain_confirmed);
+}

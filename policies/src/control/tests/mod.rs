@@ -1,0 +1,11 @@
+//! Scenarios that run the registry's decisions against scripted peers under a virtual clock.
+
+mod analysis;
+mod evidence;
+mod in_place;
+mod orders;
+mod publishing;
+mod recovery;
+mod turnover;
+mod weights;
+mod world;
