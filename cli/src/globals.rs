@@ -1,11 +1,18 @@
 //! The flags that every command takes, and the registry client that they describe.
 
-use std::path::PathBuf;
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
-use quorate_api::{Client, ClientSettings};
+use quorate_api::{Backoff, Client, ClientError, ClientSettings};
+use quorate_policies::OperationId;
 
 use crate::user_file;
+
+/// Outlasts a failover of the registry.
+const PERSISTENCE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -50,4 +57,39 @@ impl Globals {
             .build()?;
         runtime.block_on(work(self.client()?))
     }
+
+    /// Makes one call, with [`persist`](Self::persist).
+    pub fn ask<T>(&self, call: impl AsyncFn(&Client) -> Result<T, ClientError>) -> Result<T> {
+        self.with_client(async |client| Ok(self.persist(async || call(&client).await).await?))
+    }
+
+    /// Repeats a call while the registry fails over or loses answers. A mutation must bring its
+    /// operation id, so that it happens once.
+    pub async fn persist<T>(
+        &self,
+        call: impl AsyncFn() -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        let (started, mut backoff) = (Instant::now(), Backoff::default());
+        let mut answer = call().await;
+        // The only address refuses connections, or is something else: more likely a typo.
+        let absent = match &answer {
+            Err(ClientError::Unreachable { source, .. }) => source.is_connect(),
+            Err(ClientError::NotRegistry { .. }) => true,
+            _ => false,
+        };
+        if absent && !self.url.contains(',') {
+            return answer;
+        }
+        while answer.as_ref().is_err_and(ClientError::is_transient)
+            && started.elapsed() < PERSISTENCE
+        {
+            backoff.wait().await;
+            answer = call().await;
+        }
+        answer
+    }
+}
+
+pub fn new_operation() -> OperationId {
+    rand::random::<u128>().into()
 }

@@ -1,9 +1,15 @@
 //! The `quorate` command: wiring and presentation, with no rule of its own.
 
 mod commands;
+mod exit;
+mod folder;
+mod follow;
 mod globals;
+mod progress;
 mod terminal;
+mod transfer;
 mod user_file;
+mod view;
 
 use std::process::ExitCode;
 

@@ -14,13 +14,18 @@ pub fn safe(text: impl Display) -> String {
     let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut shown = String::new();
     for c in text.to_string().chars() {
-        if c.is_control() || reorders(c) {
+        if (c.is_control() && c != '\t') || reorders(c) {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);
         }
     }
     shown
+}
+
+/// Like [`safe`], for text whose line breaks are meant.
+pub fn safe_lines(text: &str) -> String {
+    text.split('\n').map(safe).collect::<Vec<_>>().join("\n")
 }
 
 /// Prints a line on stdout. A reader that has left, like `head`, is no reason to stop working.
@@ -48,7 +53,7 @@ pub fn note(line: impl Display) {
 
 /// Prints an error with its chain of causes.
 pub fn report(error: &anyhow::Error) {
-    let lines: Vec<_> = format!("{error:#}").lines().map(safe).collect();
+    let text = safe_lines(format!("{error:#}").trim_end()).replace('\n', "\n  ");
     let label = style("error:").for_stderr().red().bold();
-    note(format_args!("{label} {}", lines.join("\n  ")));
+    note(format_args!("{label} {text}"));
 }

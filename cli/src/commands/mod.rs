@@ -3,11 +3,23 @@
 mod agent;
 mod completions;
 mod demo;
+mod diff;
+mod fetch;
+mod history;
+mod instances;
+mod orders;
 mod plan;
+mod publish;
+mod receipt;
+mod status;
+mod validate;
+mod wait;
+mod weight;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use quorate_policies::{ActiveStatus, ConfigName};
 
 use crate::globals::Globals;
 
@@ -37,8 +49,40 @@ commands! {
     Agent(agent::Agent),
 
     // Releasing.
+    Validate(validate::Validate),
+    Diff(diff::Diff),
+    Publish(publish::Publish),
+    Wait(wait::Wait),
     Plan(plan::DefaultPlan),
+
+    // Looking.
+    Status(status::Status),
+    Instances(instances::Instances),
+    History(history::History),
+    Receipt(receipt::Receipt),
+    Fetch(fetch::Fetch),
+
+    // Steering.
+    Weight(weight::Weight),
+    Advance(orders::Advance),
+    Pause(orders::Pause),
+    Resume(orders::Resume),
+    Abort(orders::Abort),
+    Rollback(orders::Rollback),
+    Waive(orders::Waive),
+    Retire(orders::Retire),
+    Confirm(orders::Confirm),
 
     // Administering.
     Completions(completions::Completions),
+}
+
+/// The pointer, for commands that default to it.
+fn active(globals: &Globals, config: &ConfigName) -> Result<ActiveStatus> {
+    let active = globals
+        .ask(async |client| client.status(config).await)?
+        .active;
+    active.with_context(|| {
+        format!("{config} has no active generation: see `quorate status {config}`")
+    })
 }

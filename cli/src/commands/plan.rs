@@ -3,25 +3,48 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use quorate_policies::{Action, ConfigName};
+use quorate_policies::Action;
 
+use super::orders::Ordering;
 use crate::{globals::Globals, terminal, user_file};
 
 /// Shows, sets or clears the plan for publishes that bring none
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  quorate plan checkout > plan.toml
+  quorate plan checkout --set plan.toml --reason \"longer bakes\"
+  quorate plan checkout --clear")]
 pub struct DefaultPlan {
-    config: ConfigName,
-    /// Stores this plan file as the default
+    #[command(flatten)]
+    ordering: Ordering,
+    /// Stores this plan as the default
     #[arg(long, value_name = "FILE")]
-    set: PathBuf,
+    set: Option<PathBuf>,
+    /// Returns to the built-in plan
+    #[arg(long, conflicts_with = "set")]
+    clear: bool,
 }
 
 impl DefaultPlan {
     pub fn run(self, globals: &Globals) -> Result<ExitCode> {
-        let order = Action::DefaultPlan(Some(user_file::toml(&self.set)?)).into();
-        let done =
-            globals.with_client(async |client| Ok(client.order(&self.config, order).await?))?;
-        terminal::show(globals.json, &done, |done| terminal::safe(&done.message))?;
+        if self.clear || self.set.is_some() {
+            let plan = self.set.as_deref().map(user_file::toml).transpose()?;
+            return self.ordering.give(Action::DefaultPlan(plan), globals);
+        }
+        let config = &self.ordering.config;
+        let stored = globals
+            .ask(async |client| client.status(config).await)?
+            .default_plan;
+        let origin = if stored.is_some() {
+            "its stored plan"
+        } else {
+            "the built-in plan"
+        };
+        let plan = stored.unwrap_or_default();
+        let text = terminal::safe_lines(&toml::to_string(&plan)?);
+        terminal::show(globals.json, &plan, |_| {
+            format!("# {config} uses {origin}\n{text}")
+        })?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,0 +1,220 @@
+//! `quorate diff`: what differs between two generations, or a generation and a folder.
+
+use std::{collections::BTreeMap, path::Path, process::ExitCode, time::Duration};
+
+use anyhow::{Context, Result};
+use console::style;
+use futures::{StreamExt, TryStreamExt, stream};
+use quorate_api::Client;
+use quorate_policies::{BundlePath, ConfigName, FileEntry, Generation, Listing};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{
+    exit::Exit,
+    folder::Folder,
+    globals::Globals,
+    terminal::{self, safe},
+    transfer, view,
+};
+
+/// Larger files are named, not compared line by line.
+const MAX_TEXT_BYTES: u64 = 8 << 20;
+/// After this long on one file, a correct but longer patch will do.
+const SEARCH_TIME: Duration = Duration::from_millis(500);
+
+/// Shows what differs between two generations, or a generation and a folder
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  quorate diff checkout ./config    # the active generation against a folder
+  quorate diff checkout 83 84
+  quorate diff checkout             # what the latest release changed")]
+pub struct Diff {
+    config: ConfigName,
+    /// Generations or folders. One is compared with the active generation
+    #[arg(value_name = "GENERATION|FOLDER", num_args = 0..=2, action = clap::ArgAction::Set)]
+    sides: Vec<String>,
+    /// Names the changed files without their lines
+    #[arg(long)]
+    summary: bool,
+    /// Exits with 9 if anything differs
+    #[arg(long)]
+    exit_code: bool,
+}
+
+enum Side {
+    Stored(Generation, Listing),
+    Local(Folder),
+}
+
+#[derive(Serialize)]
+struct Change<'a> {
+    path: &'a BundlePath,
+    change: &'static str,
+    /// Absent for a binary or very large file.
+    patch: Option<String>,
+}
+
+impl Diff {
+    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+        let (old, new) = self.sides(globals)?;
+        let mut pairs = BTreeMap::<_, [Option<&FileEntry>; 2]>::new();
+        for (index, side) in [&old, &new].into_iter().enumerate() {
+            for file in side.listing().files() {
+                pairs.entry(&file.path).or_default()[index] = Some(file);
+            }
+        }
+        pairs.retain(|_, [old, new]| old != new);
+        let mut changes = Vec::new();
+        globals.with_client(async |client| {
+            let compare = |(path, files)| self.compare(&client, path, [&old, &new], files);
+            let compared = stream::iter(pairs.clone()).map(compare);
+            let mut compared = compared.buffered(transfer::AT_ONCE);
+            while let Some(change) = compared.try_next().await? {
+                match globals.json {
+                    true => changes.push(change),
+                    false => terminal::print(change.text(self.summary))?,
+                }
+            }
+            Ok(())
+        })?;
+        let (from, to) = (old.name(), new.name());
+        let report = json!({ "from": from, "to": to, "files": changes });
+        let changed = view::count(pairs.len() as u64, "file");
+        terminal::show(globals.json, &report, |_| {
+            format!("{changed} changed from {from} to {to}")
+        })?;
+        let differs = self.exit_code && !pairs.is_empty();
+        Ok(if differs {
+            Exit::Differs
+        } else {
+            Exit::Success
+        }
+        .into())
+    }
+
+    fn sides(&self, globals: &Globals) -> Result<(Side, Side)> {
+        let config = &self.config;
+        let release =
+            |generation| globals.ask(async |client| client.release(config, generation).await);
+        // Before a config's first generation comes an empty bundle.
+        let stored = |generation: Option<Generation>| match generation {
+            Some(generation) => Ok(Side::Stored(generation, release(generation)?.files)),
+            None => Ok(Side::Stored(Generation::default(), Listing::default())),
+        };
+        let named = |text: &String| match text.parse() {
+            Ok(generation) => stored(Some(generation)),
+            Err(_) => Folder::read(Path::new(text)).map(Side::Local),
+        };
+        let status = || globals.ask(async |client| client.status(config).await);
+        match &self.sides[..] {
+            [old, new] => Ok((named(old)?, named(new)?)),
+            [new] => Ok((
+                stored(status()?.active.map(|active| active.generation))?,
+                named(new)?,
+            )),
+            _ => {
+                let latest = status()?.rollout;
+                let latest =
+                    latest.with_context(|| format!("{config} has no release: publish it first"))?;
+                let new = release(latest.generation)?;
+                Ok((
+                    stored(new.predecessor)?,
+                    Side::Stored(new.generation, new.files),
+                ))
+            }
+        }
+    }
+
+    async fn compare<'a>(
+        &self,
+        client: &Client,
+        path: &'a BundlePath,
+        sides: [&Side; 2],
+        files: [Option<&FileEntry>; 2],
+    ) -> Result<Change<'a>> {
+        let change = match files {
+            [None, _] => "added",
+            [_, None] => "removed",
+            _ => "changed",
+        };
+        let text = async |index: usize| {
+            let read = sides[index].text(client, &self.config, files[index]).await;
+            read.with_context(|| format!("cannot read {path} of {}", sides[index].name()))
+        };
+        let mut patch = None;
+        if !self.summary
+            && files
+                .iter()
+                .flatten()
+                .all(|file| file.length <= MAX_TEXT_BYTES)
+            && let Some(new) = text(1).await?
+            && let Some(old) = text(0).await?
+        {
+            let lines = similar::TextDiff::configure()
+                .timeout(SEARCH_TIME)
+                .diff_lines(&old, &new);
+            patch = Some(lines.unified_diff().to_string());
+        }
+        Ok(Change {
+            path,
+            change,
+            patch,
+        })
+    }
+}
+
+impl Side {
+    fn listing(&self) -> &Listing {
+        match self {
+            Self::Stored(_, listing) => listing,
+            Self::Local(folder) => &folder.listing,
+        }
+    }
+
+    fn name(&self) -> String {
+        match self {
+            Self::Stored(generation, _) if generation.get() == 0 => "nothing".to_owned(),
+            Self::Stored(generation, _) => format!("generation {generation}"),
+            Self::Local(_) => "the folder".to_owned(),
+        }
+    }
+
+    /// Empty for a file that this side lacks, and none for a binary one.
+    async fn text(
+        &self,
+        client: &Client,
+        config: &ConfigName,
+        file: Option<&FileEntry>,
+    ) -> Result<Option<String>> {
+        let mut bytes = Vec::new();
+        match (self, file) {
+            (_, None) => {}
+            (Self::Local(folder), Some(file)) => bytes = folder.content(file)?,
+            (Self::Stored(..), Some(file)) => {
+                transfer::download(client, config, file, &mut bytes).await?
+            }
+        }
+        Ok(String::from_utf8(bytes)
+            .ok()
+            .filter(|text| !text.contains('\0')))
+    }
+}
+
+impl Change<'_> {
+    fn text(&self, summary: bool) -> String {
+        let title = style(format!("{} {}", self.change, safe(self.path))).bold();
+        let patch = match &self.patch {
+            Some(patch) => terminal::safe_lines(patch),
+            None if summary => String::new(),
+            None => "(binary, or larger than 8 MiB)".to_owned(),
+        };
+        let coloured = |line: &str| match line.as_bytes().first() {
+            Some(b'+') => format!("\n{}", style(line).green()),
+            Some(b'-') => format!("\n{}", style(line).red()),
+            Some(b'@') => format!("\n{}", style(line).cyan()),
+            _ => format!("\n{line}"),
+        };
+        format!("{title}{}", patch.lines().map(coloured).collect::<String>())
+    }
+}

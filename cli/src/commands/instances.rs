@@ -1,0 +1,124 @@
+//! `quorate instances`: what each instance holds, and its last error.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use quorate_policies::{
+    ConfigName, GenerationStatus, InstanceName, InstanceView, Lifecycle, Presence, Selector,
+};
+
+use crate::{
+    globals::Globals,
+    terminal::{self, safe},
+    view::{self, or_dash},
+};
+
+/// Lists a config's instances with what they hold, or shows one in full
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  quorate instances checkout
+  quorate instances checkout web-4")]
+pub struct Instances {
+    config: ConfigName,
+    /// Shows this instance, with its errors in full
+    name: Option<InstanceName>,
+}
+
+impl Instances {
+    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+        let config = &self.config;
+        let instances = globals.ask(async |client| client.instances(config).await)?;
+        match &self.name {
+            None => terminal::show(globals.json, &instances, |all| table(all))?,
+            Some(name) => {
+                let instance = instances.iter().find(|instance| instance.name == *name);
+                let instance = instance.with_context(|| {
+                    format!("{config} has no instance {name}: see `quorate instances {config}`")
+                })?;
+                terminal::show(globals.json, instance, details)?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn table(instances: &[InstanceView]) -> String {
+    let row = |instance: &InstanceView| {
+        [
+            instance.name.to_string(),
+            instance.profile.zone.to_string(),
+            instance.profile.role.to_string(),
+            or_dash(instance.profile.address.as_ref()),
+            presence(instance).to_owned(),
+            generations(instance),
+            or_dash(errors(instance).next().map(view::gist)),
+        ]
+    };
+    let header = [
+        "NAME",
+        "ZONE",
+        "ROLE",
+        "ADDRESS",
+        "PRESENCE",
+        "GENERATIONS",
+        "LAST ERROR",
+    ];
+    view::table(header, instances.iter().map(row))
+}
+
+fn details(instance: &InstanceView) -> String {
+    let profile = &instance.profile;
+    let labels = Some(Selector(profile.labels.clone())).filter(|labels| !labels.is_empty());
+    let rows = [
+        ("name", instance.name.to_string()),
+        ("boot", instance.boot.to_string()),
+        ("presence", presence(instance).to_owned()),
+        ("last heard", or_dash(instance.last_heard.map(view::ago_by))),
+        ("in quorum count", instance.member.to_string()),
+        ("zone", profile.zone.to_string()),
+        ("role", profile.role.to_string()),
+        ("weight", profile.weight.to_string()),
+        ("labels", or_dash(labels)),
+        ("address", or_dash(profile.address.as_ref())),
+        ("program", or_dash(profile.program_version.as_ref())),
+        ("artifact", or_dash(profile.program_artifact.as_ref())),
+        ("max generations", profile.max_generations.to_string()),
+        ("generations", generations(instance)),
+    ];
+    let mut text = view::columns(&rows.map(|(label, value)| [label.to_owned(), value]));
+    for error in errors(instance) {
+        text += "error:\n";
+        text.extend(error.lines().map(|line| format!("  {}\n", safe(line))));
+    }
+    text
+}
+
+fn presence(instance: &InstanceView) -> &'static str {
+    match instance.status.presence {
+        Presence::Leaving => "leaving",
+        _ if !instance.live => "silent",
+        Presence::Draining => "draining",
+        Presence::Serving => "serving",
+    }
+}
+
+fn generations(instance: &InstanceView) -> String {
+    let held = instance.status.generations.iter().map(|held| {
+        let unhealthy = held.state.is_applied() && !held.state.is_healthy();
+        let health = if unhealthy { " (unhealthy)" } else { "" };
+        format!("{} {}{health}", held.generation, held.state.name())
+    });
+    or_dash(Some(held.collect::<Vec<_>>().join(", ")).filter(|held| !held.is_empty()))
+}
+
+/// Rejections first.
+fn errors(instance: &InstanceView) -> impl Iterator<Item = String> {
+    let rejection = |held: &GenerationStatus| match &held.state {
+        Lifecycle::Rejected { failure } => {
+            Some(format!("generation {}: {failure}", held.generation))
+        }
+        _ => None,
+    };
+    let rejections = instance.status.generations.iter().filter_map(rejection);
+    rejections.chain(instance.status.last_error.clone())
+}

@@ -1,0 +1,143 @@
+//! The commands that give a rollout one order: advance, pause, resume, abort, waive, rollback,
+//! retire and confirm.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use quorate_policies::{
+    Action, ConfigName, Generation, InstanceName, OperationId, Order, Retiree, Revision, Role, Zone,
+};
+
+use crate::{
+    globals::{Globals, new_operation},
+    terminal::{self, safe},
+};
+
+/// What every order says besides its action.
+#[derive(clap::Args)]
+pub struct Ordering {
+    pub config: ConfigName,
+    /// Why, for the audit log
+    #[arg(long)]
+    pub reason: Option<String>,
+    /// Refuses unless this generation is rolling out or, without a rollout, active
+    #[arg(long, value_name = "GENERATION")]
+    pub expect_generation: Option<Generation>,
+    /// Refuses if anything was decided since `quorate status` showed this revision
+    #[arg(long, value_name = "REVISION")]
+    pub expect_revision: Option<Revision>,
+    /// Makes a repeat of this command return the first answer
+    #[arg(long, value_name = "ID")]
+    #[arg(default_value_t = new_operation(), hide_default_value = true)]
+    pub operation: OperationId,
+}
+
+impl Ordering {
+    pub fn give(self, action: Action, globals: &Globals) -> Result<ExitCode> {
+        let order = Order {
+            action,
+            operation: Some(self.operation),
+            reason: self.reason,
+            expect_revision: self.expect_revision,
+            expect_generation: self.expect_generation,
+        };
+        let done = globals.ask(async |client| client.order(&self.config, order.clone()).await)?;
+        terminal::show(globals.json, &done, |done| {
+            let mut text = safe(&done.message);
+            text.extend(done.receipt.map(|number| format!(" (receipt {number})")));
+            text.extend(
+                done.warnings
+                    .iter()
+                    .map(|warning| format!("\nwarning: {}", safe(warning))),
+            );
+            text
+        })?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Declares a command that is named after its action, and whose flags are the action's fields.
+macro_rules! order {
+    ($(#[$help:meta])* $name:ident, $examples:literal $(, $(#[$flag:meta])* $field:ident)?) => {
+        $(#[$help])*
+        #[derive(clap::Args)]
+        #[command(after_help = concat!("Examples:\n  ", $examples))]
+        pub struct $name {
+            #[command(flatten)]
+            ordering: Ordering,
+            $(
+                $(#[$flag])*
+                #[arg(long, value_name = "GENERATION")]
+                $field: Option<Generation>,
+            )?
+        }
+
+        impl $name {
+            pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+                self.ordering.give(Action::$name $({ $field: self.$field })?, globals)
+            }
+        }
+    };
+}
+
+order! {
+    /// Ends a manual stage, or the bake of an automatic one
+    Advance, "quorate advance checkout --reason \"dashboards look fine\""
+}
+order! {
+    /// Holds a rollout where it is, and stops its deadline
+    Pause, "quorate pause checkout --reason \"incident elsewhere\""
+}
+order! {
+    /// Lets a paused rollout go on
+    Resume, "quorate resume checkout --reason \"incident closed\""
+}
+order! {
+    /// Ends a rollout and revokes its candidate
+    Abort, "quorate abort checkout --reason \"wrong prices\""
+}
+order! {
+    /// Lets the pointer move without the minimum sample; nothing waives quorum
+    Waive, "quorate waive checkout --reason \"no traffic at night\""
+}
+order! {
+    /// Points back at the previous generation and revokes the active one
+    Rollback, "quorate rollback checkout --reason \"errors in payments\"\n  quorate rollback checkout --to 82",
+    /// Goes back to this generation; a second rollback in a row needs it
+    to
+}
+order! {
+    /// Unfreezes a config after a restore, by confirming its pointer
+    Confirm, "quorate confirm checkout --reason \"restored after disk failure\"\n  quorate confirm checkout --to 83",
+    /// Points at this generation instead
+    to
+}
+
+/// Stops counting an instance, a zone or a role toward quorum
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  quorate retire checkout web-4 --reason \"host is gone\"
+  quorate retire checkout --zone eu-west-1c --reason \"zone closed\"")]
+#[command(group = clap::ArgGroup::new("retiree").args(["instance", "zone", "role"]))]
+pub struct Retire {
+    #[command(flatten)]
+    ordering: Ordering,
+    /// The instance to retire
+    instance: Option<InstanceName>,
+    /// Retires this zone with all its members
+    #[arg(long)]
+    zone: Option<Zone>,
+    /// Retires this role with all its members
+    #[arg(long)]
+    role: Option<Role>,
+}
+
+impl Retire {
+    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+        let retiree = (self.instance.map(Retiree::Instance))
+            .or(self.zone.map(Retiree::Zone))
+            .or(self.role.map(Retiree::Role))
+            .context("name an instance, or pass --zone or --role")?;
+        self.ordering.give(Action::Retire(retiree), globals)
+    }
+}

@@ -1,0 +1,58 @@
+//! `quorate validate`: checks a folder as a publish would, without a registry.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use quorate_policies::{Plan, rules::RULES_FILE};
+use serde_json::json;
+
+use crate::{
+    folder::Folder,
+    globals::Globals,
+    terminal::{self, safe},
+    user_file, view,
+};
+
+/// Checks a folder against the limits and its own rules, without a registry
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  quorate validate ./config
+  quorate validate ./config --plan plan.toml --json")]
+pub struct Validate {
+    /// The folder that holds the bundle
+    folder: PathBuf,
+    /// Checks this plan's keys and values too
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
+}
+
+impl Validate {
+    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+        let plan: Option<Plan> = self.plan.as_deref().map(user_file::toml).transpose()?;
+        let folder = Folder::read(&self.folder)?;
+        let (listing, checked) = (&folder.listing, folder.check());
+        if globals.json {
+            let report = json!({
+                "valid": checked.is_ok(),
+                "digest": listing.digest(),
+                "files": listing.files().len(),
+                "bytes": listing.bytes(),
+                "skipped": folder.skipped,
+                "terms": checked.as_ref().ok(),
+                "violations": checked.as_ref().err(),
+                "plan": plan,
+            });
+            terminal::print(format_args!("{report:#}"))?;
+        }
+        let terms = checked?;
+        if !globals.json {
+            let rules = match listing.get(RULES_FILE) {
+                Some(_) => format!("passes its rules, validator {}", safe(terms.validator)),
+                None => format!("no {RULES_FILE}, so their content was not checked"),
+            };
+            let size = view::size(listing.files().len(), listing.bytes());
+            terminal::print(format_args!("valid: {}\n{size}; {rules}", listing.digest()))?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

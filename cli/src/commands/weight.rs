@@ -1,0 +1,66 @@
+//! `quorate weight`: sets the candidate's share of traffic in a manual stage.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use quorate_api::{SetWeight, WeightSet};
+use quorate_policies::Span;
+
+use super::orders::Ordering;
+use crate::{
+    globals::Globals,
+    terminal::{self, safe},
+};
+
+/// Sets the candidate's share of traffic in a manual stage
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  quorate weight checkout 12.5%
+  quorate weight checkout 50% --expires-after 10m")]
+pub struct Weight {
+    #[command(flatten)]
+    ordering: Ordering,
+    /// From 0% to 100%
+    #[arg(allow_negative_numbers = true)]
+    weight: quorate_policies::Weight,
+    /// Returns the weight to 0 unless it is set again within this time
+    #[arg(long, value_name = "DURATION")]
+    expires_after: Option<Span>,
+}
+
+impl Weight {
+    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+        let Self {
+            ordering,
+            weight,
+            expires_after,
+        } = self;
+        let request = SetWeight {
+            weight,
+            expires_after,
+            expect_revision: ordering.expect_revision,
+            expect_generation: ordering.expect_generation,
+            operation: Some(ordering.operation),
+            reason: ordering.reason,
+        };
+        let set = globals
+            .ask(async |client| client.set_weight(&ordering.config, request.clone()).await)?;
+        terminal::show(globals.json, &set, text)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn text(set: &WeightSet) -> String {
+    let WeightSet {
+        generation,
+        requested,
+        effective,
+        ..
+    } = set;
+    let mut text = format!("generation {generation}: {effective} effective, {requested} requested");
+    text.extend(set.reason.iter().map(|why| format!("\n{}", safe(why))));
+    if !set.applied {
+        text += "\nnot every live router has applied it yet";
+    }
+    text
+}

@@ -1,0 +1,21 @@
+//! The exit codes that scripts can tell apart, beside 1 for an error and 2 for bad usage.
+
+use std::process::ExitCode;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Success = 0,
+    Failed = 3,
+    Aborted = 4,
+    Superseded = 5,
+    RolledBack = 6,
+    TimedOut = 7,
+    PausedOnBreach = 8,
+    Differs = 9,
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}

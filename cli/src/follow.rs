@@ -1,0 +1,162 @@
+//! Follows a rollout to its outcome, through any outage of the registry.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::ProgressBar;
+use quorate_api::{Client, ClientError};
+use quorate_policies::{ConfigName, Generation, Outcome, RolloutState, RolloutStatus, Span};
+
+use crate::{
+    exit::Exit,
+    progress,
+    terminal::{self, safe},
+    view,
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// How the wait ended, and the rollout as it was last seen.
+pub struct Followed {
+    pub exit: Exit,
+    pub rollout: Option<RolloutStatus>,
+    generation: Generation,
+}
+
+impl Followed {
+    pub fn text(&self) -> String {
+        let outcome = match self.exit {
+            Exit::Success => "is active on every live router",
+            Exit::Aborted => "was aborted",
+            Exit::Superseded => "was superseded",
+            Exit::RolledBack => "was rolled back",
+            Exit::TimedOut => "has not finished in time; its rollout goes on",
+            Exit::PausedOnBreach => "breached its budget and is paused: abort or resume it",
+            Exit::Failed | Exit::Differs => "failed",
+        };
+        let mut text = format!("generation {} {outcome}", self.generation);
+        if let Some(rollout) = self.rollout.as_ref().filter(|_| self.exit != Exit::Success) {
+            text.extend(rollout.reason.iter().map(|why| format!(": {}", safe(why))));
+            text += &view::blockers(&rollout.blockers);
+        }
+        text
+    }
+}
+
+pub async fn follow(
+    client: &Client,
+    config: &ConfigName,
+    generation: Generation,
+    timeout: Option<Span>,
+) -> Result<Followed> {
+    let mut rollout = None;
+    let mut ticker = Ticker {
+        spinner: progress::spinner("waiting"),
+        step: String::new(),
+    };
+    let watch = async {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            match look(client, config, generation).await {
+                Ok((seen, Some(exit))) => {
+                    rollout = Some(seen);
+                    return Ok(exit);
+                }
+                Ok((seen, None)) => ticker.show_rollout(rollout.insert(seen)),
+                Err(error) if error.is_transient() => {
+                    ticker.show(
+                        "the registry does not answer; still waiting".to_owned(),
+                        safe(error),
+                    );
+                }
+                Err(error) => return Err(error),
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 5 / 4);
+        }
+    };
+    let limit = timeout.map_or(Duration::MAX, Span::duration);
+    let watched = tokio::time::timeout(limit, watch).await;
+    Ok(Followed {
+        exit: watched.unwrap_or(Ok(Exit::TimedOut))?,
+        rollout,
+        generation,
+    })
+}
+
+/// The rollout, and its outcome if it has one.
+async fn look(
+    client: &Client,
+    config: &ConfigName,
+    generation: Generation,
+) -> Result<(RolloutStatus, Option<Exit>), ClientError> {
+    let status = client.status(config).await?;
+    let rollout = match status.rollout.filter(|last| last.generation == generation) {
+        Some(rollout) => rollout,
+        None => client.rollout(config, generation).await?,
+    };
+    let active = status.active.map(|active| active.generation);
+    let exit = match rollout.state {
+        state if state.has_ended() && active == Some(generation) => {
+            status.routers_applied.then_some(Exit::Success)
+        }
+        // It completed, but the pointer has moved on since.
+        RolloutState::Complete if active > Some(generation) => Some(Exit::Superseded),
+        RolloutState::Complete | RolloutState::RolledBack => Some(Exit::RolledBack),
+        RolloutState::Failed => Some(Exit::Failed),
+        RolloutState::Aborted => Some(Exit::Aborted),
+        RolloutState::Superseded => Some(Exit::Superseded),
+        RolloutState::Paused if rollout.verdict.outcome == Outcome::Fail => {
+            Some(Exit::PausedOnBreach)
+        }
+        _ => None,
+    };
+    Ok((rollout, exit))
+}
+
+/// A line for each step, which suits a CI log; on a terminal, live figures below them.
+struct Ticker {
+    spinner: ProgressBar,
+    step: String,
+}
+
+impl Ticker {
+    fn show_rollout(&mut self, rollout: &RolloutStatus) {
+        let mut step = format!(
+            "{}, {} of traffic",
+            view::phase(rollout),
+            rollout.effective_weight
+        );
+        if rollout.state.has_ended() {
+            step = format!("{}, waiting for the routers", view::phase(rollout));
+        } else if !rollout.blockers.is_empty() {
+            let mut codes: Vec<_> = rollout
+                .blockers
+                .iter()
+                .map(|blocker| blocker.code)
+                .collect();
+            codes.dedup();
+            step += &format!(", waiting: {}", view::few(codes.iter(), 3));
+        }
+        let blocker = rollout.blockers.first().map(view::blocker_summary);
+        let left = rollout
+            .remaining
+            .map(|left| format!("{} left", left.whole_secs()));
+        self.show(step, blocker.or(left).unwrap_or_default());
+    }
+
+    fn show(&mut self, step: String, detail: String) {
+        if step != self.step {
+            let aside = if detail.is_empty() {
+                String::new()
+            } else {
+                format!(" ({detail})")
+            };
+            let line = format!("{:>4}s  {step}{aside}", self.spinner.elapsed().as_secs());
+            self.spinner.suspend(|| terminal::note(line));
+            self.step = step;
+        }
+        self.spinner.set_message(detail);
+    }
+}

@@ -1,0 +1,143 @@
+//! A rollout's parts as text: where it stands, its quorum, its verdict and what blocks it.
+
+use std::collections::HashSet;
+
+use console::style;
+use quorate_policies::{
+    Blocker, Concern, Figures, GroupReport, QuorumReport, RolloutState, RolloutStatus, Verdict,
+};
+
+use super::{count, few, gist, or_dash};
+use crate::terminal::safe;
+
+/// More would push the rest of a status off the screen.
+const MOST_BLOCKERS: usize = 4;
+
+/// Like `CANARY, stage 2 of 4 (zone=a)`.
+pub fn phase(rollout: &RolloutStatus) -> String {
+    let stage = rollout.stage.and_then(|index| {
+        let (select, total) = (&rollout.stages.get(index)?.select, rollout.stages.len());
+        Some(format!(
+            ", stage {} of {total} ({})",
+            index + 1,
+            safe(select)
+        ))
+    });
+    format!("{}{}", rollout.state, stage.unwrap_or_default())
+}
+
+pub fn coloured_phase(rollout: &RolloutStatus) -> String {
+    let phase = style(phase(rollout));
+    let phase = match rollout.state {
+        RolloutState::Complete => phase.green(),
+        RolloutState::Superseded => phase,
+        state if state.has_ended() => phase.red(),
+        _ => phase.yellow(),
+    };
+    phase.to_string()
+}
+
+/// Shortfalls first.
+pub fn quorum(report: &QuorumReport) -> String {
+    let mut groups: Vec<_> = report.groups.iter().collect();
+    groups.sort_by_key(|group| group.have >= group.need);
+    let group = |GroupReport {
+                     group,
+                     have,
+                     need,
+                     total,
+                 }: &GroupReport| {
+        let text = style(format!("{group} {have}/{total} (need {need})"));
+        if have < need { text.red() } else { text }
+    };
+    few(groups.into_iter().map(group), 6)
+}
+
+/// Rows of a label and a text.
+pub fn verdict(verdict: &Verdict) -> Vec<[String; 2]> {
+    let reason = verdict.reason.iter().map(|why| format!(": {}", safe(why)));
+    let outcome = format!("{}{}", verdict.outcome, reason.collect::<String>());
+    let mut rows = vec![["verdict".to_owned(), outcome]];
+    for (side, figures) in [
+        ("candidate", &verdict.candidate),
+        ("baseline", &verdict.baseline),
+    ] {
+        let Figures {
+            requests,
+            errors,
+            error_rate,
+            p99_ms,
+        } = figures;
+        if *requests > 0 {
+            let (requests, errors) = (count(*requests, "request"), count(*errors, "error"));
+            let p99 = or_dash(p99_ms.map(|p99| format!("{p99:.1}ms")));
+            rows.push([
+                format!("  {side}"),
+                format!("{requests}, {errors} ({error_rate}), p99 {p99}"),
+            ]);
+        }
+    }
+    for gate in &verdict.gates {
+        let reading = gate
+            .error
+            .as_ref()
+            .map_or_else(|| or_dash(gate.value), gist);
+        rows.push([
+            "  gate".to_owned(),
+            format!("{}: {reading}", safe(&gate.name)),
+        ]);
+    }
+    rows
+}
+
+pub fn blocker_summary(blocker: &Blocker) -> String {
+    let Blocker {
+        message,
+        have,
+        need,
+        ..
+    } = blocker;
+    match need {
+        0 => safe(message),
+        _ => format!("{}; have {have}, need {need}", safe(message)),
+    }
+}
+
+/// Each line starts with a line break. An instance's trouble is told once, though it may count
+/// against its zone, its role and the weight.
+pub fn blockers(blockers: &[Blocker]) -> String {
+    let (mut text, mut told) = (String::new(), HashSet::new());
+    for blocker in blockers.iter().take(MOST_BLOCKERS) {
+        let code = style(blocker.code).yellow().bold();
+        text += &format!("\n{code}: {}", blocker_summary(blocker));
+        let untold = blocker
+            .instances
+            .iter()
+            .filter(|one| told.insert(&one.name));
+        text.extend(untold.map(|one| format!("\n  {}", concern(one))));
+        if blocker.more > 0 {
+            text += &format!("\n  and {} more", blocker.more);
+        }
+        if let Some(remedy) = &blocker.remedy {
+            text += &format!("\n  to clear it: {}", style(safe(remedy)).bold());
+        }
+    }
+    if blockers.len() > MOST_BLOCKERS {
+        let more = count((blockers.len() - MOST_BLOCKERS) as u64, "more blocker");
+        text += &format!("\nand {more}: --json lists all");
+    }
+    text
+}
+
+pub fn concern(concern: &Concern) -> String {
+    let error = concern
+        .last_error
+        .iter()
+        .map(|error| format!(": {}", gist(error)));
+    format!(
+        "{} {}{}",
+        concern.name,
+        concern.reason,
+        error.collect::<String>()
+    )
+}

@@ -1,0 +1,185 @@
+//! One config on one screen, and all configs in a table.
+
+use std::collections::BTreeMap;
+
+use console::style;
+use quorate_policies::{RolloutState, RolloutStatus, Status};
+
+use super::{
+    ago, blockers, coloured_phase, columns, concern, count, few, or_dash, quorum, table, verdict,
+};
+use crate::terminal::safe;
+
+#[derive(Default)]
+struct Rows(Vec<[String; 2]>);
+
+impl Rows {
+    /// Labels the first of `lines`, and adds nothing if there are none.
+    fn add(&mut self, label: &str, lines: impl IntoIterator<Item = String>) {
+        let labels = [label].into_iter().chain(std::iter::repeat(""));
+        let rows = labels
+            .zip(lines)
+            .map(|(label, line)| [label.to_owned(), line]);
+        self.0.extend(rows);
+    }
+}
+
+/// What blocks comes last, where the eye lands.
+pub fn screen(status: &Status) -> String {
+    let (mut rows, config) = (Rows::default(), &status.config);
+    rows.add(
+        "config",
+        [format!(
+            "{}, revision {}",
+            style(config).bold(),
+            status.revision
+        )],
+    );
+    let frozen = |why| {
+        format!(
+            "{}: check the pointer, then run `quorate confirm {config}`",
+            safe(why)
+        )
+    };
+    rows.add(
+        "frozen",
+        status
+            .frozen
+            .iter()
+            .map(|why| style(frozen(why)).red().to_string()),
+    );
+    let active = status.active.as_ref().map(|active| {
+        let (digest, since) = (active.digest.short(), ago(active.since));
+        format!(
+            "generation {} ({digest}), {since}, receipt {}",
+            active.generation, active.receipt
+        )
+    });
+    rows.add("active", [active.unwrap_or_else(|| "none yet".to_owned())]);
+    if let Some(rollout) = &status.rollout {
+        add_rollout(&mut rows, rollout);
+    }
+    rows.add("instances", fleet(status));
+    rows.add("troubled", status.troubled.iter().map(concern));
+    rows.add("routers", [routers(status)]);
+    let blocked = status
+        .rollout
+        .iter()
+        .map(|rollout| blockers(&rollout.blockers));
+    columns(&rows.0) + &blocked.collect::<String>()
+}
+
+fn add_rollout(rows: &mut Rows, rollout: &RolloutStatus) {
+    let (generation, digest) = (rollout.generation, rollout.digest.short());
+    let mut line = format!(
+        "generation {generation} ({digest}) {}",
+        coloured_phase(rollout)
+    );
+    line.extend(
+        rollout
+            .remaining
+            .map(|left| format!(", {} left", left.whole_secs())),
+    );
+    line.extend(
+        rollout
+            .deadline_in
+            .map(|left| format!(", deadline in {}", left.whole_secs())),
+    );
+    rows.add(
+        "rollout",
+        [line].into_iter().chain(rollout.reason.iter().map(safe)),
+    );
+    if rollout.state == RolloutState::Complete {
+        return;
+    }
+    if !rollout.state.has_ended() {
+        let (effective, requested) = (rollout.effective_weight, rollout.requested_weight);
+        let weight = format!("{effective} effective, {requested} requested");
+        rows.add(
+            "weight",
+            [weight]
+                .into_iter()
+                .chain(rollout.weight_reason.iter().map(safe)),
+        );
+    }
+    rows.add(
+        "quorum",
+        (!rollout.quorum.groups.is_empty()).then(|| quorum(&rollout.quorum)),
+    );
+    rows.0.extend(verdict(&rollout.verdict));
+}
+
+fn fleet(status: &Status) -> Vec<String> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for part in &status.fleet {
+        groups
+            .entry((part.generation, &part.state))
+            .or_default()
+            .push(part);
+    }
+    let mut lines = Vec::new();
+    for ((generation, state), zones) in groups.iter().rev() {
+        let total: u64 = zones.iter().map(|zone| zone.instances).sum();
+        let zones = zones
+            .iter()
+            .map(|part| format!("{} {}", part.zone, part.instances));
+        lines.push(format!(
+            "generation {generation}: {total} {} ({})",
+            safe(state),
+            few(zones, 6)
+        ));
+    }
+    if lines.is_empty() {
+        lines.push("none holds a generation".to_owned());
+    }
+    if status.silent > 0 {
+        lines.push(format!(
+            "{} silent: see `quorate instances {}`",
+            status.silent, status.config
+        ));
+    }
+    if status.proof_by_exit_code > 0 {
+        let unproven = count(status.proof_by_exit_code, "instance");
+        lines.push(format!(
+            "{unproven} with only an exit code as proof of a switch"
+        ));
+    }
+    lines
+}
+
+fn routers(status: &Status) -> String {
+    let live = status.routers.len();
+    let lagging = status.routers.iter().filter(|router| !router.applied);
+    match few(lagging.map(|router| &router.name), 5) {
+        names if !names.is_empty() => format!("{live} live; {} {names}", style("behind:").red()),
+        _ if live == 0 => "none live".to_owned(),
+        _ => format!("{live} live and up to date"),
+    }
+}
+
+pub fn overview(statuses: &[Status]) -> String {
+    if statuses.is_empty() {
+        return "no configs yet: start one with `quorate publish CONFIG FOLDER`".to_owned();
+    }
+    let row = |status: &Status| {
+        let rollout = status.rollout.as_ref();
+        let running = rollout.filter(|rollout| !rollout.state.has_ended());
+        let blocker = running.and_then(|rollout| Some(rollout.blockers.first()?.code.to_string()));
+        [
+            status.config.to_string(),
+            or_dash(status.active.as_ref().map(|active| active.generation)),
+            or_dash(rollout.map(|rollout| rollout.generation)),
+            rollout.map_or_else(|| "-".to_owned(), coloured_phase),
+            or_dash(running.map(|rollout| rollout.effective_weight)),
+            or_dash(
+                status
+                    .frozen
+                    .as_ref()
+                    .map(|_| "frozen".to_owned())
+                    .or(blocker),
+            ),
+        ]
+    };
+    let header = ["CONFIG", "ACTIVE", "ROLLOUT", "STATE", "WEIGHT", "BLOCKER"];
+    table(header, statuses.iter().map(row))
+}
