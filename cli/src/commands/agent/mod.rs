@@ -201,6 +201,7 @@ impl Options {
         ) {
             (None, None, None) => Ok(None),
             (Some(cert), Some(key), client_ca) => Ok(Some(ServerTls::load(ServerTlsSettings {
+                anonymous_clients: false,
                 certificates: vec![KeyPair { cert, key }],
                 client_ca,
             })?)),
