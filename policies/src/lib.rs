@@ -2,7 +2,9 @@
 //!
 //! Time comes in as an argument, and `clippy.toml` keeps clocks, threads and IO out.
 
+mod admission;
 mod assignment;
+mod bucket;
 mod bundle;
 mod config;
 mod control;
@@ -21,6 +23,7 @@ mod quorum;
 mod receipt;
 mod refusal;
 mod release;
+mod requirement;
 pub mod rules;
 mod selector;
 mod signature;
@@ -34,7 +37,9 @@ mod traffic;
 mod verdict;
 mod weight;
 
+pub use admission::*;
 pub use assignment::*;
+pub use bucket::*;
 pub use bundle::*;
 pub use config::GateQuery;
 pub use control::{Changes, Control, ControlSettings, UnreadableRecord};
@@ -52,6 +57,7 @@ pub use quorum::*;
 pub use receipt::*;
 pub use refusal::*;
 pub use release::*;
+pub use requirement::*;
 pub use selector::*;
 pub use signature::*;
 pub use status::*;
