@@ -1,3 +1,224 @@
 //! The data plane of quorate: routes each request to an instance that holds its generation.
+//!
+//! Requests run on the [`relay`]'s threads. The feed, health checks and exports run on the runtime
+//! that starts the [`Router`].
 
+mod explain;
+mod feed;
+mod health;
+mod metrics;
+mod proxy;
 pub mod relay;
+mod routes;
+mod saved;
+mod settings;
+mod table;
+mod trace;
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::SystemTime,
+};
+
+use arc_swap::ArcSwap;
+pub use explain::{Explanation, Question};
+use parking_lot::Mutex;
+use quorate_api::{Client, ClientError, ClientSettings};
+use quorate_policies::{BootId, RouterName};
+pub use settings::{Network, RouteSettings, Settings, SettingsError};
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+pub use trace::{AttemptEntry, Entry};
+
+use crate::{
+    metrics::Metrics,
+    proxy::{Proxy, Rules},
+    relay::{Listener, Relay},
+    saved::SavedTable,
+    table::Table,
+    trace::Journal,
+};
+
+/// What a router is given besides its settings.
+pub struct Surroundings<'a> {
+    pub name: RouterName,
+    pub listeners: Vec<Listener>,
+    pub data_dir: &'a Path,
+    pub registry: ClientSettings,
+    pub metrics: &'a prometheus::Registry,
+}
+
+pub struct Router {
+    core: Arc<Core>,
+    relay: Relay,
+    draining: AtomicBool,
+    stop: CancellationToken,
+}
+
+/// What the router's background tasks share.
+struct Core {
+    name: RouterName,
+    boot: BootId,
+    client: Client,
+    client_settings: ClientSettings,
+    proxy: Arc<Proxy>,
+    table: Mutex<Table>,
+    saved: SavedTable,
+    /// When the registry last vouched for the table.
+    confirmed: Mutex<SystemTime>,
+    /// It has had a whole table.
+    ready: AtomicBool,
+    refused: watch::Sender<Option<String>>,
+    table_changed: Notify,
+    routes_changed: Notify,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+    #[error(transparent)]
+    Client(#[from] ClientError),
+    #[error("cannot write in {0:?}: pass a --data-dir that this user may write in")]
+    DataDir(PathBuf, #[source] io::Error),
+    #[error("cannot start the proxy's threads")]
+    Relay(#[source] io::Error),
+    #[error(transparent)]
+    Metrics(#[from] prometheus::Error),
+}
+
+impl Router {
+    /// Serves at once from a saved table, if there is one. Needs a tokio runtime.
+    pub fn start(settings: Settings, around: Surroundings) -> Result<Self, StartError> {
+        let options = settings.check()?;
+        let threads = settings
+            .threads
+            .or(std::thread::available_parallelism().ok());
+        let threads = threads.map_or(1, usize::from);
+        let metrics = Arc::new(Metrics::new(around.metrics)?);
+        let saved = SavedTable::open(around.data_dir)
+            .map_err(|error| StartError::DataDir(around.data_dir.to_owned(), error))?;
+        let journal = Journal::new(threads, metrics.clone());
+        journal.direct(&settings)?;
+        let mut table = Table::new(metrics.clone());
+        let rules = Rules::new(settings, options.client_tls.clone(), &mut table);
+        let core = Arc::new(Core {
+            name: around.name,
+            boot: rand::random::<u64>().into(),
+            client: Client::new(around.registry.clone())?,
+            client_settings: around.registry,
+            proxy: Arc::new(Proxy {
+                rules: ArcSwap::from_pointee(rules),
+                metrics,
+                journal,
+            }),
+            table: Mutex::new(table),
+            saved,
+            confirmed: Mutex::new(SystemTime::now()),
+            ready: AtomicBool::new(false),
+            refused: watch::Sender::new(None),
+            table_changed: Notify::new(),
+            routes_changed: Notify::new(),
+        });
+        if let Some((table, confirmed)) = core.saved.load()
+            && let Err(misfit) = core.apply(table, confirmed)
+        {
+            tracing::warn!("ignoring the saved table: {misfit}");
+        }
+        let relay = Relay::start(core.proxy.clone(), around.listeners, threads, options);
+        let relay = relay.map_err(StartError::Relay)?;
+        let stop = CancellationToken::new();
+        let tasks = futures::future::join3(
+            core.clone().follow(),
+            core.clone().keep_saved(),
+            core.clone().check_health(),
+        );
+        tokio::spawn(stop.clone().run_until_cancelled_owned(tasks));
+        Ok(Self {
+            core,
+            relay,
+            draining: AtomicBool::new(false),
+            stop,
+        })
+    }
+
+    /// `/v1/explain`, for the admin address.
+    pub fn admin(&self) -> axum::Router {
+        explain::routes(self.core.clone())
+    }
+
+    /// Why a balancer should not send it traffic.
+    pub fn unready(&self) -> Option<&'static str> {
+        if self.draining.load(Relaxed) {
+            return Some("draining");
+        }
+        (!self.core.ready.load(Relaxed)).then_some("no routing table yet")
+    }
+
+    /// Completes, with the reason, if the registry turns the router down before it has any table.
+    pub async fn refused(&self) -> String {
+        let mut refused = self.core.refused.subscribe();
+        let reason = refused.wait_for(Option::is_some).await;
+        reason
+            .ok()
+            .and_then(|reason| reason.clone())
+            .unwrap_or_default()
+    }
+
+    /// Brings the gauges up to date; call it before a scrape.
+    pub fn measure(&self) {
+        let metrics = &self.core.proxy.metrics;
+        let age = self.core.confirmed.lock().elapsed().unwrap_or_default();
+        metrics.feed_age.set(age.as_secs_f64());
+        metrics.connections.set(self.relay.connections() as i64);
+    }
+
+    /// Applies all of `settings` or none. Requests in progress finish under the old ones.
+    pub fn reload(&self, settings: Settings) -> Result<(), SettingsError> {
+        let proxy = &self.core.proxy;
+        proxy.rules.load().settings.check_successor(&settings)?;
+        let options = settings.check()?;
+        proxy.journal.direct(&settings)?;
+        let rules = Rules::new(
+            settings,
+            options.client_tls.clone(),
+            &mut self.core.table.lock(),
+        );
+        proxy.rules.store(Arc::new(rules));
+        self.relay.update(options);
+        self.core.routes_changed.notify_one();
+        Ok(())
+    }
+
+    /// Fails readiness, and returns once every request has ended or the deadline has passed.
+    /// With a `successor` on the same sockets, no balancer needs time to notice.
+    pub async fn drain(&self, successor: bool) {
+        self.draining.store(!successor, Relaxed);
+        let rules = self.core.proxy.rules.load_full();
+        if !successor {
+            tokio::time::sleep(rules.settings.drain_delay.duration()).await;
+        }
+        let cut = self.relay.drain(rules.settings.drain.duration()).await;
+        if cut > 0 {
+            tracing::warn!("closed {cut} connections that were still open at the drain deadline");
+        }
+        self.stop.cancel();
+        let save = async {
+            if !successor {
+                self.core.save().await;
+            }
+        };
+        tokio::join!(self.core.leave(), save, self.core.proxy.journal.close());
+    }
+}
+
+impl Drop for Router {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
+}

@@ -25,7 +25,7 @@ mod worker;
 
 pub use call::{Answer, Call, Failure, Peer};
 pub use fields::Edit;
-pub use fields::{authority, is_grpc, tokens};
+pub(crate) use fields::{authority, tokens};
 pub use link::probe;
 pub use options::{Limits, Options, Timeouts};
 pub use pingora_http::{RequestHeader, ResponseHeader};

@@ -1,0 +1,119 @@
+//! Follows the registry: reports what this router has seen, and applies the news that comes back.
+
+use std::{
+    error::Error,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, SystemTime},
+};
+
+use quorate_api::{Backoff, ClientError};
+use quorate_policies::{Feed, RouterReport};
+
+use crate::{Core, table::Misfit};
+
+/// How long the registry may hold a call: briefly while the promoter needs figures.
+const BUSY_WAIT_MS: u64 = 250;
+const QUIET_WAIT_MS: u64 = 1000;
+const FAREWELL: Duration = Duration::from_secs(1);
+
+impl Core {
+    fn report(&self, resync: bool) -> RouterReport {
+        let mut table = self.table.lock();
+        table.prune();
+        let moving = table.books.values().any(|book| book.is_moving());
+        let views = table
+            .books
+            .iter()
+            .map(|(name, book)| (name.clone(), book.report()));
+        RouterReport {
+            name: self.name.clone(),
+            boot: self.boot.clone(),
+            configs: views.collect(),
+            applied: table.version,
+            resync: resync || !table.is_whole(),
+            wait_ms: if moving { BUSY_WAIT_MS } else { QUIET_WAIT_MS },
+            leaving: false,
+        }
+    }
+
+    /// `confirmed` is when the registry vouched for `feed`.
+    pub(crate) fn apply(&self, feed: Feed, confirmed: SystemTime) -> Result<(), Misfit> {
+        let mut table = self.table.lock();
+        let is_news = !feed.configs.is_empty() || table.version.is_none();
+        let left = table.apply(feed)?;
+        self.ready.fetch_or(table.is_whole(), Relaxed);
+        *self.confirmed.lock() = confirmed;
+        if is_news {
+            self.table_changed.notify_one();
+        }
+        let deadline = self.proxy.rules.load().settings.drain.duration();
+        for served in left {
+            tokio::spawn(async move {
+                tokio::time::sleep(deadline).await;
+                served.ended.cancel();
+            });
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn follow(self: Arc<Self>) {
+        let (mut backoff, mut resync, mut attempts) = (Backoff::default(), true, 0);
+        let mut trouble = None;
+        loop {
+            let mut report = self.report(resync);
+            let traffic = report
+                .configs
+                .values()
+                .flat_map(|view| view.traffic.values());
+            let before = std::mem::replace(&mut attempts, traffic.map(|one| one.requests).sum());
+            if before != attempts {
+                report.wait_ms = BUSY_WAIT_MS;
+            }
+            let answer = tokio::select! {
+                answer = self.client.sync_router(&report) => answer,
+                () = self.routes_changed.notified() => {
+                    resync = true;
+                    continue;
+                }
+            };
+            let problem = match answer.map(|feed| self.apply(feed, SystemTime::now())) {
+                Ok(Ok(())) => None,
+                Ok(Err(misfit)) => Some(misfit.to_string()),
+                Err(error) => Some(self.describe(error)),
+            };
+            resync = problem.is_some();
+            match &problem {
+                Some(problem) if trouble.as_ref() != Some(problem) => tracing::warn!("{problem}"),
+                None if trouble.is_some() => tracing::info!("the table follows the registry again"),
+                _ => {}
+            }
+            trouble = problem;
+            match resync {
+                true => backoff.wait().await,
+                false => backoff.reset(),
+            }
+        }
+    }
+
+    /// Also notes a refusal that leaves the router with no table and no hope of one.
+    fn describe(&self, error: ClientError) -> String {
+        let causes = std::iter::successors(error.source(), |cause| (*cause).source());
+        let text = causes
+            .last()
+            .map_or_else(|| error.to_string(), |root| format!("{error} ({root})"));
+        if !error.is_transient() && !self.ready.load(Relaxed) {
+            self.refused.send_replace(Some(text.clone()));
+        }
+        text
+    }
+
+    /// Tells the registry not to wait for this router, with its last figures.
+    pub(crate) async fn leave(&self) {
+        let report = RouterReport {
+            wait_ms: 0,
+            leaving: true,
+            ..self.report(false)
+        };
+        let _ = tokio::time::timeout(FAREWELL, self.client.sync_router(&report)).await;
+    }
+}

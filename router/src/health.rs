@@ -1,0 +1,105 @@
+//! Active health checks.
+//!
+//! With a `health_path`, every instance is asked for it at the route's interval. Without one only
+//! suspects are checked, by connecting: those that failed a connection, and those whose lease lapsed.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+use crate::{
+    Core,
+    proxy::Rules,
+    relay::{ClientTls, probe},
+    settings::RouteSettings,
+    table::Instance,
+};
+
+const ROUND: Duration = Duration::from_millis(200);
+const SUSPECT_INTERVAL: Duration = Duration::from_millis(500);
+const AT_ONCE: usize = 256;
+
+struct Check {
+    instance: Arc<Instance>,
+    path: Option<String>,
+    timeout: Duration,
+    interval: Duration,
+    tls: ClientTls,
+}
+
+impl Check {
+    async fn run(self) {
+        let (name, address) = (&self.instance.name, self.instance.upstream.address());
+        let probe = probe(address, &self.tls, self.path.as_deref());
+        let fault = match timeout(self.timeout, probe).await {
+            Ok(Ok(Some(status))) if status.as_u16() >= 400 => Some(format!("status {status}")),
+            Ok(Ok(_)) => None,
+            Ok(Err(error)) => Some(error.to_string()),
+            Err(_) => Some("no answer in time".to_owned()),
+        };
+        let next = if fault.is_some() {
+            SUSPECT_INTERVAL.min(self.interval)
+        } else {
+            self.interval
+        };
+        self.instance.checked.cast(next);
+        match (self.instance.set_down(fault.is_some()), fault) {
+            (true, Some(fault)) => tracing::warn!("{name} at {address} failed a check: {fault}"),
+            (true, None) => tracing::info!("{name} at {address} passes its check again"),
+            (false, _) => {}
+        }
+    }
+}
+
+impl Core {
+    pub(crate) async fn check_health(self: Arc<Self>) {
+        let mut rounds = interval(ROUND);
+        rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        futures::stream::poll_fn(|cx| rounds.poll_tick(cx).map(Some))
+            .flat_map(|_| futures::stream::iter(self.due_checks(&self.proxy.rules.load())))
+            .for_each_concurrent(AT_ONCE, Check::run)
+            .await;
+    }
+
+    fn due_checks(&self, rules: &Rules) -> Vec<Check> {
+        let mut routes = HashMap::<_, Vec<&RouteSettings>>::new();
+        for route in &rules.settings.routes {
+            routes.entry(route.config.as_ref()).or_default().push(route);
+        }
+        let mut due = Vec::new();
+        for (config, book) in &self.table.lock().books {
+            let Some(routes) = routes.get(&Some(config)) else {
+                continue;
+            };
+            let with_path: Vec<_> = routes
+                .iter()
+                .filter(|one| one.health_path.is_some())
+                .collect();
+            for entry in book.entries() {
+                let (endpoint, instance) = (&entry.endpoint, &entry.instance);
+                let route = with_path.iter().find(|route| {
+                    route
+                        .select
+                        .matches(&endpoint.zone, &endpoint.role, &endpoint.labels)
+                });
+                // One that holds nothing is switching, and its fence would only refuse.
+                let route = route.filter(|_| !endpoint.holds.is_empty());
+                let suspect = endpoint.lapsed || instance.is_down();
+                if (route.is_some() || suspect) && !instance.checked.holds() {
+                    let settings = route.map_or(routes[0], |route| **route);
+                    let timeout = settings.connect_timeout.duration();
+                    instance.checked.cast(timeout + SUSPECT_INTERVAL);
+                    due.push(Check {
+                        instance: instance.clone(),
+                        path: route.and_then(|route| route.health_path.clone()),
+                        timeout,
+                        interval: settings.health_interval.duration(),
+                        tls: rules.client_tls.clone(),
+                    });
+                }
+            }
+        }
+        due
+    }
+}

@@ -1,0 +1,84 @@
+//! The router's handler: finds the route, then tries instances until one answers under its stamp.
+
+mod answer;
+mod caching;
+mod needs;
+mod origin;
+mod placement;
+mod rules;
+mod trip;
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use http::{HeaderValue, StatusCode};
+pub use placement::refusal_for;
+use quorate_api::headers::REQUEST_ID;
+pub use rules::{Route, Rules};
+
+use self::{needs::Needs, origin::Origin, trip::Trip};
+use crate::{
+    metrics::Metrics,
+    relay::{Call, Edit, Handler, Peer, Refusal, authority},
+    trace::{Journal, Record},
+};
+
+pub struct Proxy {
+    pub rules: ArcSwap<Rules>,
+    pub metrics: Arc<Metrics>,
+    pub journal: Journal,
+}
+
+pub fn no_route() -> Refusal {
+    let detail = "no route matches this host and path; add one to the router's settings";
+    Refusal::new(StatusCode::NOT_FOUND, "no_route", detail)
+}
+
+impl Handler for Proxy {
+    async fn handle(&self, call: &mut Call) {
+        let rules = self.rules.load_full();
+        let request = call.request();
+        let origin = Origin::of(request, call.peer(), &rules.settings);
+        let route = rules
+            .routes
+            .find(authority(request).unwrap_or(b""), request.uri.path());
+        let record = Record::of(request, origin.client, rules.trace_sample());
+        let mut record = self.journal.open(call.peer().thread, record);
+        record.config = route.map(|route| route.lane.config.name.clone());
+        let found = route.ok_or_else(no_route).and_then(|route| {
+            let needs = Needs::of(route, request).map_err(|error| {
+                Refusal::new(
+                    StatusCode::BAD_REQUEST,
+                    "malformed_requirement",
+                    error.to_string(),
+                )
+            })?;
+            Ok((route, needs))
+        });
+        let (refusal, cookies) = match found {
+            Ok((route, needs)) => {
+                let mut trip = Trip::new(call, &rules, route, &origin, needs, &mut record);
+                let refusal = trip.run().await.err();
+                (refusal, trip.needs.cookies(route, None, origin.secure))
+            }
+            Err(refusal) => (Some(refusal), Vec::new()),
+        };
+        if let Some(refusal) = refusal {
+            self.metrics.refused(record.config.as_ref(), refusal.code);
+            record.conclude(refusal.status, Some(refusal.code));
+            let cookies = cookies
+                .iter()
+                .map(|one| Edit::append(http::header::SET_COOKIE, one));
+            let edits: Vec<_> = cookies.chain([Edit::set(REQUEST_ID, &record.id)]).collect();
+            Box::pin(call.refuse(&refusal, &edits)).await;
+        }
+        record.body_bytes = call.body_bytes();
+    }
+
+    fn turned_away(&self, peer: &Peer, request_id: &HeaderValue, refusal: &Refusal) {
+        self.metrics.refused(None, refusal.code);
+        let record = Record::new(request_id.clone(), peer.address.ip());
+        let mut record = self.journal.open(peer.thread, record);
+        record.conclude(refusal.status, Some(refusal.code));
+    }
+}

@@ -1,0 +1,119 @@
+//! Who sent a request, as far as the router may believe it.
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::{HeaderMap, HeaderName, HeaderValue, request::Parts};
+
+use crate::{
+    Settings,
+    relay::{Edit, Peer, authority, tokens},
+    settings::Network,
+};
+
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+const FORWARDED_ANY: HeaderName = HeaderName::from_static("x-forwarded-");
+const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+static HTTP: HeaderValue = HeaderValue::from_static("http");
+static HTTPS: HeaderValue = HeaderValue::from_static("https");
+
+pub struct Origin {
+    pub client: IpAddr,
+    /// It may require a shadow candidate, and is told which instance served it.
+    pub trusted: bool,
+    pub secure: bool,
+    /// The peer's port, where the peer may be a balancer with many users behind it.
+    pub shared_port: Option<u16>,
+    via_proxy: bool,
+    chain: HeaderValue,
+    host: Option<HeaderValue>,
+    proto: HeaderValue,
+}
+
+impl Origin {
+    pub fn of(request: &Parts, peer: &Peer, settings: &Settings) -> Self {
+        let ip = peer.address.ip();
+        let via_proxy = Network::any_holds(&settings.trusted_proxies, ip);
+        let told = |name| via_proxy.then(|| request.headers.get(name).cloned())?;
+        let proto = told(FORWARDED_PROTO);
+        let proto = proto.unwrap_or_else(|| if peer.tls { &HTTPS } else { &HTTP }.clone());
+        let host = || request.headers.get(http::header::HOST).cloned();
+        let host_of_http2 = || HeaderValue::from_bytes(authority(request)?).ok();
+        let (client, chain) = match via_proxy {
+            true => behind_proxies(&request.headers, peer, &settings.trusted_proxies),
+            false => (Some(ip), peer.ip.clone()),
+        };
+        Self {
+            client: client.unwrap_or(ip),
+            trusted: client.is_some_and(|ip| Network::any_holds(&settings.trusted_clients, ip)),
+            secure: proto == HTTPS,
+            shared_port: (!via_proxy && is_private(ip)).then_some(peer.address.port()),
+            host: told(FORWARDED_HOST).or_else(host).or_else(host_of_http2),
+            via_proxy,
+            chain,
+            proto,
+        }
+    }
+
+    /// The bucket key of a request that brings none.
+    pub fn key(&self) -> Vec<u8> {
+        match self.shared_port {
+            Some(port) => SocketAddr::new(self.client, port).to_string(),
+            None => self.client.to_string(),
+        }
+        .into_bytes()
+    }
+
+    pub fn edits<'a>(&'a self, edits: &mut Vec<Edit<'a>>) {
+        edits.extend([
+            Edit::set(FORWARDED_FOR, &self.chain),
+            Edit::set(FORWARDED_HOST, self.host.as_ref()),
+            Edit::set(FORWARDED_PROTO, &self.proto),
+        ]);
+        if !self.via_proxy {
+            edits.extend([
+                Edit::remove_prefixed(FORWARDED_ANY),
+                Edit::remove(http::header::FORWARDED),
+                Edit::remove(REAL_IP),
+            ]);
+        }
+    }
+}
+
+/// The nearest address in `X-Forwarded-For` that is no trusted proxy, unknown if that entry is
+/// garbled, and the field with the peer added.
+fn behind_proxies(
+    fields: &HeaderMap,
+    peer: &Peer,
+    proxies: &[Network],
+) -> (Option<IpAddr>, HeaderValue) {
+    let hops = tokens(fields, FORWARDED_FOR).filter(|hop| !hop.is_empty());
+    let hops: Vec<_> = hops.chain([peer.ip.as_bytes()]).collect();
+    let parse = |hop: &[u8]| {
+        let hop = str::from_utf8(hop).ok()?;
+        let with_port = || hop.parse::<SocketAddr>().ok().map(|address| address.ip());
+        hop.parse()
+            .ok()
+            .or_else(with_port)
+            .map(|ip: IpAddr| ip.to_canonical())
+    };
+    let mut nearest_first = hops.iter().rev().map(|hop| parse(hop));
+    let client = nearest_first.find(|ip| ip.is_none_or(|ip| !Network::any_holds(proxies, ip)));
+    let chain = HeaderValue::from_bytes(&hops.join(&b", "[..]));
+    (
+        client.unwrap_or_else(|| parse(hops[0])),
+        chain.unwrap_or_else(|_| peer.ip.clone()),
+    )
+}
+
+fn is_private(ip: IpAddr) -> bool {
+    match ip {
+        IpAddr::V4(v4) => {
+            // Carrier-grade NAT space is what many clusters number their pods from.
+            let shared = matches!(v4.octets(), [100, 64..128, ..]);
+            v4.is_private() || v4.is_loopback() || v4.is_link_local() || shared
+        }
+        IpAddr::V6(v6) => v6.is_loopback() || v6.is_unique_local() || v6.is_unicast_link_local(),
+    }
+}

@@ -1,0 +1,77 @@
+//! The settings in the form that requests use. A reload replaces them whole.
+
+use std::sync::Arc;
+
+use http::HeaderValue;
+use quorate_policies::Weight;
+
+use super::caching;
+use crate::{
+    Settings,
+    relay::{ClientTls, Timeouts},
+    routes::Routes,
+    settings::{RouteSettings, Source},
+    table::{Lane, LaneKey, Table},
+};
+
+pub struct Rules {
+    pub settings: Settings,
+    pub routes: Routes<Route>,
+    pub client_tls: ClientTls,
+}
+
+pub struct Route {
+    pub settings: RouteSettings,
+    pub lane: Arc<Lane>,
+    pub timeouts: Timeouts,
+    /// Where requirements are read from, the pin cookie last.
+    pub require: Vec<Source>,
+    /// The request fields that a response depends on, always and while traffic is split.
+    pub vary: [Option<HeaderValue>; 2],
+}
+
+impl Rules {
+    /// Opens in `table` the lanes that the routes need.
+    pub fn new(settings: Settings, client_tls: ClientTls, table: &mut Table) -> Self {
+        let routes = settings.routes.iter().filter_map(|route| {
+            let key = LaneKey {
+                select: route.select.clone(),
+                prefer_zone: settings.prefer_zone.clone(),
+            };
+            let lane = table.lane(route.config.as_ref()?, key);
+            Some((route.place(), Route::new(route.clone(), lane)))
+        });
+        Self {
+            routes: routes.collect(),
+            settings,
+            client_tls,
+        }
+    }
+
+    /// The share of new traces to record, if spans are exported at all.
+    pub fn trace_sample(&self) -> Option<Weight> {
+        self.settings.otlp.as_ref().map(|otlp| otlp.sample)
+    }
+}
+
+impl Route {
+    fn new(settings: RouteSettings, lane: Arc<Lane>) -> Self {
+        let pin = settings.pin_cookie.clone().map(Source::Cookie);
+        let pin = pin.filter(|pin| !settings.require.contains(pin));
+        let require: Vec<_> = settings.require.iter().cloned().chain(pin).collect();
+        Self {
+            vary: [
+                caching::vary(&require),
+                caching::vary(require.iter().chain(&settings.key)),
+            ],
+            timeouts: Timeouts {
+                connect: settings.connect_timeout,
+                response: settings.response_timeout,
+                stream: settings.stream_timeout,
+            },
+            require,
+            settings,
+            lane,
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! One request's attempts: stamp, send, verify the echo, and retry where that is safe.
+
+use std::time::Instant;
+
+use http::{HeaderValue, StatusCode};
+use quorate_api::headers::{BOOT, DIGEST, GENERATION, INSTANCE, REFUSED, REQUEST_ID};
+use quorate_policies::{Attestation, Stamp};
+
+use super::{Route, Rules, needs::Needs, origin::Origin, placement::Search};
+use crate::{
+    metrics::Event,
+    relay::{Answer, Call, Edit, Failure, Refusal, ResponseHeader},
+    table::Target,
+    trace::{Record, TRACEPARENT},
+};
+
+pub struct Trip<'a> {
+    pub call: &'a mut Call,
+    pub rules: &'a Rules,
+    pub route: &'a Route,
+    pub origin: &'a Origin,
+    pub needs: Needs<'a>,
+    pub record: &'a mut Record,
+    pub search: Search,
+}
+
+/// Why an attempt gave the client nothing.
+enum Setback {
+    /// Nothing executed, so any request may go elsewhere.
+    Unexecuted,
+    /// It may have executed.
+    Broken(Refusal),
+    Final(Refusal),
+}
+
+impl<'a> Trip<'a> {
+    pub fn new(
+        call: &'a mut Call,
+        rules: &'a Rules,
+        route: &'a Route,
+        origin: &'a Origin,
+        needs: Needs<'a>,
+        record: &'a mut Record,
+    ) -> Self {
+        let search = Search::default();
+        Self {
+            call,
+            rules,
+            route,
+            origin,
+            needs,
+            record,
+            search,
+        }
+    }
+
+    /// An error is what the client has yet to be told.
+    pub async fn run(&mut self) -> Result<(), Refusal> {
+        let (settings, mut replays) = (&self.route.settings, 0);
+        loop {
+            let admission = self.place().await?;
+            (self.record.bucket, self.record.fallback) = (admission.bucket, admission.fallback);
+            let target = admission.holder;
+            let Err(setback) = self.attempt(&target).await else {
+                return Ok(());
+            };
+            let in_time = self.record.started.elapsed() < settings.retry_deadline.duration();
+            let unavailable =
+                |code, detail| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, code, detail);
+            match setback {
+                Setback::Unexecuted if !self.call.can_replay() => {
+                    let detail =
+                        "nothing ran, but the body is too long to send again; repeat the request";
+                    return Err(unavailable("body_not_replayable", detail));
+                }
+                Setback::Unexecuted if !in_time => {
+                    let detail = "no instance took the request in time; nothing ran";
+                    return Err(unavailable("retry_deadline", detail));
+                }
+                Setback::Unexecuted => {}
+                Setback::Broken(refusal)
+                    if in_time
+                        && replays < settings.retries
+                        && self.call.request().method.is_idempotent()
+                        && self.call.can_replay()
+                        && target.served.take_retry() =>
+                {
+                    replays += 1;
+                    self.search.last_resort = Some(refusal);
+                }
+                Setback::Broken(refusal) | Setback::Final(refusal) => return Err(refusal),
+            }
+            self.search.tried.push(target);
+        }
+    }
+
+    async fn attempt(&mut self, target: &Target) -> Result<(), Setback> {
+        let Target { served, holder } = target;
+        let _in_flight = holder.instance.enter();
+        if !self.record.attempts.is_empty() {
+            self.route.lane.config.meter.count(Event::Retry);
+        }
+        let began = self.record.begin_attempt(target);
+        let parent = self.record.traceparent();
+        let mut edits = Vec::with_capacity(14);
+        edits.extend([
+            Edit::set(GENERATION, &served.stamp.generation),
+            Edit::set(DIGEST, &served.stamp.digest),
+            Edit::set(INSTANCE, &holder.instance.name_field),
+            Edit::remove(BOOT),
+            Edit::remove(REFUSED),
+            Edit::set(REQUEST_ID, &self.record.id),
+        ]);
+        edits.extend(parent.as_ref().map(|parent| Edit::set(TRACEPARENT, parent)));
+        self.origin.edits(&mut edits);
+        let upstream = &holder.instance.upstream;
+        let sent = self.call.send(upstream, &self.route.timeouts, &edits).await;
+        drop(edits);
+        let answer = sent.map_err(|failure| self.failed(target, began, &failure))?;
+        let now = Instant::now();
+        self.verify(target, &answer, now - began)?;
+        served
+            .meter
+            .responded(answer.head().status, now - self.record.started);
+        self.pass_on(target, answer).await;
+        Ok(())
+    }
+
+    fn failed(&mut self, target: &Target, began: Instant, failure: &Failure) -> Setback {
+        let instance = &target.holder.instance;
+        self.record.end_attempt(failure.code());
+        if failure.is_upstreams_fault() {
+            target.served.meter.attempted(began.elapsed());
+            self.route.lane.judge(target, true);
+        }
+        match failure {
+            Failure::Unreached(_) => {
+                if instance.set_down(true) {
+                    tracing::warn!(
+                        "{} at {}: {failure}",
+                        instance.name,
+                        instance.upstream.address()
+                    );
+                }
+                Setback::Unexecuted
+            }
+            Failure::Broken(_) => Setback::Broken(failure.into()),
+            _ => Setback::Final(failure.into()),
+        }
+    }
+
+    /// Lets only an attested response through.
+    fn verify(
+        &mut self,
+        target: &Target,
+        answer: &Answer,
+        latency: std::time::Duration,
+    ) -> Result<(), Setback> {
+        let Target { served, holder } = target;
+        let (head, meter) = (answer.head(), &self.route.lane.config.meter);
+        holder.instance.set_down(false);
+        if head.status == StatusCode::MISDIRECTED_REQUEST && head.headers.contains_key(REFUSED) {
+            holder.refused();
+            meter.count(Event::FenceRefusal);
+            self.record.end_attempt("fence_refusal");
+            self.search.was_refused = true;
+            return Err(Setback::Unexecuted);
+        }
+        served.meter.attempted(latency);
+        let refusal = match attestation(&served.stamp, head) {
+            Attestation::Attested => return Ok(()),
+            Attestation::Unattested => {
+                let status = Some(head.status).filter(|status| status.as_u16() >= 400);
+                let detail = "the instance answered without the fence's echo";
+                Refusal::new(
+                    status.unwrap_or(StatusCode::BAD_GATEWAY),
+                    "unattested",
+                    detail,
+                )
+            }
+            Attestation::Violation => {
+                holder.instance.quarantine();
+                meter.count(Event::Violation);
+                let (name, generation) = (&holder.instance.name, served.generation);
+                tracing::error!(
+                    "{name} is quarantined: its echo differs from generation {generation}'s stamp"
+                );
+                let detail =
+                    "the instance answered from another generation, so its response is withheld";
+                Refusal::new(StatusCode::BAD_GATEWAY, "mixed_generation", detail)
+            }
+        };
+        self.record.end_attempt(refusal.code);
+        self.route
+            .lane
+            .judge(target, refusal.status.is_server_error());
+        Err(Setback::Final(refusal))
+    }
+}
+
+fn attestation(stamp: &Stamp<HeaderValue>, response: &ResponseHeader) -> Attestation {
+    let stamp = Stamp {
+        generation: &stamp.generation,
+        digest: &stamp.digest,
+    };
+    stamp.verify(Stamp {
+        generation: response.headers.get_all(GENERATION),
+        digest: response.headers.get_all(DIGEST),
+    })
+}

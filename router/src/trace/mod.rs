@@ -1,0 +1,158 @@
+//! Where each request's record goes: the access log, a trace collector, and a short memory for
+//! `quorate explain`. None of them can hold up a request.
+
+mod access_log;
+mod record;
+mod spans;
+
+use std::{
+    collections::VecDeque,
+    ops::{Deref, DerefMut},
+    sync::Arc,
+    time::Duration,
+};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+pub use record::{AttemptEntry, CUT, Entry, Record};
+pub use spans::TRACEPARENT;
+use tokio::sync::mpsc;
+use tokio_util::task::TaskTracker;
+
+use crate::{Settings, SettingsError, metrics::Metrics};
+
+/// Per thread, of requests that went well and again of those that did not.
+const REMEMBERED: usize = 4096;
+const QUEUE: usize = 16_384;
+const LAST_WRITES: Duration = Duration::from_secs(2);
+
+pub struct Journal {
+    /// A thread takes only its own lock, so it meets none but a rare search there.
+    recent: Vec<Mutex<[VecDeque<Arc<Record>>; 2]>>,
+    outlets: ArcSwap<Outlets>,
+    writers: TaskTracker,
+    metrics: Arc<Metrics>,
+}
+
+#[derive(Default)]
+struct Outlets {
+    log: Option<mpsc::Sender<Arc<Record>>>,
+    spans: Option<mpsc::Sender<Arc<Record>>>,
+}
+
+/// A record that is filed when it is dropped, so a request that is cut off still leaves one.
+pub struct OpenRecord<'a> {
+    journal: &'a Journal,
+    thread: usize,
+    record: Option<Record>,
+}
+
+impl Journal {
+    pub fn new(threads: usize, metrics: Arc<Metrics>) -> Self {
+        Self {
+            recent: (0..threads).map(|_| Mutex::default()).collect(),
+            outlets: ArcSwap::default(),
+            writers: TaskTracker::new(),
+            metrics,
+        }
+    }
+
+    /// Also reopens the access log, for rotation. On an error nothing changes.
+    pub fn direct(&self, settings: &Settings) -> Result<(), SettingsError> {
+        let mut outlets = Outlets::default();
+        if let Some(path) = &settings.access_log {
+            let unusable = |error| SettingsError::AccessLog(path.clone(), error);
+            let sink = access_log::open(path).map_err(unusable)?;
+            let (sender, queue) = mpsc::channel(QUEUE);
+            let (dropped, running) = (self.metrics.dropped_log_lines.clone(), self.writers.token());
+            let write = move || {
+                access_log::write(sink, queue, &dropped);
+                drop(running);
+            };
+            let thread = std::thread::Builder::new().name("access-log".to_owned());
+            thread.spawn(write).map_err(unusable)?;
+            outlets.log = Some(sender);
+        }
+        if let Some(otlp) = &settings.otlp {
+            let (sender, queue) = mpsc::channel(QUEUE);
+            let dropped = self.metrics.dropped_spans.clone();
+            self.writers
+                .spawn(spans::export(otlp.url.clone(), queue, dropped));
+            outlets.spans = Some(sender);
+        }
+        self.outlets.store(Arc::new(outlets));
+        Ok(())
+    }
+
+    pub fn open(&self, thread: usize, record: Record) -> OpenRecord<'_> {
+        OpenRecord {
+            journal: self,
+            thread,
+            record: Some(record),
+        }
+    }
+
+    fn file(&self, thread: usize, record: Arc<Record>) {
+        let outlets = self.outlets.load();
+        let traced = record.trace.as_ref().is_some_and(spans::Trace::is_recorded);
+        for (outlet, dropped) in [
+            (outlets.log.as_ref(), &self.metrics.dropped_log_lines),
+            (
+                outlets.spans.as_ref().filter(|_| traced),
+                &self.metrics.dropped_spans,
+            ),
+        ] {
+            if outlet.is_some_and(|outlet| outlet.try_send(record.clone()).is_err()) {
+                dropped.inc();
+            }
+        }
+        let recent = &mut self.recent[thread].lock()[usize::from(record.went_wrong())];
+        if recent.len() == REMEMBERED {
+            recent.pop_front();
+        }
+        recent.push_back(record);
+    }
+
+    /// The latest request with this id.
+    pub fn find(&self, id: &str) -> Option<Arc<Record>> {
+        let latest = |recent: &Mutex<[VecDeque<Arc<Record>>; 2]>| {
+            let recent = recent.lock();
+            let namesakes = recent.iter().flatten().filter(|record| record.id == id);
+            namesakes.max_by_key(|record| record.started).cloned()
+        };
+        self.recent
+            .iter()
+            .filter_map(latest)
+            .max_by_key(|record| record.started)
+    }
+
+    /// Writes out what is queued, unless that takes too long.
+    pub async fn close(&self) {
+        self.outlets.store(Arc::default());
+        self.writers.close();
+        let _ = tokio::time::timeout(LAST_WRITES, self.writers.wait()).await;
+    }
+}
+
+impl Deref for OpenRecord<'_> {
+    type Target = Record;
+
+    fn deref(&self) -> &Record {
+        self.record.as_ref().expect("taken only on drop")
+    }
+}
+
+impl DerefMut for OpenRecord<'_> {
+    fn deref_mut(&mut self) -> &mut Record {
+        self.record.as_mut().expect("taken only on drop")
+    }
+}
+
+impl Drop for OpenRecord<'_> {
+    fn drop(&mut self) {
+        if let Some(mut record) = self.record.take() {
+            record.duration = record.started.elapsed();
+            self.journal.file(self.thread, Arc::new(record));
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! What happened to one request. It holds no query string, credential or bucket key.
+
+use std::{
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use http::{HeaderValue, Method, StatusCode, request::Parts};
+use quorate_api::headers::REQUEST_ID;
+use quorate_policies::{
+    BootId, Bucket, ConfigName, Digest, Generation, InstanceName, Timestamp, Weight,
+};
+use serde::{Deserialize, Serialize};
+
+use super::spans::Trace;
+use crate::{
+    relay::{authority, new_request_id},
+    table::{Instance, Served, Target},
+};
+
+/// How a request ends unless its handler lives to say otherwise.
+pub const CUT: &str = "cut_at_drain_deadline";
+const LONGEST_ID: usize = 128;
+const LONGEST_HOST: usize = 260;
+const LONGEST_PATH: usize = 1024;
+
+pub struct Record {
+    pub id: HeaderValue,
+    pub started: Instant,
+    pub duration: Duration,
+    pub config: Option<ConfigName>,
+    pub bucket: Option<Bucket>,
+    pub fallback: bool,
+    pub attempts: Vec<Attempt>,
+    pub status: Option<StatusCode>,
+    pub code: Option<&'static str>,
+    /// Received and sent.
+    pub body_bytes: (u64, u64),
+    pub trace: Option<Trace>,
+    client: IpAddr,
+    method: Option<Method>,
+    /// Copied, since a slice would keep the whole header in memory.
+    host_and_path: Vec<u8>,
+    host_length: usize,
+}
+
+pub struct Attempt {
+    pub served: Arc<Served>,
+    pub instance: Arc<Instance>,
+    pub outcome: &'static str,
+    pub began: Instant,
+}
+
+impl Record {
+    pub fn new(id: HeaderValue, client: IpAddr) -> Self {
+        Self {
+            id,
+            started: Instant::now(),
+            duration: Duration::ZERO,
+            config: None,
+            bucket: None,
+            fallback: false,
+            attempts: Vec::new(),
+            status: None,
+            code: Some(CUT),
+            body_bytes: (0, 0),
+            trace: None,
+            client,
+            method: None,
+            host_and_path: Vec::new(),
+            host_length: 0,
+        }
+    }
+
+    /// Keeps a client's own request id if it is one plain word. `sample` is set if spans are wanted.
+    pub fn of(request: &Parts, client: IpAddr, sample: Option<Weight>) -> Self {
+        let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:=+/@".contains(byte);
+        let given = request.headers.get(REQUEST_ID).map(HeaderValue::as_bytes);
+        let given = given.filter(|id| (1..=LONGEST_ID).contains(&id.len()) && id.iter().all(plain));
+        let id = given.and_then(|id| HeaderValue::from_bytes(id).ok());
+        let (host, path) = (
+            authority(request).unwrap_or(b""),
+            request.uri.path().as_bytes(),
+        );
+        let host = &host[..host.len().min(LONGEST_HOST)];
+        Self {
+            trace: Trace::of(&request.headers, sample),
+            method: Some(request.method.clone()),
+            host_and_path: [host, &path[..path.len().min(LONGEST_PATH)]].concat(),
+            host_length: host.len(),
+            ..Self::new(id.unwrap_or_else(new_request_id), client)
+        }
+    }
+
+    pub fn begin_attempt(&mut self, target: &Target) -> Instant {
+        let began = Instant::now();
+        self.attempts.reserve_exact(1);
+        self.attempts.push(Attempt {
+            served: target.served.clone(),
+            instance: target.holder.instance.clone(),
+            outcome: CUT,
+            began,
+        });
+        began
+    }
+
+    pub fn end_attempt(&mut self, outcome: &'static str) {
+        if let Some(attempt) = self.attempts.last_mut() {
+            attempt.outcome = outcome;
+        }
+    }
+
+    /// For the latest attempt, where the router's own span must stand in for the client's.
+    pub fn traceparent(&self) -> Option<HeaderValue> {
+        self.trace.as_ref()?.parent_for(self.attempts.len())
+    }
+
+    pub fn conclude(&mut self, status: StatusCode, code: Option<&'static str>) {
+        (self.status, self.code) = (Some(status), code);
+    }
+
+    pub fn went_wrong(&self) -> bool {
+        self.code.is_some() || self.status.is_none_or(|status| status.is_server_error())
+    }
+
+    pub fn wall_time(&self) -> SystemTime {
+        SystemTime::now() - self.started.elapsed()
+    }
+
+    pub fn entry(&self) -> Entry {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        let (host, path) = self.host_and_path.split_at(self.host_length);
+        let last = self.attempts.last();
+        let attempt = |attempt: &Attempt| AttemptEntry {
+            instance: attempt.instance.name.clone(),
+            boot: attempt.instance.boot.clone(),
+            generation: attempt.served.generation,
+            outcome: attempt.outcome.to_owned(),
+        };
+        Entry {
+            time: self.wall_time().into(),
+            request_id: text(self.id.as_bytes()),
+            trace_id: self.trace.as_ref().map(Trace::id),
+            client: self.client,
+            method: self.method.as_ref().map(Method::to_string),
+            host: text(host),
+            path: text(path),
+            status: self.status.map(|status| status.as_u16()),
+            code: self.code.map(str::to_owned),
+            duration_ms: self.duration.as_micros() as f64 / 1000.0,
+            bytes_received: self.body_bytes.0,
+            bytes_sent: self.body_bytes.1,
+            config: self.config.clone(),
+            generation: last.map(|last| last.served.generation),
+            digest: last.map(|last| last.served.digest),
+            instance: last.map(|last| last.instance.name.clone()),
+            boot: last.map(|last| last.instance.boot.clone()),
+            bucket: self.bucket,
+            fallback: self.fallback,
+            attempts: self.attempts.iter().map(attempt).collect(),
+        }
+    }
+}
+
+/// A line of the access log, and the answer to `quorate explain --request`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub time: Timestamp,
+    pub request_id: String,
+    pub trace_id: Option<String>,
+    pub client: IpAddr,
+    pub method: Option<String>,
+    pub host: String,
+    pub path: String,
+    pub status: Option<u16>,
+    /// The refusal, or what went wrong after the response had begun.
+    pub code: Option<String>,
+    pub duration_ms: f64,
+    pub bytes_received: u64,
+    pub bytes_sent: u64,
+    pub config: Option<ConfigName>,
+    /// This and the next three are those of the last attempt.
+    pub generation: Option<Generation>,
+    pub digest: Option<Digest>,
+    pub instance: Option<InstanceName>,
+    pub boot: Option<BootId>,
+    pub bucket: Option<Bucket>,
+    pub fallback: bool,
+    pub attempts: Vec<AttemptEntry>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AttemptEntry {
+    pub instance: InstanceName,
+    pub boot: BootId,
+    pub generation: Generation,
+    pub outcome: String,
+}
