@@ -6,7 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use reqwest::{Method, RequestBuilder, Response};
@@ -17,9 +17,6 @@ use crate::{
     tls::{ClientTlsSettings, KeyPair},
 };
 
-/// Twice what an election takes.
-const ELECTION: Duration = Duration::from_secs(8);
-
 #[derive(Clone, Default)]
 pub struct ClientSettings {
     /// The registry's nodes, tried in turn.
@@ -29,8 +26,6 @@ pub struct ClientSettings {
     pub tls: ClientTlsSettings,
     /// Lets the token travel over `http` to other hosts.
     pub allow_cleartext: bool,
-    /// Repeats a call through an election, for callers that have no retry loop of their own.
-    pub await_leader: bool,
 }
 
 impl ClientSettings {
@@ -147,29 +142,10 @@ impl Transport {
         })
     }
 
-    /// Every call is safe to repeat: mutations carry an operation id.
+    /// Tries each node once. Every call is safe to repeat: mutations carry an operation id.
     pub async fn call(
         &self,
         method: Method,
-        path: &str,
-        fill: impl Fn(RequestBuilder) -> RequestBuilder,
-    ) -> Result<Response, ClientError> {
-        let (mut backoff, mut first_failure) = (Backoff::default(), None);
-        loop {
-            let answer = self.try_each_node(&method, path, &fill).await;
-            let code = answer.as_ref().err().and_then(ClientError::code);
-            let passing = matches!(code, Some(Code::NoLeader | Code::OutcomeUnknown));
-            let waited = first_failure.get_or_insert_with(Instant::now).elapsed();
-            if !(self.settings.await_leader && passing && waited < ELECTION) {
-                return answer;
-            }
-            backoff.wait().await;
-        }
-    }
-
-    async fn try_each_node(
-        &self,
-        method: &Method,
         path: &str,
         fill: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response, ClientError> {

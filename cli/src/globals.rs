@@ -5,8 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
-use quorate_api::{Backoff, Client, ClientError, ClientSettings};
+use anyhow::{Result, ensure};
+use quorate_api::{
+    Backoff, Client, ClientError, ClientSettings,
+    tls::{ClientTlsSettings, KeyPair},
+};
 use quorate_policies::OperationId;
 
 use crate::user_file;
@@ -24,26 +27,60 @@ pub struct Globals {
     /// Reads the token from this file instead of QUORATE_TOKEN
     #[arg(long, global = true, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
+    /// Trusts these authorities, in PEM, for an https registry [default: the system's]
+    #[arg(long, global = true, env = "QUORATE_REGISTRY_CA", value_name = "FILE")]
+    registry_ca: Option<PathBuf>,
+    /// Shows the registry this certificate, whose SPIFFE id can stand in for a token
+    #[arg(long, global = true, env = "QUORATE_CLIENT_CERT", value_name = "FILE")]
+    #[arg(requires = "client_key")]
+    client_cert: Option<PathBuf>,
+    /// The private key for --client-cert
+    #[arg(long, global = true, env = "QUORATE_CLIENT_KEY", value_name = "FILE")]
+    #[arg(requires = "client_cert")]
+    client_key: Option<PathBuf>,
+    /// Lets tokens cross the network without TLS
+    #[arg(long, global = true, env = "QUORATE_ALLOW_CLEARTEXT")]
+    pub allow_cleartext: bool,
     /// Prints the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
 }
 
 impl Globals {
+    /// How to connect to a registry, without saying which or as whom.
+    pub fn connection(&self) -> ClientSettings {
+        let identity = self.client_cert.clone().zip(self.client_key.clone());
+        ClientSettings {
+            tls: ClientTlsSettings {
+                ca: self.registry_ca.clone(),
+                identity: identity.map(|(cert, key)| KeyPair { cert, key }),
+                server_name: None,
+            },
+            allow_cleartext: self.allow_cleartext,
+            ..ClientSettings::default()
+        }
+    }
+
     pub fn client_settings(&self) -> Result<ClientSettings> {
         let token = match &self.token_file {
             Some(path) => user_file::text(path)?,
-            None => std::env::var("QUORATE_TOKEN").context(
-                "no token: set QUORATE_TOKEN or pass --token-file, such as admin.token in the \
-                 registry's data folder",
-            )?,
+            None => std::env::var("QUORATE_TOKEN").unwrap_or_default(),
         };
-        let settings = ClientSettings::new(&self.url, &token)?;
+        let ClientSettings { urls, token, .. } = ClientSettings::new(&self.url, &token)?;
         ensure!(
-            !settings.token.is_empty() && settings.token.bytes().all(|b| b.is_ascii_graphic()),
+            !token.is_empty() || self.client_cert.is_some(),
+            "no token: set QUORATE_TOKEN or pass --token-file, such as admin.token in the \
+             registry's data folder"
+        );
+        ensure!(
+            token.bytes().all(|byte| byte.is_ascii_graphic()),
             "the token is not one word: QUORATE_TOKEN or --token-file must hold the token alone"
         );
-        Ok(settings)
+        Ok(ClientSettings {
+            urls,
+            token,
+            ..self.connection()
+        })
     }
 
     pub fn client(&self) -> Result<Client> {

@@ -6,6 +6,8 @@ mod folder;
 mod follow;
 mod globals;
 mod progress;
+mod registry;
+mod store;
 mod terminal;
 mod transfer;
 mod user_file;

@@ -1,11 +1,13 @@
 //! The stores, the HTTP API and the promoter of quorate.
 
+pub mod access;
 mod archive;
 pub mod backup;
 pub mod files;
 mod gates;
 pub mod http;
 mod leader;
+pub mod node;
 mod settings;
 pub mod store;
 pub mod term;

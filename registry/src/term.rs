@@ -5,11 +5,13 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use quorate_api::Problem;
 use quorate_policies::{ControlSettings, Release};
 use tokio::{sync::mpsc, task::JoinSet};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     Settings,
+    access::Tokens,
     archive::{self, History},
-    files::{Files, FilesError},
+    files::Files,
     gates,
     leader::Leader,
     store::Store,
@@ -23,11 +25,18 @@ pub struct Term {
     pub leader: Leader,
     pub files: Files,
     pub history: History,
+    pub tokens: Tokens,
+    pub store: Arc<dyn Store>,
+    pub ended: CancellationToken,
 }
 
 impl Term {
     /// The term lasts until the returned tasks are dropped.
-    pub fn start(store: Arc<dyn Store>, settings: &Settings) -> (Arc<Self>, JoinSet<()>) {
+    pub fn start(
+        store: Arc<dyn Store>,
+        tokens: Tokens,
+        settings: &Settings,
+    ) -> (Arc<Self>, JoinSet<()>) {
         let mut tasks = JoinSet::new();
         let events = settings.webhook.clone().map(|url| {
             let (events, queue) = mpsc::channel(webhook::QUEUE);
@@ -47,7 +56,15 @@ impl Term {
         let term = Arc::new(Self {
             leader,
             files: Files::new(store.clone()),
-            history: History::new(store),
+            history: History::new(store.clone()),
+            tokens,
+            store,
+            ended: CancellationToken::new(),
+        });
+        let ends_calls = term.ended.clone().drop_guard();
+        tasks.spawn(async move {
+            let _until_dropped = ends_calls;
+            std::future::pending().await
         });
         tasks.spawn(term.clone().keep_sweeping());
         (term, tasks)
@@ -75,10 +92,7 @@ impl Term {
                     archive::parse(&self.history.release(&config, generation).await?)?;
                 keep.extend(release.files.files().iter().map(|file| file.hash));
             }
-            self.files
-                .sweep(&config, &keep)
-                .await
-                .map_err(FilesError::from)?;
+            self.files.sweep(&config, &keep).await?;
         }
         Ok(())
     }

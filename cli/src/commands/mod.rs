@@ -1,6 +1,7 @@
 //! The commands, a file for each.
 
 mod agent;
+mod backup;
 mod completions;
 mod demo;
 mod diff;
@@ -11,7 +12,9 @@ mod orders;
 mod plan;
 mod publish;
 mod receipt;
+mod serve;
 mod status;
+mod token;
 mod validate;
 mod wait;
 mod weight;
@@ -46,6 +49,7 @@ commands! {
     // Running the parts.
     Demo(demo::Demo),
     DemoShop(demo::Shop),
+    Serve(serve::Serve),
     Agent(agent::Agent),
 
     // Releasing.
@@ -74,6 +78,9 @@ commands! {
     Confirm(orders::Confirm),
 
     // Administering.
+    Token(token::Tokens),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
     Completions(completions::Completions),
 }
 

@@ -13,6 +13,8 @@ use tempfile::NamedTempFile;
 use super::tokens::{issue, save, unscoped};
 use crate::store::{Store, StoreError};
 
+/// In the data folder.
+pub const ADMIN_FILE: &str = "admin.token";
 const SHORTEST_SECRET: usize = 16;
 
 pub fn admin_name() -> TokenName {
@@ -25,18 +27,25 @@ pub fn admin_secret(file: &Path) -> io::Result<String> {
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         text => {
             let secret = text?.trim_start_matches('\u{feff}').trim().to_owned();
-            let sound = secret.len() >= SHORTEST_SECRET && secret.bytes().all(|b| b.is_ascii_graphic());
+            let sound =
+                secret.len() >= SHORTEST_SECRET && secret.bytes().all(|b| b.is_ascii_graphic());
             let remedy = "put one word of 16 characters or more in it, or remove it";
-            return sound.then_some(secret).ok_or_else(|| io::Error::other(remedy));
+            return sound
+                .then_some(secret)
+                .ok_or_else(|| io::Error::other(remedy));
         }
     }
     let secret = new_secret();
+    write_admin_secret(file, &secret).map(|()| secret)
+}
+
+pub fn write_admin_secret(file: &Path, secret: &str) -> io::Result<()> {
     // A temporary file is readable by its owner alone.
     let mut draft = NamedTempFile::new_in(file.parent().unwrap_or(file))?;
     writeln!(draft, "{secret}")?;
     draft.as_file().sync_all()?;
     draft.persist(file)?;
-    Ok(secret)
+    Ok(())
 }
 
 /// Makes `secret` the token named `admin`, in place of any that has this name.

@@ -7,15 +7,19 @@ mod tokens;
 use std::sync::Arc;
 
 use axum::{
-    extract::{MatchedPath, RawPathParams, Request, State},
-    http::{HeaderMap, HeaderName, header::AUTHORIZATION},
+    extract::{MatchedPath, Request},
+    http::{HeaderMap, HeaderName, Method, header::AUTHORIZATION},
     middleware::Next,
     response::Response,
 };
 use quorate_api::{Code, Credential, Problem};
 
-use crate::node::unless_cancelled;
-pub use admin::{admin_name, admin_secret, set_admin};
+use crate::{
+    http::extract::{Path, Refused, Term},
+    node::unless_cancelled,
+};
+pub use admin::{ADMIN_FILE, set_admin, write_admin_secret};
+pub(crate) use admin::{admin_name, admin_secret};
 pub use rules::Caller;
 use tokens::Admitted;
 pub use tokens::Tokens;
@@ -29,22 +33,26 @@ pub(crate) struct SpiffeId(pub Arc<str>);
 
 /// Checks role, scope and identity, and hands the route an `Arc<Caller>` for what only a body shows.
 pub(crate) async fn guard(
-    State(tokens): State<Arc<Tokens>>,
+    term: Term,
     route: MatchedPath,
-    parameters: RawPathParams,
+    Path(parameters): Path<Vec<(String, String)>>,
     mut request: Request,
     next: Next,
-) -> Result<Response, Failure> {
-    let Admitted { caller, revoked } = authenticate(&tokens, &request)?;
+) -> Result<Response, Refused> {
+    let Admitted { caller, revoked } = authenticate(&term.tokens, &request)?;
     caller.check_route(request.method(), route.as_str())?;
     for (parameter, value) in &parameters {
-        match parameter {
+        match parameter.as_str() {
             "config" => caller.check_config(value)?,
-            "instance" => caller.check_identity(value)?,
+            "name" => caller.check_identity(value)?,
             _ => {}
         }
     }
     request.extensions_mut().insert(caller);
+    if request.method() == Method::DELETE {
+        // A token may revoke itself, and should hear that it worked.
+        return Ok(next.run(request).await);
+    }
     let refusal = || unauthenticated("the token has been revoked");
     Ok(unless_cancelled(revoked, refusal, next.run(request)).await)
 }
@@ -66,7 +74,9 @@ fn authenticate(tokens: &Tokens, request: &Request) -> Result<Admitted, Problem>
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, secret) = text(headers, AUTHORIZATION)?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(secret.trim())
+    scheme
+        .eq_ignore_ascii_case("bearer")
+        .then_some(secret.trim())
 }
 
 fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {

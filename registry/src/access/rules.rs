@@ -67,11 +67,17 @@ impl Caller {
 
     pub fn check_order(&self, action: &Action) -> Result<(), Problem> {
         let roles: &[_] = match action {
-            Action::Weight { .. } | Action::Advance | Action::Pause | Action::Resume | Action::Abort => &[Admin, Publisher, Controller],
+            Action::Weight { .. }
+            | Action::Advance
+            | Action::Pause
+            | Action::Resume
+            | Action::Abort => &[Admin, Publisher, Controller],
             Action::Rollback { .. } | Action::Waive => &[Admin, Publisher],
             Action::Retire(_) | Action::DefaultPlan(_) | Action::Confirm { .. } => &[Admin],
         };
-        self.require(roles.contains(&self.grant.role), || "give this order".to_owned())
+        self.require(roles.contains(&self.grant.role), || {
+            "give this order".to_owned()
+        })
     }
 
     pub fn check_report(&self, report: &RouterReport) -> Result<(), Problem> {

@@ -62,6 +62,10 @@ impl Tokens {
         Ok(tokens)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.by_credential.read().is_empty()
+    }
+
     pub async fn list(&self) -> Vec<Token> {
         self.by_name.lock().await.values().cloned().collect()
     }
@@ -70,7 +74,9 @@ impl Tokens {
     pub async fn create(&self, name: TokenName, grant: Grant, by: &str) -> Result<Token, Problem> {
         check(&grant).map_err(|detail| Problem::new(Code::BadRequest, detail))?;
         let mut by_name = self.by_name.lock().await;
-        let twin = self.find(&grant.credential).map(|twin| twin.caller.name.clone());
+        let twin = self
+            .find(&grant.credential)
+            .map(|twin| twin.caller.name.clone());
         let taken = match (by_name.get(&name), twin) {
             (Some(token), _) if token.grant == grant => return Ok(token.clone()),
             (Some(_), _) => Some(format!("there is a token named {name} already")),
@@ -86,11 +92,12 @@ impl Tokens {
         let token = issue(name, grant, by);
         save(&*self.store, &token.name, Some(&token)).await?;
         self.replace(&mut by_name, &token.name, Some(token.clone()));
+        tracing::info!(by, "created the {} token {}", token.grant.role, token.name);
         Ok(token)
     }
 
     /// Also ends the token's calls that are under way.
-    pub async fn revoke(&self, name: &TokenName) -> Result<(), Problem> {
+    pub async fn revoke(&self, name: &TokenName, by: &str) -> Result<(), Problem> {
         let mut by_name = self.by_name.lock().await;
         let Some(token) = by_name.get(name) else {
             let detail = format!("there is no token named {name}: see `quorate token list`");
@@ -103,6 +110,7 @@ impl Tokens {
         }
         save(&*self.store, name, None).await?;
         self.replace(&mut by_name, name, None);
+        tracing::info!(by, "revoked token {name}");
         Ok(())
     }
 
@@ -118,7 +126,12 @@ impl Tokens {
         Ok(())
     }
 
-    fn replace(&self, by_name: &mut BTreeMap<TokenName, Token>, name: &TokenName, token: Option<Token>) {
+    fn replace(
+        &self,
+        by_name: &mut BTreeMap<TokenName, Token>,
+        name: &TokenName,
+        token: Option<Token>,
+    ) {
         let mut by_credential = self.by_credential.write();
         let old = by_name.remove(name);
         if let Some(old) = old.and_then(|old| by_credential.remove(&old.grant.credential)) {
@@ -171,7 +184,11 @@ fn check(grant: &Grant) -> Result<(), &'static str> {
     }
     let Credential::Spiffe(id) = &grant.credential else {
         let empty = grant.credential == Credential::of("");
-        return if empty { Err("the secret is empty") } else { Ok(()) };
+        return if empty {
+            Err("the secret is empty")
+        } else {
+            Ok(())
+        };
     };
     let plain = |part: &str| {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
@@ -211,7 +228,11 @@ fn decode(key: &str, value: &[u8]) -> Result<Token, StoreError> {
 }
 
 /// Durable when it returns.
-pub(super) async fn save(store: &dyn Store, name: &TokenName, token: Option<&Token>) -> Result<(), StoreError> {
+pub(super) async fn save(
+    store: &dyn Store,
+    name: &TokenName,
+    token: Option<&Token>,
+) -> Result<(), StoreError> {
     let key = format!("{PREFIX}{name}");
     let value = token.map(|token| serde_json::json!(token).to_string().into());
     let recoveries = store.recoveries();

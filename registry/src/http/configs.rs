@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::{Extension, Json};
+use axum::Json;
 use quorate_api::{Problem, SetWeight, WeightSet};
 use quorate_policies::{Action, ConfigName, Done, InstanceView, Order, Refusal, Status};
 use tokio::time::Instant;
@@ -14,12 +14,18 @@ use crate::leader::Leader;
 const ROUTER_PATIENCE: Duration = Duration::from_secs(2);
 const ROUTER_POLL: Duration = Duration::from_millis(10);
 
-/// Lists the configs.
+/// Lists the configs in the token's scope.
 #[utoipa::path(get, path = "/v1/configs", responses((status = OK, body = Vec<ConfigName>)))]
-pub async fn list_configs(term: Term) -> Answer<Vec<ConfigName>> {
+pub async fn list_configs(term: Term, caller: Caller) -> Answer<Vec<ConfigName>> {
     Ok(Json(
         term.leader
-            .read(|control, _| Ok(control.configs().cloned().collect()))
+            .read(move |control, _| {
+                Ok(control
+                    .configs()
+                    .filter(|config| caller.sees(config.as_str()))
+                    .cloned()
+                    .collect())
+            })
             .await?,
     ))
 }
@@ -54,7 +60,7 @@ pub async fn list_instances(
 #[utoipa::path(post, path = "/v1/configs/{config}/orders", request_body = Order, responses((status = OK, body = Done)))]
 pub async fn give_order(
     term: Term,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     Path(config): Path<ConfigName>,
     Body(given): Body<Order>,
 ) -> Answer<Done> {
@@ -67,6 +73,7 @@ pub async fn order(
     order: Order,
     caller: &Caller,
 ) -> Result<Done, Problem> {
+    caller.check_order(&order.action)?;
     let (config, by) = (config.clone(), caller.name.clone());
     leader
         .decide(move |control, now| control.order(&config, &order, &by, now))
@@ -77,7 +84,7 @@ pub async fn order(
 #[utoipa::path(put, path = "/v1/configs/{config}/weight", request_body = SetWeight, responses((status = OK, body = WeightSet)))]
 pub async fn put_weight(
     term: Term,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     Path(config): Path<ConfigName>,
     Body(call): Body<SetWeight>,
 ) -> Answer<WeightSet> {

@@ -12,6 +12,7 @@ use quorate_api::{Code, Problem};
 use serde::de::DeserializeOwned;
 
 pub type Term = axum::Extension<Arc<crate::term::Term>>;
+pub type Caller = axum::Extension<Arc<crate::access::Caller>>;
 pub type Answer<T> = Result<axum::Json<T>, Refused>;
 
 pub struct Refused(pub Problem);
@@ -82,9 +83,3 @@ macro_rules! with_problem {
 
 with_problem!(Path);
 with_problem!(Query);
-
-/// Who is calling, for the audit log.
-#[derive(Clone)]
-pub struct Caller {
-    pub name: String,
-}

@@ -1,5 +1,6 @@
 //! The HTTP API, and the OpenAPI document that is generated from it.
 
+mod admin;
 mod configs;
 pub(crate) mod extract;
 mod files;
@@ -31,7 +32,7 @@ const SMALL_BODY_BYTES: usize = 256 << 10;
 #[openapi(info(title = "quorate", description = "The registry's API."), components(schemas(Problem)), security(("token" = [])))]
 struct Document;
 
-/// The routes under `/v1`. Each expects the `Term` and the `Caller` as request extensions.
+/// The routes under `/v1`. Each expects the `Term` as a request extension.
 pub fn api() -> (axum::Router, utoipa::openapi::OpenApi) {
     let large = OpenApiRouter::new()
         .routes(routes!(releases::publish))
@@ -40,6 +41,10 @@ pub fn api() -> (axum::Router, utoipa::openapi::OpenApi) {
         .routes(routes!(peers::sync_router))
         .layer(DefaultBodyLimit::max(LARGE_BODY_BYTES));
     let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
+        .routes(routes!(admin::get_caller))
+        .routes(routes!(admin::list_tokens))
+        .routes(routes!(admin::create_token, admin::revoke_token))
+        .routes(routes!(admin::get_backup))
         .routes(routes!(configs::list_configs))
         .routes(routes!(configs::get_status))
         .routes(routes!(configs::list_instances))
@@ -56,7 +61,13 @@ pub fn api() -> (axum::Router, utoipa::openapi::OpenApi) {
         .merge(large)
         .split_for_parts();
     describe_what_all_share(&mut document);
-    (router.method_not_allowed_fallback(wrong_method), document)
+    let router = router.route_layer(axum::middleware::from_fn(crate::access::guard));
+    (
+        router
+            .method_not_allowed_fallback(wrong_method)
+            .fallback(no_such_call),
+        document,
+    )
 }
 
 fn describe_what_all_share(document: &mut utoipa::openapi::OpenApi) {

@@ -3,7 +3,7 @@
 use axum::Json;
 use quorate_policies::{Assignment, ConfigName, Feed, InstanceName, InstanceReport, RouterReport};
 
-use super::extract::{Answer, Body, Path, Term};
+use super::extract::{Answer, Body, Caller, Path, Term};
 
 /// Takes an instance's whole status and answers with its whole assignment.
 #[utoipa::path(put, path = "/v1/configs/{config}/instances/{name}", request_body = InstanceReport, responses((status = OK, body = Assignment)))]
@@ -17,6 +17,11 @@ pub async fn sync_instance(
 
 /// Takes what a router has seen and answers with a snapshot or a delta of its table.
 #[utoipa::path(post, path = "/v1/feed", request_body = RouterReport, responses((status = OK, body = Feed)))]
-pub async fn sync_router(term: Term, Body(report): Body<RouterReport>) -> Answer<Feed> {
+pub async fn sync_router(
+    term: Term,
+    caller: Caller,
+    Body(report): Body<RouterReport>,
+) -> Answer<Feed> {
+    caller.check_report(&report)?;
     Ok(Json(term.leader.sync_router(report).await?))
 }

@@ -1,6 +1,6 @@
 //! Publishes releases.
 
-use axum::{Extension, Json};
+use axum::Json;
 use quorate_api::{Code, DryRun, Problem};
 use quorate_policies::{
     ConfigName, FileEntry, Listing, Publish, Published, Terms, check_signature_form, rules,
@@ -13,7 +13,7 @@ use crate::files::Files;
 #[utoipa::path(post, path = "/v1/configs/{config}/releases", request_body = Publish, responses((status = OK, body = Published)))]
 pub async fn publish(
     term: Term,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     Path(config): Path<ConfigName>,
     Body(publish): Body<Publish>,
 ) -> Answer<Published> {

@@ -29,7 +29,12 @@ const BUFFER_BYTES: usize = 64 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Accepts until `stop`. Then each connection closes after the request that it is serving.
-pub async fn listen(listener: TcpListener, tls: Option<ServerTls>, routes: axum::Router, stop: CancellationToken) {
+pub async fn listen(
+    listener: TcpListener,
+    tls: Option<ServerTls>,
+    routes: axum::Router,
+    stop: CancellationToken,
+) {
     let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     let accept = async {
         while let Ok(place) = room.clone().acquire_owned().await {
@@ -53,7 +58,12 @@ pub async fn listen(listener: TcpListener, tls: Option<ServerTls>, routes: axum:
     stop.run_until_cancelled(accept).await;
 }
 
-async fn greet(stream: TcpStream, tls: Option<ServerTls>, routes: axum::Router, stop: CancellationToken) -> io::Result<()> {
+async fn greet(
+    stream: TcpStream,
+    tls: Option<ServerTls>,
+    routes: axum::Router,
+    stop: CancellationToken,
+) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let Some(tls) = tls else {
         return serve(stream, None, routes, stop).await;

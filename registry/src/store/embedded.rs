@@ -26,6 +26,7 @@ use super::{
     Batch, Commit, Entries, Entry, FORMAT, Group, Store, StoreError, check_format, upper_bound,
 };
 
+const DATABASE_FILE: &str = "store.redb";
 const ENTRIES: TableDefinition<&str, &[u8]> = TableDefinition::new("entries");
 const REVISION: TableDefinition<(), u64> = TableDefinition::new("revision");
 /// The leader decides from memory, and the kernel caches the file.
@@ -51,7 +52,7 @@ impl Embedded {
     pub fn open(folder: &Path) -> Result<Self, StoreError> {
         let disk = Disk {
             _lock: claim(folder)?,
-            path: folder.join("store.redb"),
+            path: folder.join(DATABASE_FILE),
             database: RwLock::new(None),
             unsynced: Mutex::new(false),
             recoveries: AtomicU64::new(0),
@@ -64,6 +65,10 @@ impl Embedded {
             Ok(File::open(folder)?.sync_all()?)
         })?;
         Ok(Self(Arc::new(disk)))
+    }
+
+    pub fn exists(folder: &Path) -> bool {
+        folder.join(DATABASE_FILE).exists()
     }
 
     async fn blocking<T: Send + 'static>(

@@ -23,7 +23,7 @@ async fn a_deposed_leader_writes_nothing_even_at_the_right_revision() {
     let cluster = EtcdCluster::start(1, &[]).await;
     let store = open_etcd(&cluster.url()).await;
     let [mut first, mut second] =
-        ["first", "second"].map(|card| Election::new(store.clone(), card.into()));
+        ["first", "second"].map(|card| Election::new(&store, card.into()));
     let old = wins(&mut first).await;
     let poll = second.poll().await.unwrap();
     assert!(poll.leading.is_none());

@@ -9,8 +9,9 @@ use etcd_client::{
 };
 use tokio::time::Instant;
 
-use super::{Etcd, StoreError};
+use super::{Connection, Etcd, StoreError};
 
+pub const PREFIX: &str = "election/";
 /// etcd looks for expired leases twice a second, so a dead leader is replaced within four.
 const LEASE: Duration = Duration::from_secs(3);
 /// Leaves time to try another member before the lease runs out.
@@ -19,6 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// One node's candidacy.
 pub struct Election {
     etcd: Etcd,
+    /// Its own, so that no renewal queues behind an upload.
+    connection: Connection,
     /// What the other nodes learn of this one.
     card: Vec<u8>,
     lease: Option<i64>,
@@ -36,9 +39,10 @@ pub struct Poll {
 }
 
 impl Election {
-    pub fn new(etcd: Etcd, card: Vec<u8>) -> Self {
+    pub fn new(etcd: &Etcd, card: Vec<u8>) -> Self {
         Self {
-            etcd,
+            etcd: etcd.clone(),
+            connection: Connection::new(etcd.connection.settings.clone()),
             card,
             lease: None,
         }
@@ -47,8 +51,7 @@ impl Election {
     /// Stands for election, or renews the lease, and reads the result. Call it several times a second.
     pub async fn poll(&mut self) -> Result<Poll, StoreError> {
         let until = Instant::now() + LEASE;
-        let connection = self.etcd.connection.clone();
-        let prefix = connection.key("election/");
+        let prefix = self.connection.key(PREFIX);
         let (kept, card) = (&mut self.lease, &self.card);
         let round = |mut client: Client| async move {
             let lease = renew(&mut client, kept).await?;
@@ -68,11 +71,11 @@ impl Election {
                 client.put(&*key, card.clone(), Some(options)).await?;
             }
         };
-        let (lease, nodes) = connection.once(PATIENCE, round).await?;
+        let (lease, nodes) = self.connection.once(PATIENCE, round).await?;
         let leading = nodes.first().filter(|node| node.lease() == lease);
         Ok(Poll {
             leading: leading.map(|node| Etcd {
-                connection,
+                connection: self.etcd.connection.clone(),
                 fence: vec![Compare::create_revision(
                     node.key(),
                     CompareOp::Equal,
@@ -89,7 +92,7 @@ impl Election {
     pub async fn resign(&mut self) {
         if let Some(lease) = self.lease.take() {
             let revoke = |mut client: Client| async move { client.lease_revoke(lease).await };
-            if let Err(error) = self.etcd.connection.once(PATIENCE, revoke).await {
+            if let Err(error) = self.connection.once(PATIENCE, revoke).await {
                 tracing::debug!(%error, "could not give up the lease");
             }
         }

@@ -34,12 +34,33 @@ pub struct Etcd {
 }
 
 impl Etcd {
-    /// Checks the format of the store, or starts an empty one.
-    pub async fn open(settings: EtcdSettings) -> Result<Self, StoreError> {
-        let etcd = Self {
+    fn new(settings: EtcdSettings) -> Self {
+        Self {
             connection: Arc::new(Connection::new(settings)),
             fence: Vec::new(),
-        };
+        }
+    }
+
+    pub async fn exists(settings: EtcdSettings) -> Result<bool, StoreError> {
+        Self::new(settings).has("format").await
+    }
+
+    pub async fn has_nodes(&self) -> Result<bool, StoreError> {
+        self.has(election::PREFIX).await
+    }
+
+    async fn has(&self, prefix: &str) -> Result<bool, StoreError> {
+        let options = GetOptions::new().with_prefix().with_count_only();
+        Ok(self
+            .range(&self.connection.key(prefix), options)
+            .await?
+            .count()
+            > 0)
+    }
+
+    /// Checks the format of the store, or starts an empty one.
+    pub async fn open(settings: EtcdSettings) -> Result<Self, StoreError> {
+        let etcd = Self::new(settings);
         let (format, revision) = (
             etcd.connection.key("format"),
             etcd.connection.key("revision"),

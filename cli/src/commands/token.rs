@@ -1,0 +1,156 @@
+//! `quorate token`: who may call the API.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use quorate_api::{Credential, Grant, Token, TokenRole, new_secret};
+use quorate_policies::{ConfigName, InstanceName, TokenName};
+use quorate_registry::access::{ADMIN_FILE, set_admin, write_admin_secret};
+use serde_json::json;
+
+use crate::{globals::Globals, store::StoreFlags, terminal, view};
+
+/// Creates, lists and revokes tokens
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  quorate token create ci --role publisher --config checkout
+  quorate token create web-1 --role instance --config checkout --identity web-1
+  quorate token create web --role instance --spiffe-id 'spiffe://example.org/web/*'
+  quorate token revoke ci")]
+pub struct Tokens {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Creates a token and prints its secret, which is stored nowhere
+    Create(Create),
+    /// Lists the tokens
+    List,
+    /// Revokes a token, and ends its calls that are under way
+    Revoke { name: TokenName },
+    /// Replaces a lost admin token, given access to the store, and prints the new one
+    Recover(StoreFlags),
+}
+
+#[derive(clap::Args)]
+struct Create {
+    /// What the audit log calls its holder
+    name: TokenName,
+    /// What it may do
+    #[arg(long, value_parser = roles())]
+    role: TokenRole,
+    /// Limits it to this config; may be repeated [default: every config]
+    #[arg(long = "config", value_name = "CONFIG", value_delimiter = ',')]
+    configs: Vec<ConfigName>,
+    /// Binds it to the instance or router of this name
+    #[arg(long, value_name = "NAME")]
+    identity: Option<InstanceName>,
+    /// Takes a client certificate with this id in place of a secret; a last part * is the identity
+    #[arg(long, value_name = "ID")]
+    spiffe_id: Option<String>,
+}
+
+fn roles() -> impl TypedValueParser<Value = TokenRole> {
+    let names = [
+        "admin",
+        "publisher",
+        "controller",
+        "instance",
+        "router",
+        "reader",
+    ];
+    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value(name.into()))
+}
+
+impl Tokens {
+    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+        let json = globals.json;
+        match self.action {
+            Action::Create(create) => create.run(globals)?,
+            Action::List => {
+                let tokens = globals.ask(async |client| client.tokens().await)?;
+                terminal::show(json, &tokens, |tokens| list(tokens))?;
+            }
+            Action::Revoke { name } => {
+                globals.ask(async |client| client.revoke_token(&name).await)?;
+                terminal::show(json, &json!({ "revoked": name }), |_| {
+                    format!("revoked {name}")
+                })?;
+            }
+            Action::Recover(store) => recover(&store, json)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Create {
+    fn run(self, globals: &Globals) -> Result<()> {
+        let (credential, secret) = match self.spiffe_id {
+            Some(id) => (Credential::Spiffe(id), None),
+            None => {
+                let secret = new_secret();
+                (Credential::of(&secret), Some(secret))
+            }
+        };
+        let grant = Grant {
+            credential,
+            role: self.role,
+            configs: self.configs.into_iter().collect(),
+            identity: self.identity,
+        };
+        let mut token =
+            json!(globals.ask(async |client| client.create_token(&self.name, &grant).await)?);
+        token["secret"] = json!(secret);
+        terminal::show(globals.json, &token, |_| {
+            secret.unwrap_or_else(|| format!("created {}", self.name))
+        })
+    }
+}
+
+fn list(tokens: &[Token]) -> String {
+    let row = |Token {
+                   name,
+                   grant,
+                   created_at,
+                   created_by,
+               }: &Token| {
+        let configs: Vec<_> = grant.configs.iter().map(ConfigName::as_str).collect();
+        [
+            name.to_string(),
+            grant.role.to_string(),
+            if configs.is_empty() {
+                "all".to_owned()
+            } else {
+                configs.join(",")
+            },
+            grant
+                .identity
+                .as_ref()
+                .map_or("-", InstanceName::as_str)
+                .to_owned(),
+            match &grant.credential {
+                Credential::Secret(_) => "secret".to_owned(),
+                Credential::Spiffe(id) => id.clone(),
+            },
+            format!("{created_at} by {created_by}"),
+        ]
+    };
+    view::table(
+        ["NAME", "ROLE", "CONFIGS", "IDENTITY", "PROOF", "CREATED"],
+        tokens.iter().map(row),
+    )
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn recover(flags: &StoreFlags, json: bool) -> Result<()> {
+    let (store, secret) = (flags.open_existing().await?, new_secret());
+    set_admin(&*store, &secret).await?;
+    terminal::show(json, &json!({ "secret": secret }), |_| secret.clone())?;
+    if let Some(folder) = &flags.data_dir {
+        write_admin_secret(&folder.join(ADMIN_FILE), &secret)?;
+    }
+    Ok(())
+}

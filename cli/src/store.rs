@@ -1,0 +1,114 @@
+//! The flags that say where a registry's store is.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::{Result, bail, ensure};
+use quorate_api::tls::{ClientTls, ClientTlsSettings, KeyPair};
+use quorate_registry::store::{Embedded, Etcd, EtcdSettings, EtcdUrl, Store};
+
+use crate::user_file;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Several nodes")]
+pub struct EtcdFlags {
+    /// Keeps the state in etcd: etcd://HOST:PORT,HOST:PORT[/NAME]
+    #[arg(long, value_name = "URL")]
+    store: Option<EtcdUrl>,
+    /// Connects to etcd over TLS, trusting these authorities in PEM
+    #[arg(long, value_name = "FILE", requires = "store")]
+    etcd_ca: Option<PathBuf>,
+    /// A client certificate for etcd
+    #[arg(long, value_name = "FILE", requires_all = ["etcd_ca", "etcd_key"])]
+    etcd_cert: Option<PathBuf>,
+    /// The private key for --etcd-cert
+    #[arg(long, value_name = "FILE", requires = "etcd_cert")]
+    etcd_key: Option<PathBuf>,
+    /// A user of etcd
+    #[arg(long, value_name = "NAME", requires_all = ["store", "etcd_password_file"])]
+    etcd_user: Option<String>,
+    /// Holds the password of --etcd-user
+    #[arg(long, value_name = "FILE", requires = "etcd_user")]
+    etcd_password_file: Option<PathBuf>,
+    /// Leaves the compaction of etcd's history to its operator
+    #[arg(long, requires = "store")]
+    etcd_no_compaction: bool,
+}
+
+impl EtcdFlags {
+    /// `None` for the embedded store.
+    pub fn settings(&self) -> Result<Option<EtcdSettings>> {
+        let Some(url) = self.store.clone() else {
+            return Ok(None);
+        };
+        let read = |path: &Option<PathBuf>| path.as_deref().map(user_file::text).transpose();
+        // The client would find a bad file only when it connects, and then blame etcd.
+        ClientTls::load(ClientTlsSettings {
+            ca: self.etcd_ca.clone(),
+            identity: self
+                .etcd_cert
+                .clone()
+                .zip(self.etcd_key.clone())
+                .map(|(cert, key)| KeyPair { cert, key }),
+            server_name: None,
+        })?;
+        let password = read(&self.etcd_password_file)?;
+        let password = password.map(|text| text.trim_end_matches(['\r', '\n']).to_owned());
+        Ok(Some(EtcdSettings {
+            url,
+            ca: read(&self.etcd_ca)?,
+            identity: read(&self.etcd_cert)?.zip(read(&self.etcd_key)?),
+            user: self.etcd_user.clone().zip(password),
+            compact: !self.etcd_no_compaction,
+        }))
+    }
+}
+
+/// For commands that work on a store itself, not through a registry.
+#[derive(clap::Args)]
+pub struct StoreFlags {
+    /// The data folder of a `quorate serve` that is not running
+    #[arg(
+        long,
+        value_name = "DIR",
+        conflicts_with = "store",
+        required_unless_present = "store"
+    )]
+    pub data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    etcd: EtcdFlags,
+}
+
+impl StoreFlags {
+    /// A store that a registry has used.
+    pub async fn open_existing(&self) -> Result<Arc<dyn Store>> {
+        let used = match (self.etcd.settings()?, &self.data_dir) {
+            (Some(settings), _) => Etcd::exists(settings).await?,
+            (None, folder) => folder.as_deref().is_some_and(Embedded::exists),
+        };
+        ensure!(
+            used,
+            "there is no registry's store there: check --data-dir or --store"
+        );
+        self.open(false).await
+    }
+
+    /// A store that no node is using, new if there is none.
+    pub async fn open_idle(&self) -> Result<Arc<dyn Store>> {
+        self.open(true).await
+    }
+
+    async fn open(&self, alone: bool) -> Result<Arc<dyn Store>> {
+        match (self.etcd.settings()?, &self.data_dir) {
+            (Some(settings), _) => {
+                let etcd = Etcd::open(settings).await?;
+                ensure!(
+                    !alone || !etcd.has_nodes().await?,
+                    "nodes are running on this store: stop them all, and allow 4 seconds for any that was killed"
+                );
+                Ok(Arc::new(etcd))
+            }
+            (None, Some(folder)) => Ok(Arc::new(Embedded::open(folder)?)),
+            (None, None) => bail!("pass --data-dir or --store"),
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Ends a call under way when its token is revoked or its leader steps down.
+
+use axum::{
+    body::{Body, HttpBody},
+    response::{IntoResponse, Response},
+};
+use futures::{StreamExt, stream};
+use quorate_api::Problem;
+use tokio_util::sync::CancellationToken;
+
+use crate::http::extract::Refused;
+
+/// Answers with `problem` if `call` is still held, and breaks off a body that is being streamed.
+pub async fn unless_cancelled(
+    cancel: CancellationToken,
+    problem: fn() -> Problem,
+    call: impl Future<Output = Response>,
+) -> Response {
+    let Some(response) = cancel.run_until_cancelled(call).await else {
+        return Refused(problem()).into_response();
+    };
+    if response.body().size_hint().exact().is_some() {
+        return response;
+    }
+    response.map(|body| {
+        let chunks = body
+            .into_data_stream()
+            .take_until(cancel.clone().cancelled_owned());
+        // A plain end would pass for the whole body.
+        let broken = stream::once(async move {
+            cancel
+                .is_cancelled()
+                .then(|| Err(axum::Error::new(problem())))
+        });
+        Body::from_stream(chunks.chain(broken.filter_map(std::future::ready)))
+    })
+}
