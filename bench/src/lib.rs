@@ -6,5 +6,6 @@
 pub mod chaos;
 pub mod check;
 mod harness;
+pub mod verdicts;
 
 pub use harness::*;

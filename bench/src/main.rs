@@ -24,6 +24,7 @@ struct Bench {
 enum Command {
     Chaos(chaos::Chaos),
     Compare(chaos::Compare),
+    Verdicts(quorate_bench::verdicts::Verdicts),
     #[command(hide = true)]
     App(App),
 }
@@ -46,6 +47,7 @@ fn main() -> Result<ExitCode> {
     match command {
         Command::Chaos(chaos) => chaos.run(&binary()?, json),
         Command::Compare(compare) => compare.run(&binary()?, json),
+        Command::Verdicts(verdicts) => verdicts.run(&binary()?, json),
         Command::App(app) => app.run().map(|()| ExitCode::SUCCESS),
     }
 }

@@ -8,11 +8,11 @@
 /// The factors by which the bets expect the odds of a bad request to be raised.
 const BETS: [f64; 2] = [2.5, 6.0];
 /// The log of the winnings that proves a breach.
-const PROOF: f64 = 14.0;
+const PROOF: f64 = 12.0;
 /// The log of the winnings above which a rollout does not go on.
 const SUSPICION: f64 = 2.0;
 /// The most that one slot may add to the log, so that proof takes four.
-const SLOT_GAIN: f64 = 4.0;
+const SLOT_GAIN: f64 = 3.5;
 /// Likewise for a slot so dense with bad requests that it looks like a burst.
 const BURST_GAIN: f64 = 1.0;
 /// A fresh stake joins after this many requests, so a long good run cannot hide a late fault.
