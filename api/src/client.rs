@@ -221,6 +221,17 @@ impl Client {
             .map_err(move |error| ClientError::broken(&url, error)))
     }
 
+    /// Asks a router's admin address about a `route` or a `request`.
+    pub async fn explain<T: DeserializeOwned>(
+        &self,
+        subject: &str,
+        query: &impl Serialize,
+    ) -> Answer<T> {
+        let fill = |request: RequestBuilder| request.query(query).timeout(QUICK);
+        self.json(Method::GET, &format!("/v1/explain/{subject}"), fill)
+            .await
+    }
+
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Answer<T> {
         self.json(Method::GET, path, |request| request.timeout(QUICK))
             .await

@@ -1,6 +1,7 @@
 //! The `quorate` command: wiring and presentation, with no rule of its own.
 
 mod commands;
+mod daemon;
 mod exit;
 mod folder;
 mod follow;

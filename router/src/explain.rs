@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     Json,
-    extract::{Path, Query, State, rejection::QueryRejection},
+    extract::{Query, State, rejection::QueryRejection},
     response::{IntoResponse, Response},
     routing::get,
 };
@@ -50,6 +50,16 @@ pub struct Explanation {
     pub reasons: Vec<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Lookup {
+    id: String,
+}
+
+fn bad(error: impl ToString) -> Problem {
+    Problem::new(Code::BadRequest, error.to_string())
+}
+
 struct Refused(Problem);
 
 impl From<Problem> for Refused {
@@ -68,8 +78,8 @@ impl IntoResponse for Refused {
 
 pub(crate) fn routes(core: Arc<Core>) -> axum::Router {
     axum::Router::new()
-        .route("/v1/explain", get(explain))
-        .route("/v1/explain/{request_id}", get(recall))
+        .route("/v1/explain/route", get(explain))
+        .route("/v1/explain/request", get(recall))
         .with_state(core)
 }
 
@@ -78,15 +88,17 @@ async fn readable(core: &Core, fields: &HeaderMap) -> Result<Vec<ConfigName>, Pr
     let given = fields
         .get(header::AUTHORIZATION)
         .and_then(|field| field.to_str().ok());
+    // With no token the registry would judge the router's own certificate.
     let token = given
         .and_then(|given| given.strip_prefix("Bearer "))
-        .ok_or_else(|| {
-            Problem::new(
-                Code::Unauthenticated,
-                "send a reader token as `Authorization: Bearer`",
-            )
-        })?;
-    let mut settings: ClientSettings = core.client_settings.clone();
+        .map(str::trim);
+    let token = token.filter(|token| !token.is_empty()).ok_or_else(|| {
+        Problem::new(
+            Code::Unauthenticated,
+            "send a reader token as `Authorization: Bearer`",
+        )
+    })?;
+    let mut settings: ClientSettings = core.registry.load().1.clone();
     token.clone_into(&mut settings.token);
     let configs = async { Client::new(settings)?.configs().await };
     configs.await.map_err(|error| match error {
@@ -100,11 +112,11 @@ async fn readable(core: &Core, fields: &HeaderMap) -> Result<Vec<ConfigName>, Pr
 
 async fn recall(
     State(core): State<Arc<Core>>,
-    Path(id): Path<String>,
     fields: HeaderMap,
+    lookup: Result<Query<Lookup>, QueryRejection>,
 ) -> Result<Json<Entry>, Refused> {
     let readable = readable(&core, &fields).await?;
-    let record = core.proxy.journal.find(&id);
+    let record = core.proxy.journal.find(&lookup.map_err(bad)?.id);
     let record = record.filter(|one| one.config.as_ref().is_none_or(|own| readable.contains(own)));
     let detail = "this router remembers no such request: ask the others, or search the access log";
     let record = record.ok_or_else(|| Problem::new(Code::NotFound, detail))?;
@@ -117,8 +129,7 @@ async fn explain(
     question: Result<Query<Question>, QueryRejection>,
 ) -> Result<Json<Explanation>, Refused> {
     let readable = readable(&core, &fields).await?;
-    let bad = |error: &dyn ToString| Problem::new(Code::BadRequest, error.to_string());
-    let Query(question) = question.map_err(|error| bad(&error))?;
+    let Query(question) = question.map_err(bad)?;
     let rules = core.proxy.rules.load();
     let route = find_route(&rules, &question);
     let route = route.ok_or_else(|| Problem::new(Code::NotFound, no_route().detail))?;
@@ -133,10 +144,7 @@ async fn explain(
     let demand = Demand {
         config,
         key: question.key.as_deref().unwrap_or_default().as_bytes(),
-        requirement: requirement
-            .transpose()
-            .map_err(|error| bad(&error))?
-            .flatten(),
+        requirement: requirement.transpose().map_err(bad)?.flatten(),
         trusted: question.trusted,
         fallback: route.settings.fallback,
         attempted: None,

@@ -36,6 +36,10 @@ impl Core {
         }
     }
 
+    async fn sync(&self, report: &RouterReport) -> Result<Feed, ClientError> {
+        self.registry.load_full().0.sync_router(report).await
+    }
+
     /// `confirmed` is when the registry vouched for `feed`.
     pub(crate) fn apply(&self, feed: Feed, confirmed: SystemTime) -> Result<(), Misfit> {
         let mut table = self.table.lock();
@@ -70,7 +74,7 @@ impl Core {
                 report.wait_ms = BUSY_WAIT_MS;
             }
             let answer = tokio::select! {
-                answer = self.client.sync_router(&report) => answer,
+                answer = self.sync(&report) => answer,
                 () = self.routes_changed.notified() => {
                     resync = true;
                     continue;
@@ -114,6 +118,6 @@ impl Core {
             leaving: true,
             ..self.report(false)
         };
-        let _ = tokio::time::timeout(FAREWELL, self.client.sync_router(&report)).await;
+        let _ = tokio::time::timeout(FAREWELL, self.sync(&report)).await;
     }
 }

@@ -64,8 +64,7 @@ pub struct Router {
 struct Core {
     name: RouterName,
     boot: BootId,
-    client: Client,
-    client_settings: ClientSettings,
+    registry: ArcSwap<(Client, ClientSettings)>,
     proxy: Arc<Proxy>,
     table: Mutex<Table>,
     saved: SavedTable,
@@ -110,8 +109,10 @@ impl Router {
         let core = Arc::new(Core {
             name: around.name,
             boot: rand::random::<u64>().into(),
-            client: Client::new(around.registry.clone())?,
-            client_settings: around.registry,
+            registry: ArcSwap::from_pointee((
+                Client::new(around.registry.clone())?,
+                around.registry,
+            )),
             proxy: Arc::new(Proxy {
                 rules: ArcSwap::from_pointee(rules),
                 metrics,
@@ -195,12 +196,27 @@ impl Router {
         Ok(())
     }
 
+    /// Turns to a registry at another address, or with another token.
+    pub fn follow(&self, registry: ClientSettings) -> Result<(), ClientError> {
+        let client = Client::new(registry.clone())?;
+        self.core.registry.store(Arc::new((client, registry)));
+        Ok(())
+    }
+
+    /// Writes the table to the data folder now.
+    pub async fn save(&self) {
+        self.core.save().await;
+    }
+
     /// Fails readiness, and returns once every request has ended or the deadline has passed.
     /// With a `successor` on the same sockets, no balancer needs time to notice.
     pub async fn drain(&self, successor: bool) {
         self.draining.store(!successor, Relaxed);
         let rules = self.core.proxy.rules.load_full();
-        if !successor {
+        if successor {
+            // It reports under the same name, and two boots in turn would void each other's figures.
+            self.stop.cancel();
+        } else {
             tokio::time::sleep(rules.settings.drain_delay.duration()).await;
         }
         let cut = self.relay.drain(rules.settings.drain.duration()).await;
@@ -208,12 +224,10 @@ impl Router {
             tracing::warn!("closed {cut} connections that were still open at the drain deadline");
         }
         self.stop.cancel();
-        let save = async {
-            if !successor {
-                self.core.save().await;
-            }
-        };
-        tokio::join!(self.core.leave(), save, self.core.proxy.journal.close());
+        if !successor {
+            tokio::join!(self.core.leave(), self.core.save());
+        }
+        self.core.proxy.journal.close().await;
     }
 }
 

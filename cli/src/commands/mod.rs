@@ -2,9 +2,11 @@
 
 mod agent;
 mod backup;
+mod check;
 mod completions;
 mod demo;
 mod diff;
+mod explain;
 mod fetch;
 mod history;
 mod instances;
@@ -12,6 +14,7 @@ mod orders;
 mod plan;
 mod publish;
 mod receipt;
+mod router;
 mod serve;
 mod status;
 mod token;
@@ -50,7 +53,9 @@ commands! {
     Demo(demo::Demo),
     DemoShop(demo::Shop),
     Serve(serve::Serve),
+    Router(router::Router),
     Agent(agent::Agent),
+    Check(check::Check),
 
     // Releasing.
     Validate(validate::Validate),
@@ -61,6 +66,7 @@ commands! {
 
     // Looking.
     Status(status::Status),
+    Explain(explain::Explain),
     Instances(instances::Instances),
     History(history::History),
     Receipt(receipt::Receipt),

@@ -1,54 +1,38 @@
-//! `quorate serve`: the registry and its promoter.
+//! `quorate serve`: a router, the registry and its promoter.
 
-use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
+use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use axum::routing::get;
-use quorate_registry::{Settings, node::listen};
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
+use anyhow::Result;
+
+use crate::{
+    daemon::{Launch, RouterFlags},
+    globals::Globals,
+    registry::RegistryFlags,
 };
-use tokio_util::sync::CancellationToken;
-
-use crate::{globals::Globals, registry::RegistryFlags};
 
 /// Runs a router, the registry and the promoter in one process
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  quorate serve --data-dir ./quorate --route checkout
+  quorate serve --settings quorate.toml
+
+The first start writes admin.token in the data folder.
+SIGHUP reloads the settings, SIGUSR2 upgrades the binary, and SIGTERM drains.")]
 pub struct Serve {
-    /// Holds the store and admin.token
-    #[arg(long, value_name = "DIR")]
-    data_dir: PathBuf,
-    /// Serves the API, health and metrics
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9080")]
-    admin: SocketAddr,
-    #[arg(long, value_name = "ADDRESS")]
-    listen: Option<SocketAddr>,
-    #[arg(long, value_name = "CONFIG")]
-    route: Vec<String>,
+    #[command(flatten)]
+    flags: RouterFlags,
     #[command(flatten)]
     registry: RegistryFlags,
 }
 
 impl Serve {
-    #[tokio::main]
-    pub async fn run(self, globals: &Globals) -> Result<ExitCode> {
-        let tls = self.registry.admin_tls(self.admin, globals)?;
-        let listener = TcpListener::bind(self.admin).await;
-        let listener = listener
-            .with_context(|| format!("cannot listen on {}: choose another --admin", self.admin))?;
-        let admin = listener.local_addr()?;
-        let node = self
-            .registry
-            .start(Settings::default(), &self.data_dir, admin, globals)
-            .await?;
-        let routes = node
-            .routes()
-            .route("/healthz", get("ok"))
-            .route("/readyz", get("ok"));
-        tokio::spawn(listen(listener, tls, routes, CancellationToken::new()));
-        signal(SignalKind::terminate())?.recv().await;
-        node.stop().await;
-        Ok(ExitCode::SUCCESS)
+    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+        let (flags, embedded) = (&self.flags, Some(&self.registry));
+        Launch {
+            flags,
+            embedded,
+            globals,
+        }
+        .run()
     }
 }

@@ -42,6 +42,8 @@ pub struct Settings {
     pub otlp: Option<OtlpSettings>,
     #[serde(rename = "route")]
     pub routes: Vec<RouteSettings>,
+    /// A table that `quorate serve` reads for its registry.
+    pub registry: serde::de::IgnoredAny,
 }
 
 impl Default for Settings {
@@ -63,6 +65,7 @@ impl Default for Settings {
             instance_tls: ClientTlsSettings::default(),
             otlp: None,
             routes: Vec::new(),
+            registry: serde::de::IgnoredAny,
         }
     }
 }

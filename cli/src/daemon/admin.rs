@@ -1,0 +1,51 @@
+//! The admin address: probes, metrics, `explain` and, under `serve`, the registry's API.
+
+use std::{io, net::TcpListener, sync::Arc};
+
+use axum::{
+    http::{StatusCode, header},
+    routing::get,
+};
+use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
+use quorate_api::tls::ServerTls;
+use quorate_registry::node::{Node, listen};
+use quorate_router::Router;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+/// Accepts until the guard is dropped. The socket stays open, so later callers queue.
+pub fn serve(
+    socket: &TcpListener,
+    tls: Option<ServerTls>,
+    router: &Arc<Router>,
+    metrics: &Registry,
+    node: Option<&Node>,
+) -> io::Result<DropGuard> {
+    let readiness = {
+        let router = router.clone();
+        async move || match router.unready() {
+            Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
+            None => (StatusCode::OK, "ready\n".to_owned()),
+        }
+    };
+    let scrape = {
+        let (router, metrics) = (router.clone(), metrics.clone());
+        async move || {
+            router.measure();
+            let encode = move || TextEncoder::new().encode_to_string(&metrics.gather());
+            match tokio::task::spawn_blocking(encode).await {
+                Ok(Ok(page)) => Ok(([(header::CONTENT_TYPE, TEXT_FORMAT)], page)),
+                _ => Err(StatusCode::INTERNAL_SERVER_ERROR),
+            }
+        }
+    };
+    let routes = (node.map(Node::routes).unwrap_or_default())
+        .merge(router.admin())
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(scrape));
+    socket.set_nonblocking(true)?;
+    let socket = tokio::net::TcpListener::from_std(socket.try_clone()?)?;
+    let stop = CancellationToken::new();
+    tokio::spawn(listen(socket, tls, routes, stop.clone()));
+    Ok(stop.drop_guard())
+}
