@@ -98,7 +98,7 @@ impl Folder {
         let verify = move || {
             let present = fingerprint(&root).ok();
             if present.is_none() || present != verified {
-                bundle.verify()?;
+                bundle.verify(&root)?;
             }
             Ok(present)
         };

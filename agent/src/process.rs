@@ -119,8 +119,17 @@ impl Drop for Process {
 
 async fn forward(stderr: impl AsyncRead + Unpin, secrets: Secrets, tail: Arc<Mutex<String>>) {
     let (mut lines, mut own) = (Lines::new(stderr), tokio::io::stderr());
-    while let Some(line) = lines.next().await {
-        let line = secrets.redact(&line);
+    let mut held_back = String::new();
+    loop {
+        let piece = lines.next().await.unwrap_or_default();
+        if piece.is_empty() && held_back.is_empty() {
+            return;
+        }
+        let mut line = secrets.redact(&(held_back + &piece));
+        // A secret may lie across the cut in a long line.
+        let is_cut = piece.len() as u64 >= LONGEST_LINE && !piece.ends_with('\n');
+        let kept = if is_cut { line.len() / 2 } else { line.len() };
+        held_back = line.split_off(line.floor_char_boundary(kept));
         {
             let mut tail = tail.lock();
             tail.push_str(&line);

@@ -106,12 +106,17 @@ fn start(client: Client, settings: Settings) -> Result<Instance<App>, Error> {
         listen,
         ..
     } = settings;
-    if let Some(path) = instance.data_dir.clone().filter(|path| !path.exists()) {
-        create_shared(&path).map_err(|source| quorate_sdk::Error::DataDir { path, source })?;
-    }
+    let data_dir = instance.data_dir.clone().unwrap_or_default();
+    let create_data_dir = || {
+        create_shared(&data_dir).map_err(|source| quorate_sdk::Error::DataDir {
+            path: data_dir.clone(),
+            source,
+        })
+    };
     let app = Arc::new(app);
     Ok(match settings.mode {
         Mode::Exec(settings) => {
+            create_data_dir()?;
             let listens = listen.is_some() || app.health_path.is_some();
             Instance::with_host(
                 client,
@@ -126,13 +131,18 @@ fn start(client: Client, settings: Settings) -> Result<Instance<App>, Error> {
         Mode::Reload(settings) => {
             instance.profile.max_generations = 1;
             instance.profile.proof_by_exit_code = matches!(settings.proof, Proof::ExitCode);
-            Instance::with_host(client, instance, Reload::new(app, settings)?)?
+            let reload = Reload::new(app, settings, &data_dir)?;
+            create_data_dir()?;
+            Instance::with_host(client, instance, reload)?
         }
     })
 }
 
 /// The application may run as another user, whatever the agent's umask.
 fn create_shared(folder: &Path) -> io::Result<()> {
+    if folder.exists() {
+        return Ok(());
+    }
     fs::create_dir_all(folder)?;
     fs::set_permissions(folder, fs::Permissions::from_mode(0o755))
 }

@@ -92,10 +92,9 @@ impl Bundle {
         }
     }
 
-    /// Reads the folder again, and checks that it holds the listed files and no others. It blocks.
-    pub fn verify(&self) -> Result<(), Fault> {
-        self.folder()
-            .map_or(Ok(()), |folder| verify_folder(folder, self.listing()))
+    /// Checks that `folder` holds this bundle's files and no others. It blocks.
+    pub fn verify(&self, folder: &Path) -> Result<(), Fault> {
+        verify_folder(folder, self.listing())
     }
 }
 

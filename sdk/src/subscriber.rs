@@ -1,7 +1,8 @@
 //! Tells subscribers of each change of the current generation, after it has happened.
 
-use std::sync::Arc;
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
+use futures::FutureExt;
 use quorate_api::Backoff;
 use quorate_policies::{BundlePath, FileEntry, Generation, Listing, Release};
 
@@ -93,13 +94,19 @@ impl<T: Send + Sync + 'static> Instance<T> {
             let before = confirmed.as_ref().map(|release| &release.files);
             let changes = Changes::between(before.unwrap_or(&Listing::default()), bundle.listing());
             let attempt = self.shared.attempt_id(new.applied.attempt);
-            let handled = handle(Activation {
-                old,
-                new,
-                attempt,
-                changes,
-            })
-            .await;
+            let offer = AssertUnwindSafe(async {
+                handle(Activation {
+                    old,
+                    new,
+                    attempt,
+                    changes,
+                })
+                .await
+            });
+            let handled = offer
+                .catch_unwind()
+                .await
+                .unwrap_or_else(|_| Err("it panicked".into()));
             let note = |change: &dyn Fn(&mut SubscriberRecord)| {
                 self.shared
                     .journal

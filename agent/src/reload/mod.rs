@@ -6,7 +6,7 @@ mod nginx;
 use std::{path::Path, sync::Arc};
 
 use quorate_policies::Address;
-use quorate_sdk::{Bundle, Fault, Host, Stage, Tenure};
+use quorate_sdk::{Bundle, Fault, Host, Stage, Tenure, blocking};
 
 use self::link::Link;
 use crate::{
@@ -54,7 +54,7 @@ impl Host for Reload {
         if let Err(fault) = self.switch(app).await {
             // At once, so that the application can restart. The machine then applies the old
             // generation again, which reloads and proves it.
-            if let Err(error) = self.link.point(before.as_deref()) {
+            if let Err(error) = self.link.restore(before.as_deref()) {
                 tracing::error!(%error, "cannot restore the previous files");
             }
             return Err(fault);
@@ -71,7 +71,11 @@ impl Host for Reload {
 }
 
 impl Reload {
-    pub fn new(app: Arc<AppSettings>, settings: ReloadSettings) -> Result<Self, Error> {
+    pub fn new(
+        app: Arc<AppSettings>,
+        settings: ReloadSettings,
+        data_dir: &Path,
+    ) -> Result<Self, Error> {
         // A connection that is kept could go on reaching an old worker.
         let mut http = quorate_api::http_client()
             .pool_max_idle_per_host(0)
@@ -81,7 +85,7 @@ impl Reload {
         }
         Ok(Self {
             app,
-            link: Link::new(&settings.current)?,
+            link: Link::new(&settings.current, data_dir)?,
             upstream: settings.upstream,
             command: settings.command,
             proof: settings.proof,
@@ -93,16 +97,35 @@ impl Reload {
 
     async fn switch(&self, app: &App) -> Result<(), Fault> {
         let disk = |error| Fault::disk(Stage::Apply, &error);
-        let was_proved = self.link.is_proved();
-        let is_running =
-            was_proved && self.needs(&app.folder.path) && self.shows(app).await == Ok(true);
-        if !is_running {
-            self.link.point(Some(&app.folder.path)).map_err(disk)?;
-            self.reload(app, was_proved).await?;
-            self.link.mark_proved(true).map_err(disk)?;
+        let (was_proved, is_first) = (self.link.is_proved(), self.link.target().is_none());
+        if self.link.is_folder() {
+            self.check_adoption(app).await?;
         }
+        // Only a proof that asks the application can vouch for what it loaded before the agent came.
+        let may_be_running = if is_first {
+            matches!(self.proof, Proof::Url(_) | Proof::Command(_))
+        } else {
+            was_proved && self.needs(&app.folder.path)
+        };
+        let is_running = may_be_running && self.shows(app).await == Ok(true);
+        if is_first || !is_running {
+            self.link.point(&app.folder.path).map_err(disk)?;
+        }
+        if !is_running {
+            self.reload(app, was_proved).await?;
+        }
+        self.link.mark_proved(true).map_err(disk)?;
         let healthy = app.wait_for(|| app.probe(self.upstream.as_ref())).await;
         healthy.map_err(|why| Fault::new(Stage::Health, "never_healthy", why))
+    }
+
+    /// A folder gives way only to its own copy, so that a mistaken `--current` destroys nothing.
+    async fn check_adoption(&self, app: &App) -> Result<(), Fault> {
+        let (bundle, folder) = (app.folder.bundle.clone(), self.link.path().to_owned());
+        blocking(Stage::Apply, move || bundle.verify(&folder).map_err(|difference| {
+let message = format!("{} is a folder with other files: publish it as it is, or move it away ({difference})", folder.display());
+Fault::new(Stage::Apply, "current_differs", message)
+})).await
     }
 
     async fn reload(&self, app: &App, was_proved: bool) -> Result<(), Fault> {

@@ -3,8 +3,10 @@
 // Set-up outside a #[test] function is test code too.
 #![allow(clippy::unwrap_used)]
 
+mod agent;
 mod harness;
 mod help;
+mod instances;
 mod spine;
 
 const QUORATE: &str = env!("CARGO_BIN_EXE_quorate");

@@ -182,7 +182,7 @@ impl Machine {
     pub fn is_busy(&self) -> bool {
         self.slots
             .values()
-            .any(|slot| matches!(slot.phase, Phase::Preparing(_) | Phase::Starting))
+            .any(|slot| matches!(slot.phase, Phase::Preparing(_) | Phase::Starting(_)))
     }
 
     /// The next moment at which time alone changes something.

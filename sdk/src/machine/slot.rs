@@ -1,7 +1,8 @@
 //! One generation on its way through an instance.
 
 use quorate_policies::{
-    Ack, Assigned, Assignment, Failure, GenerationStatus, Lifecycle, Span, Timestamp, Validator,
+    Ack, Assigned, Assignment, Failure, GenerationStatus, Incarnation, Lifecycle, Span, Timestamp,
+    Validator,
 };
 
 use super::{Attempt, Outcome};
@@ -18,7 +19,8 @@ pub(super) enum Phase {
     Idle(Timestamp),
     Preparing(Lifecycle),
     Staged,
-    Starting,
+    /// Since this time.
+    Starting(Timestamp),
     Applied {
         sequence: u64,
         since: Timestamp,
@@ -32,6 +34,8 @@ pub(super) struct Slot {
     pub assigned: Assigned,
     pub attempt: Attempt,
     pub phase: Phase,
+    /// Of the last assignment that listed it.
+    pub incarnation: Incarnation,
     /// Stays through retries, until one of them is applied.
     pub rejection: Option<Box<Failure>>,
     /// The attempt has been applied, so applying the generation again is a new one.
@@ -49,6 +53,7 @@ impl Slot {
                 number: 0,
             },
             phase: Phase::Idle(Timestamp::default()),
+            incarnation: Incarnation::default(),
             rejection: None,
             spent: false,
             validator: None,
@@ -62,7 +67,7 @@ impl Slot {
 
     /// Whether it takes up one of the instance's `max_generations`.
     pub fn is_running(&self) -> bool {
-        self.is_applied() || matches!(self.phase, Phase::Starting | Phase::Stopping)
+        self.is_applied() || matches!(self.phase, Phase::Starting(_) | Phase::Stopping)
     }
 
     /// Whether it was rejected, and no retry has staged it since.
@@ -82,7 +87,7 @@ impl Slot {
             | (Outcome::Stopped | Outcome::Crashed(_), Phase::Stopping) => {
                 self.phase = Phase::Staged
             }
-            (Outcome::Ready, Phase::Starting) => {
+            (Outcome::Ready, Phase::Starting(_)) => {
                 self.phase = Phase::Applied {
                     sequence,
                     since: now,
@@ -96,24 +101,32 @@ impl Slot {
             }
             (Outcome::Unhealthy(_), Phase::Applied { healthy_since, .. }) => *healthy_since = None,
             (Outcome::Crashed(failure), _) => {
-                self.pause(now);
+                self.pause(0, now);
                 if self.failures >= CRASH_LOOP {
                     self.rejection = Some(failure);
                 }
             }
-            (Outcome::Failed(failure), _) => {
-                self.pause(now);
+            (Outcome::Failed(failure), phase) => {
+                // In place, an instance serves nothing while it tries, so tries must be rare.
+                let spent = if let Phase::Starting(since) = *phase {
+                    (now - since).millis()
+                } else {
+                    0
+                };
+                self.pause(10 * spent, now);
                 self.rejection = Some(failure);
             }
             _ => {}
         }
     }
 
-    fn pause(&mut self, now: Timestamp) {
+    fn pause(&mut self, least_ms: u64, now: Timestamp) {
         if matches!(self.phase, Phase::Applied { since, .. } if now - since >= STEADY_RUN) {
             self.failures = 0;
         }
-        let pause = (FIRST_PAUSE_MS << self.failures.min(16)).min(LONGEST_PAUSE_MS);
+        let pause = (FIRST_PAUSE_MS << self.failures.min(16))
+            .max(least_ms)
+            .min(LONGEST_PAUSE_MS);
         self.failures = self.failures.saturating_add(1);
         self.phase = Phase::Idle(now + Span::from_millis(pause));
     }
@@ -136,7 +149,7 @@ impl Slot {
             },
             (_, Phase::Idle(_)) => Lifecycle::Discovered,
             (_, Phase::Preparing(state)) => state.clone(),
-            (_, Phase::Staged | Phase::Starting | Phase::Stopping) => Lifecycle::Staged,
+            (_, Phase::Staged | Phase::Starting(_) | Phase::Stopping) => Lifecycle::Staged,
             (_, Phase::Applied { sequence, .. }) => match self.wake_at() {
                 Some(window_end) if window_end <= now => Lifecycle::HealthyAcked {
                     ack: Ack {

@@ -70,6 +70,7 @@ impl Machine {
                 continue;
             }
             slot.assigned = *assigned;
+            slot.incarnation = assignment.version.incarnation;
             // A rejected candidate stays rejected. Without the active generation, though, an
             // instance is of no use, and the cause may be its own and pass.
             let may_try = slot.rejection.is_none() || assignment.active == Some(generation);
@@ -90,7 +91,8 @@ impl Machine {
         assignment: &Assignment,
         work: &mut Vec<Work>,
     ) -> Vec<Generation> {
-        let target = to_apply(assignment).next().and_then(|first| {
+        let first = to_apply(assignment).next().or(self.inherited(assignment));
+        let target = first.and_then(|first| {
             let mut choices = [Some(first), self.pointer, assignment.active]
                 .into_iter()
                 .flatten();
@@ -130,7 +132,9 @@ impl Machine {
         let is_surplus = |slot: &Slot| {
             !wanted.contains(&slot.attempt.generation) || !is_listed(slot, assignment)
         };
-        for generation in self.find(|slot| is_surplus(slot) && slot.phase == Phase::Starting) {
+        for generation in
+            self.find(|slot| is_surplus(slot) && matches!(slot.phase, Phase::Starting(_)))
+        {
             self.discard(generation, assignment, work);
         }
         let mut surplus = self.find(|slot| is_surplus(slot) && slot.is_applied());
@@ -163,7 +167,7 @@ impl Machine {
                         number: self.attempts,
                     };
                 }
-                slot.phase = Phase::Starting;
+                slot.phase = Phase::Starting(self.now);
                 work.push(Work::Apply(slot.attempt));
             }
         }
@@ -173,7 +177,7 @@ impl Machine {
         let in_place = self.max_generations == 1;
         for generation in self.find(|slot| match slot.phase {
             Phase::Preparing(_) => true,
-            Phase::Starting => !in_place,
+            Phase::Starting(_) => !in_place,
             _ => false,
         }) {
             self.discard(generation, assignment, work);
@@ -218,9 +222,16 @@ impl Machine {
     }
 
     fn runs_current(&self, assignment: &Assignment) -> bool {
-        assignment
-            .current
-            .is_none_or(|current| self.is(current, Slot::is_applied))
+        match assignment.current {
+            Some(current) => self.is(current, Slot::is_applied),
+            None => self.inherited(assignment).is_none(),
+        }
+    }
+
+    /// What an earlier store assigned stays in service until the present one names a successor.
+    fn inherited(&self, assignment: &Assignment) -> Option<Generation> {
+        let is_older = |slot: &Slot| slot.incarnation < assignment.version.incarnation;
+        self.pointer.filter(|&pointer| self.is(pointer, is_older))
     }
 
     fn running(&self) -> usize {

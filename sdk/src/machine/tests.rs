@@ -1,6 +1,6 @@
 //! The machine under a virtual clock: scenarios as transcripts, and a seeded walk.
 
-use quorate_policies::{Digest, Goal, MembershipEpoch, Revision};
+use quorate_policies::{Digest, Goal, Incarnation, MembershipEpoch, Revision};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
@@ -172,6 +172,23 @@ fn an_older_assignment_is_ignored_though_it_names_a_higher_generation() {
 }
 
 #[test]
+fn an_empty_assignment_ends_the_service_unless_it_comes_from_a_new_store() {
+    for (capacity, incarnation, current) in
+        [(1, 0, None), (3, 0, None), (1, 1, Some(1)), (3, 1, Some(1))]
+    {
+        let mut bench = Bench::serving(capacity, OnFailure::Keep);
+        bench.amend(|assignment| {
+            assignment.version.incarnation = Incarnation::new(incarnation);
+            *assignment = Assignment {
+                version: assignment.version,
+                ..Assignment::default()
+            };
+        });
+        assert_eq!(bench.pass(3000).succeed().current(), current);
+    }
+}
+
+#[test]
 fn a_newer_target_cancels_an_attempt_whose_commit_then_conflicts() {
     let mut bench = Bench::serving(3, OnFailure::Keep);
     bench.assign(1, 1, &[1, 2]).tell(2, Outcome::Staged).did();
@@ -260,6 +277,22 @@ fn a_switch_in_place_stages_then_drains_and_a_failed_one_restores() {
     );
     assert_eq!(bench.tell(2, failed()).succeed().did(), "apply 1");
     assert_eq!(bench.says(), "Serving: 1 APPLIED, 2 REJECTED");
+}
+
+#[test]
+fn an_active_generation_that_keeps_failing_in_place_leaves_the_old_one_most_of_the_time() {
+    let mut bench = Bench::serving(1, OnFailure::Keep);
+    bench
+        .assign(2, 2, &[2])
+        .succeed()
+        .pass(3000)
+        .tell(1, Outcome::Stopped);
+    bench.pass(5000).tell(2, failed()).succeed().did();
+    assert_eq!(
+        (bench.pass(49_999).did().as_str(), bench.current()),
+        ("", Some(1))
+    );
+    assert_eq!(bench.pass(1).did(), "prepare 2");
 }
 
 #[test]

@@ -1,0 +1,220 @@
+"""A side-by-side instance that follows docs/protocol.md, on the standard library alone.
+
+Usage, with QUORATE_URL and QUORATE_TOKEN set: instance.py CONFIG NAME PORT
+It answers every GET with the generation that it ran on and that bundle's app.json.
+"""
+
+import hashlib
+import json
+import os
+import secrets
+import signal
+import sys
+import threading
+import time
+from dataclasses import dataclass, field
+from http.client import HTTPException
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+Json = dict[str, Any]
+
+CONFIG, NAME, PORT = sys.argv[1], sys.argv[2], int(sys.argv[3])
+BOOT = secrets.token_hex(8)
+STAMP = ("X-Config-Generation", "X-Config-Digest", "X-Config-Instance")
+
+
+def call(path: str, body: Json | None = None, timeout: float = 5) -> bytes:
+    request = Request(
+        f"{os.environ['QUORATE_URL']}/v1/configs/{CONFIG}/{path}",
+        method="PUT" if body else "GET",
+        data=json.dumps(body).encode() if body else None,
+        headers={
+            "Authorization": f"Bearer {os.environ['QUORATE_TOKEN']}",
+            "Content-Type": "application/json",
+        },
+    )
+    with urlopen(request, timeout=timeout) as response:
+        return bytes(response.read())
+
+
+def sha256(content: bytes) -> str:
+    return "sha256:" + hashlib.sha256(content).hexdigest()
+
+
+class Rejected(Exception):
+    def __init__(self, stage: str, code: str, message: str, **details: str) -> None:
+        self.failure = {"stage": stage, "code": code, "message": message, **details}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    generation: int
+    digest: str
+    validator: Json
+    config: Json
+    sequence: int
+    since: float = field(default_factory=time.monotonic)
+
+
+def load(generation: int, digest: str, sequence: int) -> Snapshot:
+    """Downloads, verifies and validates a whole bundle."""
+    release = json.loads(call(f"releases/{generation}"))
+    listing = sorted(release["files"], key=lambda file: file["path"].encode())
+    lines = "".join(f"{file['hash'].removeprefix('sha256:')}  {file['path']}\n" for file in listing)
+    if sha256(lines.encode()) != digest:
+        raise Rejected("manifest", "digest_mismatch", "the release is not the assigned one")
+    terms = release["terms"]
+    if any(terms.get(key) for key in ("min_program_version", "application_validator", "secrets")):
+        raise Rejected("validate", "unmet_terms", "it asks for what this program does not have")
+    files = {}
+    for file in listing:
+        files[file["path"]] = call(f"files/{file['hash']}")
+        if (actual := sha256(files[file["path"]])) != file["hash"]:
+            details = {"location": file["path"], "expected": file["hash"], "actual": actual}
+            raise Rejected("verify", "hash_mismatch", "the file differs", **details)
+    try:
+        config = json.loads(files["app.json"])
+    except (KeyError, ValueError) as error:
+        raise Rejected("validate", "parse_failed", repr(error), location="app.json") from error
+    return Snapshot(generation, digest, terms["validator"], config, sequence)
+
+
+class Instance:
+    def __init__(self) -> None:
+        self.assignment: Json = {"generations": [], "lease_ms": 0}
+        # The current generation and all held ones, replaced together so that requests need no lock.
+        self.serving: tuple[int | None, dict[int, Snapshot]] = (None, {})
+        self.rejected: dict[int, Json] = {}
+        self.applies = self.sequence = 0
+        self.presence = "serving"
+        self.supersedes: str | None = None
+        self.last_error: str | None = None
+
+    def follow(self, assignment: Json) -> None:
+        if "version" in self.assignment and order(assignment) < order(self.assignment):
+            time.sleep(0.5)
+            return
+        self.assignment = assignment
+        current, held = self.serving[0], dict(self.serving[1])
+        for assigned in assignment["generations"]:
+            generation = assigned["generation"]
+            may_try = generation not in self.rejected or generation == assignment["active"]
+            if generation not in held and may_try:
+                try:
+                    held[generation] = load(generation, assigned["digest"], self.applies + 1)
+                    self.applies += 1
+                except Rejected as error:
+                    self.rejected[generation] = error.failure
+        if assignment["current"] in held:
+            current = assignment["current"]
+            listed = {assigned["generation"] for assigned in assignment["generations"]}
+            held = {generation: held[generation] for generation in listed & held.keys()}
+        self.serving = (current, held)
+
+    def status_of(self, assigned: Json) -> Json:
+        generation, window = assigned["generation"], assigned["health_window_ms"]
+        status = {"generation": generation, "digest": assigned["digest"]}
+        if (snapshot := self.serving[1].get(generation)) is None:
+            failure = self.rejected.get(generation)
+            return status | {"state": "REJECTED" if failure else "DISCOVERED", "failure": failure}
+        status["validator"] = snapshot.validator
+        if assigned["goal"] == "stage":
+            return status | {"state": "STAGED"}
+        if time.monotonic() - snapshot.since < window / 1000:
+            return status | {"state": "APPLIED", "healthy": True}
+        ack = {key: self.assignment[key] for key in ("membership_epoch", "rollout_epoch")}
+        ack |= {"apply_sequence": snapshot.sequence, "healthy_ms": window}
+        return status | {"state": "HEALTHY_ACKED", "ack": ack}
+
+    def sync(self, wait: bool) -> None:
+        """Sends the whole status, and follows the answer."""
+        self.sequence += 1
+        report = {
+            "boot": BOOT,
+            "supersedes": self.supersedes,
+            "sequence": self.sequence,
+            "seen": self.assignment.get("version"),
+            "wait": wait,
+            "profile": {"address": f"127.0.0.1:{PORT}"},
+            "status": {
+                "presence": self.presence,
+                "generations": [self.status_of(it) for it in self.assignment["generations"]],
+                "last_error": self.last_error,
+            },
+        }
+        try:
+            timeout = self.assignment["lease_ms"] / 2000 + 2
+            self.follow(json.loads(call(f"instances/{NAME}", report, timeout)))
+            self.last_error = None
+        except (OSError, HTTPException) as error:
+            is_conflict = isinstance(error, HTTPError) and error.code == 409
+            problem = json.load(error) if isinstance(error, HTTPError) and is_conflict else {}
+            if problem.get("code") == "superseded":
+                sys.exit(problem["detail"])
+            self.supersedes = problem.get("boot", self.supersedes)
+            self.last_error = None if is_conflict else f"download_failed: {error!r}"
+            time.sleep(0.2)
+
+    def run(self) -> None:
+        try:
+            while True:
+                # A held report cannot carry news, so none is held while a state is about to change.
+                states = {self.status_of(it)["state"] for it in self.assignment["generations"]}
+                is_settled = states.isdisjoint({"DISCOVERED", "APPLIED"})
+                self.sync(wait=is_settled and "version" in self.assignment)
+                time.sleep(0 if is_settled else 0.1)
+        except KeyboardInterrupt:
+            self.presence, deadline = "leaving", time.monotonic() + 3
+            while not self.assignment.get("drain_confirmed") and time.monotonic() < deadline:
+                self.sync(wait=False)
+                time.sleep(0.05)
+
+    def admit(self, generation: str | None, digest: str | None, name: str | None) -> Snapshot | str:
+        """The fence: the snapshot to run on, or the reason to refuse."""
+        current, held = self.serving
+        if (generation, digest, name) == (None, None, None):
+            return held.get(current or 0, "not_ready")
+        if not (generation and generation.isdecimal() and digest and name):
+            return "malformed_stamp"
+        if name != NAME:
+            return "wrong_instance"
+        if (snapshot := held.get(int(generation))) is None:
+            return "not_held"
+        return snapshot if snapshot.digest == digest else "wrong_digest"
+
+
+def order(assignment: Json) -> tuple[int, int]:
+    return assignment["version"]["incarnation"], assignment["version"]["revision"]
+
+
+INSTANCE = Instance()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        snapshot = INSTANCE.admit(*(self.headers.get(name) for name in STAMP))
+        if isinstance(snapshot, str):
+            self.answer(503 if snapshot == "not_ready" else 421, {"X-Config-Refused": snapshot}, "")
+            return
+        echo = dict(zip(STAMP, (str(snapshot.generation), snapshot.digest, NAME), strict=True))
+        body = json.dumps({"generation": snapshot.generation, "config": snapshot.config})
+        self.answer(200, echo | {"X-Config-Boot": BOOT}, body)
+
+    def answer(self, status: int, headers: dict[str, str], body: str) -> None:
+        self.send_response_only(status)
+        for name, value in (headers | {"Content-Length": str(len(body))}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ThreadingHTTPServer(("127.0.0.1", PORT), Handler) as server:
+        server.daemon_threads = False  # Closing the server then waits for requests in flight.
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        INSTANCE.run()
+        server.shutdown()
