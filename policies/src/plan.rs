@@ -1,9 +1,14 @@
 //! How a release is rolled out: its stages, thresholds, budgets and deadline.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Selector, Span, Weight};
+use crate::{Refusal, Selector, Span, Weight};
+
+pub(crate) const MAX_STAGES: usize = 50;
+const MAX_GATES: usize = 16;
 
 /// A plan file. Every key is optional and unknown keys are refused.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -47,6 +52,41 @@ impl Plan {
     /// The stages of a release's plan, where the default ones are already written out.
     pub fn stages(&self) -> &[Stage] {
         self.stage.as_deref().unwrap_or_default()
+    }
+
+    /// Refuses what is wrong with the plan whatever the fleet.
+    pub fn check(&self) -> Result<(), Refusal> {
+        let invalid =
+            |fault: String| Err(Refusal::Invalid(format!("the plan is invalid: {fault}")));
+        if self.stages().len() > MAX_STAGES || self.gate.len() > MAX_GATES {
+            return invalid(format!(
+                "it may have at most {MAX_STAGES} stages and {MAX_GATES} gates"
+            ));
+        }
+        let mut is_applied = false;
+        for (number, stage) in (1..).zip(self.stages()) {
+            if stage.shadow
+                && (is_applied || stage.weight > Weight::ZERO || !stage.select.is_empty())
+            {
+                return invalid(format!(
+                    "shadow stage {number} must come first and have no weight or select"
+                ));
+            }
+            is_applied |= !stage.shadow;
+        }
+        let mut names = BTreeSet::new();
+        for Gate { name, min, max, .. } in &self.gate {
+            if !names.insert(name) {
+                return invalid(format!("two gates are named {name:?}"));
+            }
+            let (least, most) = (min.unwrap_or(f64::MIN), max.unwrap_or(f64::MAX));
+            if min.or(*max).is_none() || !(least.is_finite() && most.is_finite() && least <= most) {
+                return invalid(format!(
+                    "gate {name:?} needs a min, a max, or both with min below max"
+                ));
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,55 +1,22 @@
 //! Fits a plan to a fleet: writes out the default stages, refuses a plan that cannot finish, and
 //! says what each stage will mean.
 
-use std::collections::BTreeSet;
-
 use super::{Config, Env, capacity::Capacity, rollout::Reach};
 use crate::{
-    Budget, Generation, Membership, Plan, Refusal, Selector, Span, Stage, StagePreview, Weight,
+    Budget, Generation, MAX_STAGES, Membership, Plan, Refusal, Selector, Span, Stage, StagePreview,
+    Weight,
 };
 
-const MAX_STAGES: usize = 50;
-const MAX_GATES: usize = 16;
-
-/// Refuses what is wrong with a plan for any fleet.
+/// Refuses a plan that this registry could not follow on any fleet.
 pub(super) fn check(plan: &Plan, env: &Env) -> Result<(), Refusal> {
-    let invalid = |fault: String| Err(Refusal::Invalid(format!("the plan is invalid: {fault}")));
-    if plan.stages().len() > MAX_STAGES || plan.gate.len() > MAX_GATES {
-        return invalid(format!(
-            "it may have at most {MAX_STAGES} stages and {MAX_GATES} gates"
-        ));
+    plan.check()?;
+    match plan.gate.first().filter(|_| !env.settings.can_query_gates) {
+        Some(gate) => Err(Refusal::PlanCannotFinish(format!(
+            "gate {:?} needs a registry that was started with --prometheus",
+            gate.name
+        ))),
+        None => Ok(()),
     }
-    let mut is_applied = false;
-    for (number, stage) in (1..).zip(plan.stages()) {
-        if stage.shadow && (is_applied || stage.weight > Weight::ZERO || !stage.select.is_empty()) {
-            return invalid(format!(
-                "shadow stage {number} must come first and have no weight or select"
-            ));
-        }
-        is_applied |= !stage.shadow;
-    }
-    let mut names = BTreeSet::new();
-    for gate in &plan.gate {
-        let (name, min, max) = (
-            &gate.name,
-            gate.min.unwrap_or(f64::MIN),
-            gate.max.unwrap_or(f64::MAX),
-        );
-        if !names.insert(name) {
-            return invalid(format!("two gates are named {name:?}"));
-        }
-        if gate.min.or(gate.max).is_none() || !(min.is_finite() && max.is_finite() && min <= max) {
-            return invalid(format!(
-                "gate {name:?} needs a min, a max, or both with min below max"
-            ));
-        }
-        if !env.settings.can_query_gates {
-            return invalid(format!(
-                "gate {name:?} needs a registry that was started with --prometheus"
-            ));
-        }
-    }
-    Ok(())
 }
 
 impl Config {

@@ -1,18 +1,11 @@
 //! Shows configs, and takes orders about them.
 
-use std::time::Duration;
-
 use axum::Json;
-use quorate_api::{Problem, SetWeight, WeightSet};
-use quorate_policies::{Action, ConfigName, Done, InstanceView, Order, Refusal, Status};
-use tokio::time::Instant;
+use quorate_api::Problem;
+use quorate_policies::{ConfigName, Done, InstanceView, Order, Status};
 
 use super::extract::{Answer, Body, Caller, Path, Term};
 use crate::leader::Leader;
-
-/// How long a weight call waits for the routers before it answers `applied: false`.
-const ROUTER_PATIENCE: Duration = Duration::from_secs(2);
-const ROUTER_POLL: Duration = Duration::from_millis(10);
 
 /// Lists the configs in the token's scope.
 #[utoipa::path(get, path = "/v1/configs", responses((status = OK, body = Vec<ConfigName>)))]
@@ -78,67 +71,4 @@ pub async fn order(
     leader
         .decide(move |control, now| control.order(&config, &order, &by, now))
         .await
-}
-
-/// Sets the candidate's requested weight, and waits briefly for the routers to apply it.
-#[utoipa::path(put, path = "/v1/configs/{config}/weight", request_body = SetWeight, responses((status = OK, body = WeightSet)))]
-pub async fn put_weight(
-    term: Term,
-    caller: Caller,
-    Path(config): Path<ConfigName>,
-    Body(call): Body<SetWeight>,
-) -> Answer<WeightSet> {
-    Ok(Json(
-        set_weight(&term.leader, &config, call, &caller).await?,
-    ))
-}
-
-pub async fn set_weight(
-    leader: &Leader,
-    config: &ConfigName,
-    call: SetWeight,
-    caller: &Caller,
-) -> Result<WeightSet, Problem> {
-    let SetWeight {
-        weight,
-        expires_after,
-        expect_revision,
-        expect_generation,
-        operation,
-        reason,
-    } = call;
-    let action = Action::Weight {
-        weight,
-        expires_after,
-    };
-    order(
-        leader,
-        config,
-        Order {
-            action,
-            operation,
-            reason,
-            expect_revision,
-            expect_generation,
-        },
-        caller,
-    )
-    .await?;
-    let deadline = Instant::now() + ROUTER_PATIENCE;
-    let status = loop {
-        let status = status(leader, config).await?;
-        if status.routers_applied || Instant::now() >= deadline {
-            break status;
-        }
-        tokio::time::sleep(ROUTER_POLL).await;
-    };
-    let rollout = status.rollout.ok_or(Refusal::NoRollout)?;
-    Ok(WeightSet {
-        generation: rollout.generation,
-        revision: status.revision,
-        requested: rollout.requested_weight,
-        effective: rollout.effective_weight,
-        reason: rollout.weight_reason,
-        applied: status.routers_applied,
-    })
 }

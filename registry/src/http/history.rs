@@ -1,10 +1,10 @@
 //! Shows what has happened: releases, rollouts, receipts and the audit log.
 
 use axum::{Json, http::header::CONTENT_TYPE, response::IntoResponse};
-use quorate_api::Page;
+use quorate_api::{Page, Problem};
 use quorate_policies::{
-    ConfigName, Event, FullReceipt, Generation, Receipt, ReceiptKind, Release, RolloutStatus,
-    keys::Archive,
+    ConfigName, Event, FullReceipt, Generation, Receipt, ReceiptKind, Refusal, Release,
+    RolloutStatus, keys::Archive,
 };
 
 use super::{
@@ -31,14 +31,28 @@ pub async fn get_rollout(
     term: Term,
     Path((config, generation)): Path<(ConfigName, Generation)>,
 ) -> Answer<RolloutStatus> {
-    match status(&term.leader, &config).await?.rollout {
-        Some(rollout) if rollout.generation == generation => Ok(Json(rollout)),
-        _ => Ok(Json(parse(
+    Ok(Json(rollout(&term, &config, Some(generation)).await?))
+}
+
+/// The rollout of `generation`, or else the latest.
+pub async fn rollout(
+    term: &Term,
+    config: &ConfigName,
+    generation: Option<Generation>,
+) -> Result<RolloutStatus, Problem> {
+    let latest = status(&term.leader, config).await?.rollout;
+    match generation.filter(|generation| {
+        latest
+            .as_ref()
+            .is_none_or(|latest| latest.generation != *generation)
+    }) {
+        Some(earlier) => parse(
             &term
                 .history
-                .get(Archive::Rollout, &config, generation.get())
+                .get(Archive::Rollout, config, earlier.get())
                 .await?,
-        )?)),
+        ),
+        None => Ok(latest.ok_or(Refusal::NoRollout)?),
     }
 }
 

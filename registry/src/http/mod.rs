@@ -2,8 +2,10 @@
 
 mod admin;
 mod configs;
+mod controllers;
 pub(crate) mod extract;
 mod files;
+mod flagger;
 mod history;
 mod peers;
 mod releases;
@@ -49,7 +51,9 @@ pub fn api() -> (axum::Router, utoipa::openapi::OpenApi) {
         .routes(routes!(configs::get_status))
         .routes(routes!(configs::list_instances))
         .routes(routes!(configs::give_order))
-        .routes(routes!(configs::put_weight))
+        .routes(routes!(controllers::put_weight))
+        .routes(routes!(controllers::get_verdict))
+        .routes(routes!(flagger::call_hook))
         .routes(routes!(files::put_file, files::get_file))
         .routes(routes!(history::get_release))
         .routes(routes!(history::get_rollout))

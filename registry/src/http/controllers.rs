@@ -1,0 +1,128 @@
+//! What any canary controller needs: a weight to set and a verdict to read.
+
+use std::time::Duration;
+
+use axum::Json;
+use quorate_api::{Problem, SetWeight, WeightSet};
+use quorate_policies::{
+    Action, ConfigName, Generation, Order, Outcome, Refusal, RolloutState, RolloutStatus, Verdict,
+};
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    configs::{order, status},
+    extract::{Answer, Body, Caller, Path, Query, Term},
+    history::rollout,
+};
+use crate::leader::Leader;
+
+/// How long a weight call waits for the routers before it answers `applied: false`.
+const ROUTER_PATIENCE: Duration = Duration::from_secs(2);
+const ROUTER_POLL: Duration = Duration::from_millis(10);
+
+/// Sets the candidate's requested weight, and waits briefly for the routers to apply it.
+#[utoipa::path(put, path = "/v1/configs/{config}/weight", request_body = SetWeight, responses((status = OK, body = WeightSet)))]
+pub async fn put_weight(
+    term: Term,
+    caller: Caller,
+    Path(config): Path<ConfigName>,
+    Body(call): Body<SetWeight>,
+) -> Answer<WeightSet> {
+    Ok(Json(
+        set_weight(&term.leader, &config, call, &caller).await?,
+    ))
+}
+
+pub async fn set_weight(
+    leader: &Leader,
+    config: &ConfigName,
+    call: SetWeight,
+    caller: &Caller,
+) -> Result<WeightSet, Problem> {
+    let SetWeight {
+        weight,
+        expires_after,
+        expect_revision,
+        expect_generation,
+        operation,
+        reason,
+    } = call;
+    let action = Action::Weight {
+        weight,
+        expires_after,
+    };
+    order(
+        leader,
+        config,
+        Order {
+            action,
+            operation,
+            reason,
+            expect_revision,
+            expect_generation,
+        },
+        caller,
+    )
+    .await?;
+    let deadline = Instant::now() + ROUTER_PATIENCE;
+    let status = loop {
+        let status = status(leader, config).await?;
+        if status.routers_applied || Instant::now() >= deadline {
+            break status;
+        }
+        tokio::time::sleep(ROUTER_POLL).await;
+    };
+    let rollout = status.rollout.ok_or(Refusal::NoRollout)?;
+    Ok(WeightSet {
+        generation: rollout.generation,
+        revision: status.revision,
+        requested: rollout.requested_weight,
+        effective: rollout.effective_weight,
+        reason: rollout.weight_reason,
+        applied: status.routers_applied,
+    })
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Subject {
+    /// Absent: the latest rollout.
+    generation: Option<Generation>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Judgement {
+    generation: Generation,
+    state: RolloutState,
+    #[serde(flatten)]
+    verdict: Verdict,
+}
+
+/// Answers 200 whatever the verdict, since Argo Rollouts takes any other status for an error.
+#[utoipa::path(get, path = "/v1/configs/{config}/verdict", params(Subject), responses((status = OK, body = Judgement)))]
+pub async fn get_verdict(
+    term: Term,
+    Path(config): Path<ConfigName>,
+    Query(subject): Query<Subject>,
+) -> Answer<Judgement> {
+    let RolloutStatus {
+        generation,
+        state,
+        reason,
+        mut verdict,
+        ..
+    } = rollout(&term, &config, subject.generation).await?;
+    if state == RolloutState::Complete {
+        (verdict.outcome, verdict.reason) = (Outcome::Pass, None);
+    } else if state.has_ended() {
+        (verdict.outcome, verdict.reason) = (Outcome::Fail, reason);
+    }
+    Ok(Json(Judgement {
+        generation,
+        state,
+        verdict,
+    }))
+}

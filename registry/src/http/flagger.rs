@@ -1,0 +1,216 @@
+//! Flagger's webhooks. Any status above 202 is a no, and the body becomes the text of its event.
+
+use axum::Json;
+use quorate_api::{Code, Problem, SetWeight};
+use quorate_policies::{
+    Action, BlockerCode, ConfigName, Generation, Order, Outcome, RolloutState, RolloutStatus, Span,
+    Weight,
+};
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::{
+    configs::order,
+    controllers::set_weight,
+    extract::{Answer, Body, Caller, Path, Term},
+    history::rollout,
+};
+
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Hook {
+    ConfirmRollout,
+    PreRollout,
+    Rollout,
+    ConfirmTrafficIncrease,
+    ConfirmPromotion,
+    Rollback,
+    PostRollout,
+}
+
+#[derive(Deserialize, ToSchema)]
+pub struct FlaggerCall {
+    name: String,
+    namespace: String,
+    phase: String,
+    #[serde(default)]
+    metadata: FlaggerMetadata,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FlaggerMetadata {
+    #[expect(dead_code, reason = "access control has read it")]
+    token: Option<String>,
+    /// Flagger's metadata holds only text.
+    generation: Option<String>,
+    step: Option<Weight>,
+    max: Option<Weight>,
+    expires_after: Option<Span>,
+}
+
+fn no<T>(why: impl Into<String>) -> Result<T, Problem> {
+    Err(Problem::new(Code::WrongState, why))
+}
+
+/// Answers one of Flagger's hooks: 200 for yes, 409 with the reason for no.
+#[utoipa::path(post, path = "/v1/configs/{config}/flagger/{hook}", request_body = FlaggerCall, params(("config" = ConfigName, Path), ("hook" = inline(Hook), Path)), responses((status = OK, body = RolloutState)))]
+pub async fn call_hook(
+    term: Term,
+    caller: Caller,
+    Path((config, hook)): Path<(ConfigName, Hook)>,
+    Body(call): Body<FlaggerCall>,
+) -> Answer<RolloutState> {
+    let generation = call
+        .metadata
+        .generation
+        .as_deref()
+        .map(str::parse::<Generation>)
+        .transpose();
+    let generation =
+        generation.map_err(|error| Problem::new(Code::BadRequest, error.to_string()))?;
+    let rollout = rollout(&term, &config, generation).await?;
+    let run = Run {
+        term,
+        caller,
+        config,
+        call,
+        rollout,
+    };
+    Ok(Json(run.answer(hook).await?))
+}
+
+/// One call, and the rollout as it found it.
+struct Run {
+    term: Term,
+    caller: Caller,
+    config: ConfigName,
+    call: FlaggerCall,
+    rollout: RolloutStatus,
+}
+
+impl Run {
+    async fn answer(mut self, hook: Hook) -> Result<RolloutState, Problem> {
+        let RolloutStatus {
+            generation, state, ..
+        } = self.rollout;
+        let is_ours = self.rollout.stages.iter().any(|stage| stage.manual);
+        let is_revoked = state.has_ended() && state != RolloutState::Complete;
+        match hook {
+            Hook::PostRollout => {
+                if is_ours && self.call.phase == "Failed" && !state.has_ended() && !self.is_active()
+                {
+                    self.order(Action::Abort).await?;
+                }
+            }
+            _ if !is_ours => no(format!(
+                "the plan of generation {generation} has no manual stage"
+            ))?,
+            // While Flagger waits to start, a failed rollout is that of an earlier run.
+            Hook::Rollback if is_revoked && self.call.phase != "Waiting" => {}
+            Hook::Rollback => no(format!("generation {generation} is {state}"))?,
+            _ if is_revoked => self.refuse()?,
+            Hook::ConfirmRollout | Hook::PreRollout if !self.is_manual() => self.refuse()?,
+            Hook::ConfirmRollout | Hook::PreRollout => {}
+            Hook::Rollout if self.rollout.verdict.outcome == Outcome::Fail => self.refuse()?,
+            // Doubt must not count toward Flagger's rollback, so this hook only skips its step.
+            Hook::Rollout if self.is_in_doubt() => {}
+            Hook::ConfirmTrafficIncrease if self.is_in_doubt() => self.refuse()?,
+            Hook::Rollout | Hook::ConfirmTrafficIncrease => self.step().await?,
+            Hook::ConfirmPromotion => {
+                if self.is_manual() {
+                    self.order(Action::Advance).await?;
+                }
+                if !self.is_active() {
+                    self.refuse()?;
+                }
+            }
+        }
+        Ok(self.rollout.state)
+    }
+
+    fn is_manual(&self) -> bool {
+        let stage = self
+            .rollout
+            .stage
+            .and_then(|index| self.rollout.stages.get(index));
+        self.rollout.state == RolloutState::Canary && stage.is_some_and(|stage| stage.manual)
+    }
+
+    fn is_active(&self) -> bool {
+        matches!(
+            self.rollout.state,
+            RolloutState::Guard | RolloutState::Complete
+        )
+    }
+
+    /// Whether anything but Flagger's own word, or the guard's time, holds the rollout.
+    fn is_in_doubt(&self) -> bool {
+        let mut blockers = self.rollout.blockers.iter();
+        blockers
+            .any(|blocker| !matches!(blocker.code, BlockerCode::ManualStage | BlockerCode::Baking))
+    }
+
+    fn refuse(&self) -> Result<(), Problem> {
+        let RolloutStatus {
+            generation,
+            state,
+            reason,
+            blockers,
+            ..
+        } = &self.rollout;
+        let causes = reason
+            .iter()
+            .chain(blockers.iter().map(|blocker| &blocker.message));
+        no(causes.fold(
+            format!("generation {generation} is {state}"),
+            |text, cause| format!("{text}; {cause}"),
+        ))
+    }
+
+    fn reason(&self) -> Option<String> {
+        let FlaggerCall {
+            name,
+            namespace,
+            phase,
+            ..
+        } = &self.call;
+        Some(format!("Flagger's canary {namespace}/{name} is {phase}"))
+    }
+
+    async fn order(&mut self, action: Action) -> Result<(), Problem> {
+        let generation = Some(self.rollout.generation);
+        let given = Order {
+            reason: self.reason(),
+            expect_generation: generation,
+            ..action.into()
+        };
+        order(&self.term.leader, &self.config, given, &self.caller).await?;
+        self.rollout = rollout(&self.term, &self.config, generation).await?;
+        Ok(())
+    }
+
+    async fn step(&self) -> Result<(), Problem> {
+        let FlaggerMetadata {
+            step,
+            max,
+            expires_after,
+            ..
+        } = self.call.metadata;
+        let Some(step) = step.filter(|_| self.is_manual()) else {
+            return Ok(());
+        };
+        let raised = Weight::from_ppm(self.rollout.requested_weight.ppm() + step.ppm());
+        let call = SetWeight {
+            weight: raised.min(max.unwrap_or(Weight::FULL)),
+            expires_after,
+            expect_revision: None,
+            expect_generation: Some(self.rollout.generation),
+            operation: None,
+            reason: self.reason(),
+        };
+        set_weight(&self.term.leader, &self.config, call, &self.caller)
+            .await
+            .map(drop)
+    }
+}
