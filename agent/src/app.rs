@@ -120,20 +120,22 @@ impl App {
     }
 
     /// Repeats `check` until it passes, or returns its last complaint after the start timeout.
-    pub async fn wait_for<F>(&self, check: impl Fn() -> F) -> Result<(), String>
+    pub async fn wait_for<T, F>(&self, check: impl Fn() -> F) -> Result<T, String>
     where
-        F: Future<Output = Result<(), String>>,
+        F: Future<Output = Result<T, String>>,
     {
         let limit = self.settings.start_timeout;
         let (deadline, mut pause) = (Instant::now() + limit, FIRST_POLL);
-        while let Err(why) = check().await {
-            if Instant::now() >= deadline {
-                return Err(format!("{why}, after {limit:?}"));
+        loop {
+            match check().await {
+                Ok(found) => return Ok(found),
+                Err(why) if Instant::now() >= deadline => {
+                    return Err(format!("{why}, after {limit:?}"));
+                }
+                Err(_) => sleep(pause).await,
             }
-            sleep(pause).await;
             pause = LONGEST_POLL.min(pause.mul_f32(1.25));
         }
-        Ok(())
     }
 
     /// An application without an address has nothing to probe.

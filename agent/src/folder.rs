@@ -109,14 +109,15 @@ impl Folder {
 }
 
 impl Access {
+    /// Folders stay the agent's, or their owner could plant links for the agent to write through.
     fn grant(self, path: &Path, mode: u32) -> io::Result<()> {
-        let may_enter = if path.is_dir() {
-            0o700 | (mode & 0o044) >> 2
-        } else {
-            0
+        let (user, mode) = match (path.is_dir(), self.user) {
+            (false, user) => (user, mode),
+            (true, Some(_)) => (None, 0o755),
+            (true, None) => (None, 0o700 | (mode & 0o044) | (mode & 0o044) >> 2),
         };
-        chown(path, self.user, self.group)?;
-        fs::set_permissions(path, Permissions::from_mode(mode | may_enter))
+        chown(path, user, self.group)?;
+        fs::set_permissions(path, Permissions::from_mode(mode))
     }
 }
 

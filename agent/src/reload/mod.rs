@@ -165,8 +165,6 @@ Fault::new(Stage::Apply, "current_differs", message)
     /// Whether the running application has this generation's bundle; an error if it does not say.
     async fn shows(&self, app: &App) -> Result<bool, String> {
         let digest = app.folder.bundle.digest().hex();
-        let silent =
-            |error: reqwest::Error| Fault::of(Stage::Health, "proof_failed", &error).to_string();
         match &self.proof {
             Proof::ExitCode => Ok(true),
             Proof::Command(command) => app
@@ -200,4 +198,8 @@ Fault::new(Stage::Apply, "current_differs", message)
 
 fn unproved(why: String) -> Fault {
     Fault::new(Stage::Apply, "not_proved", why)
+}
+
+fn silent(error: reqwest::Error) -> String {
+    Fault::of(Stage::Health, "proof_failed", &error).to_string()
 }

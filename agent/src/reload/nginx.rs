@@ -13,7 +13,7 @@ use nix::{
 use quorate_policies::{Address, Digest};
 use quorate_sdk::{EXTRAS, Fault, Stage};
 
-use super::{Reload, unproved};
+use super::{Reload, silent, unproved};
 use crate::app::App;
 
 /// The files that the bundle's `nginx.conf` includes, by name.
@@ -61,7 +61,10 @@ impl Reload {
         // After a failed switch nginx may yet load the abandoned files, and start workers that the
         // first round knows nothing of. The second round sees those out too.
         for _ in 0..if was_proved { 1 } else { 2 } {
-            let master = self.master(proof).await?;
+            let master = app
+                .wait_for(|| self.master(proof))
+                .await
+                .map_err(unproved)?;
             let old = master.map(accepting_workers).unwrap_or_default();
             match (&self.command, master) {
                 (Some(command), _) => drop(app.shell(Stage::Apply, "reload", command).await?),
@@ -107,23 +110,15 @@ impl Reload {
         }
     }
 
-    async fn master(&self, proof: SocketAddr) -> Result<Option<i32>, Fault> {
-        let answer = self
-            .ask_nginx(proof)
-            .await
-            .map_err(|error| Fault::of(Stage::Apply, "proof_failed", &error))?;
-        let Some(answer) = answer else {
+    async fn master(&self, proof: SocketAddr) -> Result<Option<i32>, String> {
+        let Some(answer) = self.ask_nginx(proof).await.map_err(silent)? else {
             return Ok(None);
         };
         let worker = answer.rsplit(' ').next().and_then(|pid| pid.parse().ok());
         let master = worker
             .and_then(parent)
             .filter(|master| title(*master).starts_with("nginx: master"));
-        let hidden = || {
-            unproved(format!(
-                "{proof} is not an nginx whose processes the agent can see"
-            ))
-        };
+        let hidden = || format!("{proof} is not an nginx whose processes the agent can see");
         master.map(Some).ok_or_else(hidden)
     }
 }
