@@ -139,11 +139,8 @@ impl Ticker {
             codes.dedup();
             step += &format!(", waiting: {}", view::few(codes.iter(), 3));
         }
-        let blocker = rollout.blockers.first().map(view::blocker_summary);
-        let left = rollout
-            .remaining
-            .map(|left| format!("{} left", left.whole_secs()));
-        self.show(step, blocker.or(left).unwrap_or_default());
+        let blocker = rollout.blockers.first().map(|first| safe(&first.message));
+        self.show(step, blocker.unwrap_or_default());
     }
 
     fn show(&mut self, step: String, detail: String) {

@@ -83,6 +83,11 @@ impl Globals {
         })
     }
 
+    /// The files that must never be published.
+    pub fn credentials(&self) -> impl Iterator<Item = &PathBuf> {
+        self.token_file.iter().chain(&self.client_key)
+    }
+
     pub fn client(&self) -> Result<Client> {
         Ok(Client::new(self.client_settings()?)?)
     }

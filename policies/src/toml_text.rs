@@ -23,9 +23,13 @@ pub fn from_toml<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, TomlError> {
         let before = bytes.iter().take(error.span().map_or(0, |span| span.start));
         before.filter(|byte| **byte == b'\n').count() + 1
     };
-    let syntax = |error: &toml::de::Error| TomlError::Syntax {
-        line: line(error),
-        message: error.message().to_owned(),
+    let syntax = |error: &toml::de::Error| {
+        let (line, mut message) = (line(error), error.message().to_owned());
+        // Text pasted from a web page has spaces and quotes that only look right.
+        let mut chars = text.lines().nth(line - 1).unwrap_or_default().chars();
+        let odd = chars.find(|c| !c.is_ascii() && (c.is_whitespace() || "“”‘’".contains(*c)));
+        message.extend(odd.map(|odd| format!("; retype {odd:?} in plain ASCII")));
+        TomlError::Syntax { line, message }
     };
     let document = toml::Deserializer::parse(text).map_err(|error| syntax(&error))?;
     serde_path_to_error::deserialize(document).map_err(|error| {

@@ -96,7 +96,7 @@ struct Report {
 impl Publish {
     pub fn run(self, globals: &Globals) -> Result<ExitCode> {
         let folder = Folder::read(&self.folder)?;
-        let mut secrets = self.sign_key.iter().chain(&globals.token_file);
+        let mut secrets = self.sign_key.iter().chain(globals.credentials());
         if let Some(secret) = secrets.find(|path| folder.holds(path)) {
             bail!(
                 "{} would be published with the bundle: move it out",

@@ -90,26 +90,13 @@ pub fn verdict(verdict: &Verdict) -> Vec<[String; 2]> {
     rows
 }
 
-pub fn blocker_summary(blocker: &Blocker) -> String {
-    let Blocker {
-        message,
-        have,
-        need,
-        ..
-    } = blocker;
-    match need {
-        0 => safe(message),
-        _ => format!("{}; have {have}, need {need}", safe(message)),
-    }
-}
-
 /// Each line starts with a line break. An instance's trouble is told once, though it may count
 /// against its zone, its role and the weight.
 pub fn blockers(blockers: &[Blocker]) -> String {
     let (mut text, mut told) = (String::new(), HashSet::new());
     for blocker in blockers.iter().take(MOST_BLOCKERS) {
         let code = style(blocker.code).yellow().bold();
-        text += &format!("\n{code}: {}", blocker_summary(blocker));
+        text += &format!("\n{code}: {}", safe(&blocker.message));
         let untold = blocker
             .instances
             .iter()

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod agent;
+mod commands;
 mod harness;
 mod help;
 mod instances;

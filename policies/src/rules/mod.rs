@@ -100,6 +100,10 @@ fn read_rules<'a>(source: &mut Source<'a>) -> Result<Option<(&'a FileEntry, Rule
         return Err(refuse("it is larger than the limit of 1 MiB".to_owned()).into());
     }
     let bytes = source.bytes(file)?;
+    if bytes.trim_ascii().is_empty() {
+        // More likely a failed write than a wish to check nothing.
+        return Err(refuse("it is empty: write its rules, or remove it".to_owned()).into());
+    }
     let rules: Rules = crate::from_toml(&bytes).map_err(|error| refuse(error.to_string()))?;
     let mut found = Violations::default();
     rules.faults().for_each(|fault| found.add(refuse(fault)));

@@ -26,7 +26,7 @@ struct Set<'a> {
     keys: HashMap<String, usize>,
     unique: Vec<HashMap<Vec<String>, usize>>,
     references: Vec<Reference<'a>>,
-    /// One of its files did not parse, so a key that is absent here may well be in there.
+    /// One of its files could not be read, so a key that is absent here may well be in there.
     incomplete: bool,
 }
 
@@ -123,6 +123,7 @@ impl<'a> Records<'a> {
             .visit(&document.value, &mut |place, value| match value {
                 Some(value) => set.add(document, place, value, found),
                 None => {
+                    set.incomplete = true;
                     let message = format!("[records.{}] finds no record here", set.name);
                     let violation = Violation::new(ViolationCode::BadField, document.file, message);
                     found.add(violation.at(document.locate(""), place));
@@ -136,9 +137,7 @@ impl<'a> Records<'a> {
         for set in &self.sets {
             for reference in &set.references {
                 let to = by_name[set.rule.references[reference.field].as_str()];
-                if !to.incomplete && !to.keys.contains_key(&reference.target) {
-                    let (target, files) = (&reference.target, &to.rule.files.0);
-                    let message = format!("{target:?} is not a key of {} ({files})", to.name);
+                if let Some(message) = to.lacks(&reference.target) {
                     let code = ViolationCode::DanglingReference;
                     found.add(set.records[reference.record].violation(
                         code,
@@ -190,6 +189,22 @@ impl<'a> Set<'a> {
         }
         self.records.push(record);
         self.check_unique(index, value, found);
+    }
+
+    /// Says so if no record has `key`, unless a failure that is already listed explains it.
+    fn lacks(&self, key: &str) -> Option<String> {
+        let keyless = self.keys.is_empty() && !self.records.is_empty();
+        if self.incomplete || keyless || self.keys.contains_key(key) {
+            return None;
+        }
+        let what = match self.rule.key {
+            Some(_) => "a key of",
+            None => "the name or index of a record in",
+        };
+        Some(format!(
+            "{key:?} is not {what} {} ({})",
+            self.name, self.rule.files.0
+        ))
     }
 
     fn check_unique(&mut self, index: usize, value: &Value, found: &mut Violations) {

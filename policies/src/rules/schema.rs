@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, mpsc},
 };
 
-use jsonschema::{Retrieve, Uri, Validator};
+use jsonschema::{Retrieve, Uri, ValidationError, Validator};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value;
 
@@ -56,8 +56,7 @@ impl<'a> Schemas<'a> {
                 Value::Object(_) => error.masked_with("the map").to_string(),
                 _ => error.to_string(),
             };
-            let place = error.instance_path().as_str().trim_start_matches('/');
-            let (record, field) = split_record(place);
+            let (record, field) = split_record(place_of(&error));
             let violation = Violation::new(ViolationCode::SchemaMismatch, document.file, message);
             found.add(violation.at(document.locate(record), field));
         }
@@ -95,8 +94,9 @@ impl<'a> Schemas<'a> {
                 files.insert(path, schema);
             }
             if files.len() == known {
-                return built
-                    .map_err(|error| refuse(format!("it is not a usable schema: {error}")));
+                return built.map_err(|error| {
+                    refuse(format!("it is not a usable schema: {error}")).at("", place_of(&error))
+                });
             }
         }
         Err(refuse(format!(
@@ -124,6 +124,10 @@ impl<'a> Schemas<'a> {
         self.loaded.insert(&file.path, (file, schema.clone()));
         Ok(schema)
     }
+}
+
+fn place_of<'a>(error: &'a ValidationError) -> &'a str {
+    error.instance_path().as_str().trim_start_matches('/')
 }
 
 /// Splits `items/3/price` after its first list index, into record and field.

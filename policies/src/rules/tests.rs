@@ -98,6 +98,22 @@ fn all_failures_are_listed_with_file_record_field_and_target() {
 }
 
 #[test]
+fn a_misspelt_key_makes_no_reference_dangle() {
+    let found = failures(&[
+        ("quorate.toml", SHOP),
+        ("products/a.json", r#"[{"ID": "tea"}]"#),
+        (
+            "bundles.yaml",
+            "bundles: {lunch: {items: [{product: tea}]}}",
+        ),
+    ]);
+    assert_eq!(
+        found,
+        ["products/a.json, record 0, field id: it is missing"]
+    );
+}
+
+#[test]
 fn a_file_that_does_not_parse_makes_no_reference_dangle() {
     let found = failures(&[
         ("quorate.toml", SHOP),
@@ -197,6 +213,8 @@ fn an_empty_or_exploding_yaml_file_fails() {
 #[test]
 fn rules_that_could_not_be_applied_are_refused() {
     for (rules, words) in [
+        ("\r\n", "it is empty"),
+        ("schema_version\u{a0}= 3", "retype '\\u{a0}'"),
         (
             "schema_versoin = 3",
             "line 1, key schema_versoin: unknown field",

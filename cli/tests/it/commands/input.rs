@@ -1,0 +1,115 @@
+//! Bad flags, files and surroundings get a message with the cause, and change nothing.
+
+use quorate_bench::{CONFIG, Cli, Fleet, free_address};
+
+use super::{fails, says};
+
+#[tokio::test]
+async fn a_bad_publish_names_its_cause_and_creates_nothing() {
+    let fleet = Fleet::start(crate::QUORATE, &[]).await;
+    let folder = fleet.app_bundle("one");
+    let typo = fleet.file("plan.toml", "guard = '1m'\n[quorum]\nzones = '80%'");
+    let unit = fleet.file("plan.toml", "\n\ndeadline = 60");
+    let cases: [(&[&str], &[&str]); 9] = [
+        (
+            &[&fleet.path("absent")],
+            &["cannot open the folder", "absent"],
+        ),
+        (&[&typo], &["is a file"]),
+        (
+            &[&folder, "--plan", &typo],
+            &["plan.toml: line 3, key quorum.zones", "`zone`"],
+        ),
+        (
+            &[&folder, "--plan", &unit],
+            &["line 3, key deadline", "30s"],
+        ),
+        (&[&folder, "--plan", &folder], &["cannot read"]),
+        (&[&folder, "--sign-key", &typo], &["openssl genpkey"]),
+        (&[&folder, "--requires", "pricing"], &["pricing=12"]),
+        (
+            &[&folder, "--requires", "pricing=1"],
+            &["no config named pricing"],
+        ),
+        (&[&folder, "--wait", "--timeout", "5"], &["with a unit"]),
+    ];
+    for (args, phrases) in cases {
+        says(&fails(&fleet, "publish", args).await, phrases);
+    }
+    for verb in [
+        "status",
+        "wait",
+        "abort",
+        "history",
+        "instances",
+        "diff",
+        "receipt",
+    ] {
+        says(
+            &fails(&fleet, verb, &[]).await,
+            &["no config named checkout"],
+        );
+    }
+    assert_eq!(fleet.cli.ok(&["status", "--json"]).await, "[]\n");
+}
+
+#[tokio::test]
+async fn the_connection_comes_from_flags_on_either_side_and_tries_each_url() {
+    let fleet = Fleet::start(crate::QUORATE, &[]).await;
+    let (bare, dead) = (
+        Cli::new(crate::QUORATE),
+        format!("http://{}", free_address()),
+    );
+    let urls = format!("{dead}, {}", fleet.cli.url);
+    let token = fleet.file("token", &format!("\u{feff}{}\r\n", fleet.cli.token));
+    bare.ok(&["--url", &urls, "status", "--token-file", &token])
+        .await;
+    bare.ok(&["--token-file", &token, "status", "--url", &urls])
+        .await;
+
+    for (cli, phrase) in [
+        (fleet.cli.via(&dead), "cannot reach the registry"),
+        (fleet.cli.via("localhost:1"), "is not a registry URL"),
+        (fleet.cli.with_token(""), "set QUORATE_TOKEN"),
+        (fleet.cli.with_token("two words"), "not one word"),
+        (fleet.cli.with_token("unknown"), "token"),
+    ] {
+        says(&cli.fails(&["status", CONFIG]).await, &[phrase]);
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = Cli::new(crate::QUORATE).command(&["completions", "bash"]);
+    let output = command.stdout(writer).output().unwrap();
+    assert!(
+        output.status.success() && output.stderr.is_empty(),
+        "{output:?}"
+    );
+}
+
+#[tokio::test]
+async fn every_command_has_examples_and_completes() {
+    let cli = Cli::new(crate::QUORATE);
+    let (help, script) = (
+        cli.ok(&["--help"]).await,
+        cli.ok(&["completions", "fish"]).await,
+    );
+    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let listed = listed
+        .take_while(|line| !line.is_empty())
+        .filter(|line| !line.starts_with("   "));
+    let commands: Vec<_> = listed
+        .filter_map(|line| line.split_whitespace().next())
+        .collect();
+    assert!(commands.contains(&"publish"), "{help}");
+    for command in commands.into_iter().filter(|command| *command != "help") {
+        says(
+            &cli.ok(&[command, "--help"]).await,
+            &["Example", &format!("quorate {command}")],
+        );
+        says(&script, &[command]);
+    }
+}
