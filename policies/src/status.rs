@@ -152,6 +152,8 @@ pub enum BlockerCode {
     Converting,
     Baking,
     Paused,
+    /// Paused by a breach or the deadline.
+    Breached,
     ReportsMissing,
     SampleTooSmall,
     VerdictPending,

@@ -8,6 +8,7 @@ mod commands;
 mod harness;
 mod help;
 mod instances;
+mod rollouts;
 mod spine;
 
 const QUORATE: &str = env!("CARGO_BIN_EXE_quorate");

@@ -35,10 +35,14 @@ impl Config {
             .frozen
             .iter()
             .map(|why| blocker(BlockerCode::Frozen, why, self.command("confirm")));
-        let paused = rollout
-            .pause
-            .iter()
-            .map(|pause| blocker(BlockerCode::Paused, &pause.reason, self.command("resume")));
+        let paused = rollout.pause.iter().map(|pause| {
+            let code = if pause.after_breach {
+                BlockerCode::Breached
+            } else {
+                BlockerCode::Paused
+            };
+            blocker(code, &pause.reason, self.command("resume"))
+        });
         let mut blockers: Vec<_> = frozen.chain(paused).collect();
         match rollout.phase {
             Phase::Pending => {

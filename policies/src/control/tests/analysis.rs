@@ -59,6 +59,7 @@ fn a_breach_can_pause_instead_and_resuming_judges_afresh() {
     world.failing.insert(2, 0.1);
     world.publish("two", &format!("on_breach = 'pause'\n{CANARY}"));
     world.run_until(RolloutState::Paused);
+    world.blocker(BlockerCode::Breached);
     assert!(world.set_weight("20%").is_err());
     world.failing.clear();
     world.run(30);
