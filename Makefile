@@ -4,6 +4,7 @@ BUILD_PACKAGES := build-essential cmake protobuf-compiler libprotobuf-dev
 TEST_PACKAGES := curl etcd-server faketime nghttp2-client nginx prometheus python3-venv
 LINT_PACKAGES := shellcheck
 
+STORE := etcd
 VENV := target/venv
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 RELEASE := quorate-$(VERSION)-$(shell uname -m)-$(shell uname -s | tr A-Z a-z)
@@ -12,7 +13,7 @@ PYTHON_SOURCE = $(shell git ls-files '*.py' ':!:*/tests/*')
 # Debian keeps nginx off an ordinary user's path.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: help demo test lint install dist check-install build-tools tools
+.PHONY: help demo test lint install dist check-install chaos check-mutations build-tools tools
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -44,6 +45,14 @@ dist: build-tools ## Build a release archive and its checksum in dist/
 
 check-install: dist ## Run the demo from the archive, and from `cargo install --git` of HEAD
 	scripts/check-install dist/$(RELEASE).tar.gz
+
+chaos: tools ## The long chaos run: 10 million requests and 200 pointer moves, on STORE
+	cargo build --locked --release --workspace --bins
+	target/release/quorate-bench chaos --store $(STORE) --requests 10000000 --moves 200 \
+		--clients 32 --pause-ms 0
+
+check-mutations: tools ## Show that the chaos run fails when a safeguard is removed
+	scripts/check-mutations
 
 build-tools:
 	@scripts/packages $(BUILD_PACKAGES)

@@ -79,7 +79,15 @@ impl Rig {
         let mut rig = Self::registry(Cli::new(binary), store).await;
         for _ in 0..2 {
             let (link, log) = (rig.link().await, rig.fleet.path("access.log"));
-            let args = ["router", "--route", CONFIG, "--access-log", &log];
+            let args = [
+                "router",
+                "--route",
+                CONFIG,
+                "--trusted-client",
+                "127.0.0.1",
+                "--access-log",
+                &log,
+            ];
             let node = Node::start(&rig.fleet.cli.via(&link.url()), &args).await;
             rig.routers.push(Router { node, link, log });
         }

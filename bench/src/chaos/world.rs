@@ -1,6 +1,9 @@
 //! A rig under load, and the operator's moves that scenarios are written in.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use rand::{SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
@@ -255,9 +258,25 @@ impl World {
         self.audit.history.bury(boot, last.expect("a receipt"));
     }
 
-    /// Excuses the requests that are in flight at any time from now until the fleet has settled.
+    /// Excuses the requests that are in flight at any time from now until [`Self::recovered`].
     pub fn expect_losses(&mut self) {
         self.audit.losing_since.get_or_insert_with(Instant::now);
+    }
+
+    pub async fn restart_registry(&mut self) {
+        for node in self.rig.nodes() {
+            node.restart().await;
+        }
+    }
+
+    /// Waits until both routers answer, and excuses no request after that.
+    pub async fn recovered(&mut self) {
+        for router in &mut self.rig.routers {
+            router.node.ready().await;
+        }
+        self.flow().await;
+        self.audit.end_losses();
+        self.flow().await;
     }
 
     /// Heals everything, and waits until the rollout has ended and all follow the pointer.
@@ -270,14 +289,25 @@ impl World {
             ["COMPLETE", "ABORTED", "FAILED", "ROLLED_BACK"].contains(&state)
         };
         let status = fleet.status_when("the rollout to end", has_ended).await;
-        fleet.registered(members).await;
+        let roster: BTreeSet<_> = self
+            .rig
+            .members
+            .iter()
+            .map(|member| member.process.name())
+            .collect();
+        let is_roster = |rows: &[Value]| {
+            let live = rows.iter().filter(|row| row["live"] == true);
+            live.filter_map(|row| row["name"].as_str())
+                .collect::<BTreeSet<_>>()
+                == roster
+        };
+        fleet
+            .instances_when("the roster, and no others", is_roster)
+            .await;
         let active = status["active"]["generation"]
             .as_u64()
             .expect("an active generation");
         fleet.acknowledged(active, members).await;
-        for router in &mut self.rig.routers {
-            router.node.ready().await;
-        }
         let is_followed = |status: &Value| {
             status["routers_applied"] == true
                 && status["routers"]
@@ -285,9 +315,7 @@ impl World {
                     .is_some_and(|live| live.len() > routers)
         };
         fleet.status_when("routers to follow", is_followed).await;
-        self.flow().await;
         self.audit.digests(&self.rig).await;
-        self.audit.end_losses();
-        self.flow().await;
+        self.recovered().await;
     }
 }

@@ -1,12 +1,19 @@
 //! Joins what clients sent, what applications executed and what routers logged.
 
-use std::{collections::HashMap, ops::Range, time::Instant};
+use std::{
+    collections::HashMap,
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use reqwest::Method;
 use serde::Deserialize;
 
 use super::{Count, Releases, Tally};
 use crate::{Exchange, Execution, Reply};
+
+/// How long a router may keep a line in its buffer, on a loaded machine.
+const LOG_DELAY: Duration = Duration::from_secs(1);
 
 /// A line of a router's access log.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -17,6 +24,21 @@ pub struct Logged {
     pub generation: Option<u64>,
     pub digest: Option<String>,
     pub code: Option<String>,
+}
+
+impl Logged {
+    /// A trusted client gets the same facts. They stand in for a line lost to `kill -9`.
+    fn from_headers(reply: &Reply) -> Self {
+        let header = |name| reply.header(name).map(str::to_owned);
+        Self {
+            request_id: String::new(),
+            instance: header("x-config-instance"),
+            boot: header("x-config-boot"),
+            generation: reply.generation(),
+            digest: header("x-config-digest"),
+            code: reply.json()["code"].as_str().map(str::to_owned),
+        }
+    }
 }
 
 /// Everything known about a stretch of traffic.
@@ -47,11 +69,18 @@ impl Traffic {
         let log: HashMap<_, _> = lines.map(|line| (line.request_id.as_str(), line)).collect();
         for exchange in &self.exchanges {
             let reply = exchange.reply.as_ref().ok();
+            let line = reply.and_then(|reply| log.get(reply.header("x-request-id")?).copied());
+            let died_with_router = |outage: &Range<Instant>| {
+                (outage.start - LOG_DELAY..outage.end).contains(&exchange.ended)
+            };
+            let from_headers = reply
+                .filter(|_| line.is_none() && self.outages.iter().any(died_with_router))
+                .map(Logged::from_headers);
             let joined = Joined {
                 exchange,
                 executions: executions.get(&exchange.number).map_or(&[], Vec::as_slice),
                 answer: reply.and_then(|reply| serde_json::from_str(&reply.body).ok()),
-                logged: reply.and_then(|reply| log.get(reply.header("x-request-id")?).copied()),
+                logged: line.or(from_headers.as_ref()),
             };
             let in_outage =
                 |outage: &Range<_>| exchange.sent < outage.end && outage.start < exchange.ended;

@@ -35,7 +35,8 @@ class Handler(BaseHTTPRequestHandler):
         status = 200
         if exchange:
             os.write(JOURNAL, body)
-            time.sleep(CONFIG.get("delay_ms", 0) / 1000)
+            if delay := CONFIG.get("delay_ms"):
+                time.sleep(delay / 1000)
             every = CONFIG.get("fail_every", 0)
             if every and next(EXCHANGES) % every == 0:
                 status = 500

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use super::{eventually, until};
 
-const LINES_SHOWN: usize = 30;
+const LINES_SHOWN: usize = 20;
 
 pub struct Process {
     name: String,

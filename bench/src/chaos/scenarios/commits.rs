@@ -17,7 +17,11 @@ pub async fn lost_reply(world: &mut World) {
     }
     let before = world.rig.fleet.status().await["active"]["receipt"].as_u64();
     let generation = world.canary().await;
-    world.order("advance").await;
+    let _advance = world
+        .rig
+        .fleet
+        .cli
+        .spawn(&["advance", CONFIG, "--reason", "unheard"]);
     if world.rig.etcd.is_some() {
         caught_leader(world, Fault::DropReplies).await;
         world.rig.heal();
@@ -79,15 +83,8 @@ pub async fn late_commit(world: &mut World) {
     world.rig.store_links[leader].heal();
     world.flow().await;
     world.rig.fleet.cli.url = all;
-    world.rig.heal();
     // Only a node that loads the store anew would see what the late write did.
-    world
-        .rig
-        .nodes()
-        .nth(1 - leader)
-        .expect("the successor")
-        .restart()
-        .await;
+    world.restart_registry().await;
 }
 
 /// Waits until a pointer move has turned a node's link to etcd into `fault`, and says whose.

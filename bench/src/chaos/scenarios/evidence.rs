@@ -57,6 +57,7 @@ pub async fn restart_after_ack(world: &mut World) {
     for name in zone {
         world.rig.member(name).process.kill();
     }
+    world.recovered().await;
     world.lapsed(&zone).await;
     for name in zone {
         let boot = world.boot(name).await;

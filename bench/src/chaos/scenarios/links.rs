@@ -21,6 +21,8 @@ pub async fn lost_watch(world: &mut World) {
         .acknowledged(generation, world.rig.members.len() - 1)
         .await;
     world.flow().await;
+    // A registry keeps deltas in memory only, so this compacts the ones that they missed.
+    world.restart_registry().await;
 }
 
 pub async fn cut_download(world: &mut World) {

@@ -1,10 +1,10 @@
 //! Processes that die, stall, trade places or see the clock jump.
 
-use std::{fs, time::Duration};
+use std::{fs, process::Command, time::Duration};
 
 use tokio::time::sleep;
 
-use crate::{Fault, chaos::world::World, free_address, listening};
+use crate::{Fault, chaos::world::World, free_address, get, listening, until};
 
 /// Longer than a lease, of instances or in etcd.
 const LONG_PAUSE: Duration = Duration::from_secs(4);
@@ -16,9 +16,8 @@ pub async fn kill_each(world: &mut World) {
         if world.rig.processes()[index].1 {
             world.expect_losses();
         }
-        let (process, _) = world.rig.processes().swap_remove(index);
-        process.restart();
-        world.flow().await;
+        world.rig.processes()[index].0.restart();
+        world.recovered().await;
         world.rig.fleet.registered(world.rig.members.len()).await;
     }
     world.conclude(generation).await;
@@ -47,9 +46,7 @@ pub async fn address_reused(world: &mut World) {
     let address = dead.listen;
     let mut squatter = world.rig.spawn("sdk-a-squatter", address).await;
     listening(address).await;
-    world.flow().await;
-    world.audit.end_losses();
-    world.flow().await;
+    world.recovered().await;
     world.rig.links().for_each(|link| link.heal());
     world.roll_out().await;
     squatter.process.terminate().await;
@@ -63,7 +60,9 @@ pub async fn one_identity_twice(world: &mut World) {
     let told = world.rig.member("sdk-b").process.exit().await;
     assert!(!told.success(), "a superseded boot exits with an error");
     world.bury(&first).await;
+    world.recovered().await;
     world.conclude(generation).await;
+    world.expect_losses();
     world.rig.heal();
     twin.process.exit().await;
 }
@@ -76,34 +75,48 @@ pub async fn clock_jumps(world: &mut World) {
         ("FAKETIME_NO_CACHE", "1"),
         ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
     ];
-    for node in world.rig.nodes() {
-        node.process.command().envs(faked);
-        node.restart().await;
-    }
+    restart_some(world, |command| _ = command.envs(faked)).await;
     let generation = world.canary().await;
-    let mut times = Vec::new();
-    for jump in ["+3d", "-3d"] {
-        fs::write(&offset, jump).expect("the clock is set");
-        world.flow().await;
-        world.order("pause").await;
-        world.order("resume").await;
-        let path = format!("/v1/configs/{}/events?limit=1", crate::CONFIG);
-        let events = world
-            .rig
-            .fleet
-            .cli
-            .read_when(&path, "events", |_| true)
-            .await;
-        times.push(events[0]["at"].to_string());
-    }
-    assert!(
-        times[0][..11] != times[1][..11],
-        "the clock did not jump: install faketime"
-    );
-    world.order("advance").await;
+    let admin = world.rig.fleet.serve.admin;
+    let day = async || {
+        get(admin, "/healthz", &[])
+            .await
+            .header("date")
+            .map(|date| date[..11].to_owned())
+    };
+    let today = day().await;
+    fs::write(&offset, "+3d").expect("the clock is set");
+    until("the clock to jump, which needs faketime", async || {
+        day().await != today
+    })
+    .await;
+    world.restart_registry().await;
+    world.conclude(generation).await;
     world.promoted(generation).await;
+
+    // A guard that began three days in the future must still end on time.
+    let generation = world.publish("guard = \"2s\"\nstage = []\n").await;
+    world.promoted(generation).await;
+    fs::write(&offset, "-3d").expect("the clock is set");
+    world.restart_registry().await;
+    world.rig.fleet.rollout_is("COMPLETE").await;
+    restart_some(world, |command| _ = command.env_remove("LD_PRELOAD")).await;
+}
+
+/// Restarts the registry, a router and two instances under a changed command. The rest of the
+/// fleet keeps the true time.
+async fn restart_some(world: &mut World, change: impl Fn(&mut Command)) {
     for node in world.rig.nodes() {
-        node.process.command().env_remove("LD_PRELOAD");
-        node.restart().await;
+        change(node.process.command());
     }
+    world.restart_registry().await;
+    world.expect_losses();
+    change(world.rig.routers[0].node.process.command());
+    world.rig.routers[0].node.process.restart();
+    for name in ["sdk-b", "exec-a"] {
+        let process = &mut world.rig.member(name).process;
+        change(process.command());
+        process.restart();
+    }
+    world.settle().await;
 }

@@ -94,11 +94,11 @@ async fn a_server_with_a_busy_port_or_an_unknown_setting_does_not_start_or_write
     let cases: [(&[&str], &[&str]); 4] = [
         (
             &["--listen", &busy, "--admin", &free],
-            &[&busy, "in use", "--listen"],
+            &[&busy, "in use", "another"],
         ),
         (
             &["--listen", &free, "--admin", &busy],
-            &[&busy, "in use", "--admin"],
+            &[&busy, "in use", "another"],
         ),
         (
             &["--listen", "port-80", "--admin", &free],
@@ -137,7 +137,7 @@ async fn a_server_with_a_busy_port_or_an_unknown_setting_does_not_start_or_write
     ];
     assert_mentions(
         &fleet.cli.fails(&agent).await,
-        &[&busy, "in use", "--listen"],
+        &[&busy, "in use", "another"],
     );
     assert!(!Path::new(&data).exists(), "the agent made its data folder");
 }

@@ -1,0 +1,48 @@
+//! The short chaos run. It drives the `quorate` binary that `cargo test --workspace` builds.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+/// Runs `quorate-bench <args> --json`, which must pass.
+fn report(args: &str) -> Value {
+    let mut bench = Command::new(env!("CARGO_BIN_EXE_quorate-bench"));
+    let output = bench
+        .args(args.split(' '))
+        .arg("--json")
+        .output()
+        .expect("it starts");
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success(), "{stdout}\n{stderr}");
+    serde_json::from_str(&stdout).expect("a report")
+}
+
+fn assert_busy(report: &Value, moves: u64) {
+    let counts = &report["counts"];
+    assert!(counts["pointer_moves"].as_u64() >= Some(moves), "{counts}");
+    assert!(counts["served"].as_u64() > Some(100 * moves), "{counts}");
+}
+
+#[test]
+fn no_scenario_breaks_an_invariant_on_the_embedded_store() {
+    assert_busy(&report("chaos"), 17);
+}
+
+#[test]
+fn lost_and_late_commits_break_no_invariant_on_etcd() {
+    assert_busy(
+        &report("chaos --store etcd --scenario lost-reply,late-commit,kill-each"),
+        4,
+    );
+}
+
+#[test]
+fn a_rolling_reload_mixes_requests_behind_plain_nginx_and_none_behind_quorate() {
+    let report = report("compare --changes 2");
+    assert!(
+        report["nginx"]["counts"]["mixed"].as_u64() > Some(0),
+        "{report}"
+    );
+    assert_busy(&report["quorate"], 2);
+}
