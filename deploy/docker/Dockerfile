@@ -1,0 +1,27 @@
+# From the top of the checkout: docker build -f deploy/docker/Dockerfile -t quorate .
+
+FROM rust:1.95-bookworm AS build
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends cmake protobuf-compiler libprotobuf-dev
+WORKDIR /src
+COPY . .
+RUN cargo build --locked --release --package quorate
+
+# An application's image with the agent added, for compose.yaml.
+FROM python:3.13-slim-bookworm AS app
+COPY --from=build /src/target/release/quorate /usr/local/bin/quorate
+RUN install -d -o 10001 -g 10001 /var/lib/quorate
+USER 10001:10001
+ENTRYPOINT ["/usr/local/bin/quorate"]
+
+FROM debian:bookworm-slim AS quorate
+# The authorities are for webhooks and collectors; curl is for health checks.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates curl \
+    && rm -rf /var/lib/apt/lists/* \
+    && install -d -o 10001 -g 10001 /var/lib/quorate
+COPY --from=build /src/target/release/quorate /usr/local/bin/quorate
+USER 10001:10001
+EXPOSE 8080 9080
+ENTRYPOINT ["/usr/local/bin/quorate"]
+CMD ["--help"]
