@@ -9,6 +9,7 @@ mod env_file;
 mod exec;
 mod folder;
 mod gate;
+mod metrics;
 mod process;
 mod reload;
 mod run;

@@ -9,7 +9,10 @@ use std::{
     time::Duration,
 };
 
-use axum::{http::StatusCode, routing::get};
+use axum::{
+    http::{StatusCode, header::CONTENT_TYPE},
+    routing::get,
+};
 use quorate_policies::Address;
 use quorate_router::relay::{Limits, Listener, Options, Relay};
 use quorate_sdk::{Client, Instance};
@@ -169,6 +172,11 @@ fn own_address(listen: SocketAddr, tls: bool) -> Result<Address, Error> {
 }
 
 fn probes(instance: Instance<App>) -> axum::Router {
+    let scraped = instance.clone();
+    let scrape = move || async move {
+        let page = crate::metrics::page(&scraped).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+        page.map(|page| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], page))
+    };
     let ready = move || async move {
         if instance.is_ready() {
             (StatusCode::OK, "ready\n")
@@ -179,4 +187,5 @@ fn probes(instance: Instance<App>) -> axum::Router {
     axum::Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
+        .route("/metrics", get(scrape))
 }

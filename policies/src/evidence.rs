@@ -30,7 +30,7 @@ pub struct Evidence {
 }
 
 /// Why a member does not count.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NoEvidence {
     /// Its lease expired, so whatever it acknowledged came from a dead boot.

@@ -7,6 +7,7 @@ pub mod files;
 mod gates;
 pub mod http;
 mod leader;
+mod metrics;
 pub mod node;
 mod settings;
 pub mod store;

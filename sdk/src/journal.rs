@@ -18,6 +18,10 @@ pub struct Journal {
     pub last_success: Option<AttemptRecord>,
     /// No later success erases it.
     pub last_failure: Option<AttemptRecord>,
+    /// How many attempts have ended in each way.
+    pub committed: u64,
+    pub failed: u64,
+    pub cancelled: u64,
     pub subscribers: BTreeMap<String, SubscriberRecord>,
 }
 
@@ -90,13 +94,16 @@ impl Journal {
                     ..
                 } = &record;
                 tracing::info!(attempt = id, %generation, downloaded_bytes, downloaded_files, reused_files, ?timings, "applied");
+                self.committed += 1;
                 self.last_success = Some(record);
             }
             Ending::Failed(failure) => {
                 tracing::warn!(attempt = id, %generation, failure = ?failure.to_string(), "failed");
+                self.failed += 1;
                 self.last_failure = Some(record);
             }
             Ending::Cancelled { reason } => {
+                self.cancelled += 1;
                 tracing::info!(attempt = id, %generation, reason, "cancelled")
             }
         }

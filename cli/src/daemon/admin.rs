@@ -29,9 +29,17 @@ pub fn serve(
     };
     let scrape = {
         let (router, metrics) = (router.clone(), metrics.clone());
+        let scraper = node.map(Node::scraper);
         async move || {
+            let mut families = match scraper {
+                Some(scraper) => scraper.gather().await,
+                None => Vec::new(),
+            };
             router.measure();
-            let encode = move || TextEncoder::new().encode_to_string(&metrics.gather());
+            let encode = move || {
+                families.extend(metrics.gather());
+                TextEncoder::new().encode_to_string(&families)
+            };
             match tokio::task::spawn_blocking(encode).await {
                 Ok(Ok(page)) => Ok(([(header::CONTENT_TYPE, TEXT_FORMAT)], page)),
                 _ => Err(StatusCode::INTERNAL_SERVER_ERROR),

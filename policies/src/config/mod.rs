@@ -3,6 +3,7 @@
 mod analysis;
 mod blockers;
 mod capacity;
+mod census;
 mod conversion;
 mod directive;
 mod freeze;
@@ -59,6 +60,7 @@ pub(crate) struct Config {
     unconverted: u64,
     /// Since when too few members have been present for a quorum.
     short_since: Option<Timestamp>,
+    attempts: crate::AttemptCount,
 
     /// Something has happened that the promoter has not looked at.
     is_stirred: bool,
@@ -88,6 +90,7 @@ impl Config {
             analysis: Default::default(),
             unconverted: 0,
             short_since: None,
+            attempts: Default::default(),
             is_stirred: false,
             stepped_at: Timestamp::default(),
             leases_checked: Timestamp::default(),

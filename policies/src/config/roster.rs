@@ -147,6 +147,7 @@ impl Config {
             record.sequence = report.sequence;
             record.profile = report.profile;
             let before = std::mem::replace(&mut record.status, report.status);
+            self.attempts.add(&before, &record.status);
             self.log_late_acks(name, &before, env);
         }
         if is_news || was_lapsed {

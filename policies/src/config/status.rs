@@ -80,7 +80,7 @@ impl Config {
     }
 
     /// What is wrong with the instance's hold on the generation that it should be serving.
-    fn trouble(&self, name: &InstanceName, instance: &Instance) -> Option<Concern> {
+    pub(super) fn trouble(&self, name: &InstanceName, instance: &Instance) -> Option<Concern> {
         let generation = instance
             .record
             .pinned
@@ -135,7 +135,16 @@ impl Config {
     }
 
     pub fn instances(&self, env: &Env) -> Vec<InstanceView> {
-        let view = |(name, instance): (&InstanceName, &Instance)| InstanceView {
+        let view = |(name, instance)| self.view(name, instance, env);
+        self.roster.iter().map(view).collect()
+    }
+
+    pub fn instance(&self, name: &InstanceName, env: &Env) -> Option<InstanceView> {
+        Some(self.view(name, self.roster.get(name)?, env))
+    }
+
+    fn view(&self, name: &InstanceName, instance: &Instance, env: &Env) -> InstanceView {
+        InstanceView {
             name: name.clone(),
             boot: instance.record.boot.clone(),
             live: instance.is_live(),
@@ -143,8 +152,7 @@ impl Config {
             last_heard: instance.heard_at.map(|at| env.now - at),
             profile: instance.profile().clone(),
             status: instance.record.status.clone(),
-        };
-        self.roster.iter().map(view).collect()
+        }
     }
 
     /// The generation of `other` that the active generation or the candidate needs, at the most.

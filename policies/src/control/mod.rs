@@ -3,6 +3,7 @@
 //! Its driver repeats one round: pass on requests, [`Control::tick`], commit what
 //! [`Control::seal`] returns on condition of [`Control::version`], and only then answer anyone.
 
+mod census;
 mod env;
 mod peers;
 mod records;

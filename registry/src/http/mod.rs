@@ -1,6 +1,7 @@
 //! The HTTP API, and the OpenAPI document that is generated from it.
 
 mod admin;
+mod census;
 mod configs;
 mod controllers;
 pub(crate) mod extract;
@@ -50,6 +51,8 @@ pub fn api() -> (axum::Router, utoipa::openapi::OpenApi) {
         .routes(routes!(configs::list_configs))
         .routes(routes!(configs::get_status))
         .routes(routes!(configs::list_instances))
+        .routes(routes!(census::get_census))
+        .routes(routes!(census::get_instance))
         .routes(routes!(configs::give_order))
         .routes(routes!(controllers::put_weight))
         .routes(routes!(controllers::get_verdict))

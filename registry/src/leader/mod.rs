@@ -13,7 +13,7 @@ use quorate_policies::{
 };
 use tokio::sync::{mpsc, oneshot};
 
-use crate::store::Store;
+use crate::{metrics::Meter, store::Store};
 
 /// Callers wait for room beyond this many jobs.
 const QUEUE: usize = 4096;
@@ -40,6 +40,7 @@ enum Job {
 #[derive(Clone)]
 pub struct Leader {
     jobs: mpsc::Sender<Job>,
+    pub(crate) meter: Arc<Meter>,
 }
 
 impl Leader {
@@ -51,10 +52,9 @@ impl Leader {
         events: Option<mpsc::Sender<Event>>,
     ) -> (Self, impl Future<Output = ()> + Send) {
         let (jobs, queue) = mpsc::channel(QUEUE);
-        (
-            Self { jobs },
-            rounds::Rounds::new(store, settings, queue, events).run(),
-        )
+        let meter = Arc::<Meter>::default();
+        let rounds = rounds::Rounds::new(store, settings, queue, events, meter.clone());
+        (Self { jobs, meter }, rounds.run())
     }
 
     async fn ask<T>(&self, job: impl FnOnce(Reply<T>) -> Job) -> Result<T, Problem> {

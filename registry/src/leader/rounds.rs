@@ -16,7 +16,10 @@ use super::{
     Job, Reading, Reply, Settle,
     holds::{Holds, InstanceCall},
 };
-use crate::store::{Batch, Commit, Store};
+use crate::{
+    metrics::Meter,
+    store::{Batch, Commit, Store},
+};
 
 /// The pace of ticks while nothing happens.
 const IDLE_TICK: Span = Span::from_millis(50);
@@ -115,6 +118,7 @@ pub struct Rounds {
     settings: ControlSettings,
     queue: mpsc::Receiver<Job>,
     events: Option<mpsc::Sender<Event>>,
+    meter: Arc<Meter>,
     holds: Holds,
     clock: Clock,
 }
@@ -125,6 +129,7 @@ impl Rounds {
         settings: ControlSettings,
         queue: mpsc::Receiver<Job>,
         events: Option<mpsc::Sender<Event>>,
+        meter: Arc<Meter>,
     ) -> Self {
         Self {
             holds: Holds::new(settings.lease),
@@ -133,6 +138,7 @@ impl Rounds {
             settings,
             queue,
             events,
+            meter,
         }
     }
 
@@ -149,6 +155,7 @@ impl Rounds {
                 Ok(mut control) => {
                     drop(stale.take());
                     backoff.reset();
+                    self.meter.loaded();
                     why = self.lead(&mut control).await;
                     stale = Some(control);
                 }
@@ -197,6 +204,7 @@ impl Rounds {
                     tracing::error!("{problem}");
                     control
                         .mark_failed(problem.detail.clone(), problem.code == Code::OutcomeUnknown);
+                    self.meter.commit_failed(control, now);
                     self.holds.refuse_all(&problem);
                     round.refuse(&problem, control, now);
                     return problem.detail;
@@ -240,6 +248,7 @@ impl Rounds {
                 .collect()
         };
         let groups = changes.groups.drain(..).map(group).collect();
+        let timer = self.meter.time_commit();
         applied(
             self.store
                 .commit(Batch {
@@ -248,9 +257,11 @@ impl Rounds {
                 })
                 .await,
         )?;
+        timer.observe_duration();
         control.mark_committed();
         self.holds.announce(&changes, control, self.clock.now());
         for event in changes.events {
+            self.meter.committed(&event);
             tracing::info!(config = %event.config, by = event.by, reason = event.reason, "{}", event.message.escape_debug());
             if self
                 .events

@@ -4,6 +4,7 @@ mod campaign;
 mod cancel;
 mod follower;
 mod listener;
+mod scrape;
 
 use std::{
     io,
@@ -36,6 +37,7 @@ use crate::{
 };
 pub(crate) use cancel::unless_cancelled;
 pub use listener::listen;
+pub use scrape::Scraper;
 
 /// Where a node keeps its state.
 pub enum Backing {

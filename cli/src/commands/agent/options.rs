@@ -31,7 +31,7 @@ pub struct Options {
     /// Holds the verified files, which allow a restart while the registry is down
     #[arg(long, value_name = "DIR", help_heading = "Instance")]
     pub data_dir: Option<PathBuf>,
-    /// Serves /healthz and /readyz
+    /// Serves /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDR", help_heading = "Instance")]
     pub admin: Option<SocketAddr>,
     /// What to do when the active generation does not load [default: keep]

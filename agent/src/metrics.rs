@@ -1,0 +1,36 @@
+//! The agent's Prometheus series, written afresh at each scrape.
+
+use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder};
+use quorate_sdk::Instance;
+
+use crate::app::App;
+
+pub fn page(instance: &Instance<App>) -> Result<String> {
+    let opts = |name, help| Opts::new(name, help).namespace("quorate_agent");
+    let ready = IntGauge::with_opts(opts("ready", "1 while the agent can serve."))?;
+    ready.set(instance.is_ready().into());
+
+    let held = opts("generations", "1 for the state of each generation.");
+    let held = IntGaugeVec::new(held, &["generation", "state"])?;
+    for status in instance.status().generations {
+        let labels = [&status.generation.to_string(), status.state.name()];
+        held.with_label_values(&labels).set(1);
+    }
+
+    let attempts = opts("update_attempts_total", "Update attempts that have ended.");
+    let attempts = IntCounterVec::new(attempts, &["outcome"])?;
+    let journal = instance.journal();
+    for (outcome, count) in [
+        ("committed", journal.committed),
+        ("failed", journal.failed),
+        ("cancelled", journal.cancelled),
+    ] {
+        attempts.with_label_values(&[outcome]).inc_by(count);
+    }
+
+    let registry = Registry::new();
+    registry.register(Box::new(ready))?;
+    registry.register(Box::new(held))?;
+    registry.register(Box::new(attempts))?;
+    TextEncoder::new().encode_to_string(&registry.gather())
+}

@@ -1,0 +1,50 @@
+//! Sorts a config's instances into cohorts.
+
+use std::collections::BTreeMap;
+
+use super::Config;
+use crate::{Budget, Census, Cohort, GenerationState, InstanceName};
+
+impl Config {
+    pub fn census(&self) -> Census {
+        let mut cohorts = BTreeMap::<_, Vec<InstanceName>>::new();
+        for (name, instance) in self.roster.iter().filter(|(_, one)| !one.has_left()) {
+            let (live, status) = (instance.is_live(), &instance.record.status);
+            let trouble = self.trouble(name, instance).filter(|_| live);
+            let states = status.generations.iter();
+            let states = states.map(|status| (status.generation, status.state.name()));
+            let condition = (
+                &instance.profile().zone,
+                live,
+                status.presence,
+                trouble.map(|concern| concern.reason),
+                states.collect::<BTreeMap<_, _>>(),
+            );
+            cohorts.entry(condition).or_default().push(name.clone());
+        }
+        let cohorts = cohorts.into_iter().map(|(condition, instances)| {
+            let (zone, live, presence, trouble, states) = condition;
+            let states = states.into_iter();
+            let generations = states.map(|(generation, state)| GenerationState {
+                generation,
+                state: state.to_owned(),
+            });
+            Cohort {
+                zone: zone.clone(),
+                live,
+                presence,
+                trouble,
+                generations: generations.collect(),
+                instances,
+            }
+        });
+        Census {
+            cohorts: cohorts.collect(),
+            attempts: self.attempts,
+        }
+    }
+
+    pub fn budget(&self) -> Option<&Budget> {
+        Some(&self.ledger.rollout.as_ref()?.plan.budget)
+    }
+}

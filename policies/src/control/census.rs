@@ -1,0 +1,24 @@
+//! What the dashboard and the metrics read beside a config's status.
+
+use super::Control;
+use crate::{Budget, Census, ConfigName, InstanceName, InstanceView, Refusal, Timestamp};
+
+impl Control {
+    pub fn census(&self, name: &ConfigName) -> Result<Census, Refusal> {
+        Ok(self.config(name)?.census())
+    }
+
+    pub fn instance(
+        &self,
+        config: &ConfigName,
+        name: &InstanceName,
+        now: Timestamp,
+    ) -> Result<Option<InstanceView>, Refusal> {
+        Ok(self.config(config)?.instance(name, &self.world.at(now)))
+    }
+
+    /// Of the running rollout.
+    pub fn budget(&self, name: &ConfigName) -> Result<Option<&Budget>, Refusal> {
+        Ok(self.config(name)?.budget())
+    }
+}

@@ -1,0 +1,49 @@
+//! The registry's Prometheus series.
+//!
+//! Gauges are written afresh from the leader's state at each scrape, so no series outlives its
+//! generation, zone or blocker, and a follower has none.
+
+mod config;
+mod meter;
+mod page;
+
+use std::time::Duration;
+
+use prometheus::proto::MetricFamily;
+
+use crate::leader::Leader;
+use config::Reading;
+pub(crate) use meter::Meter;
+use page::Page;
+
+/// A leader that is stuck in a commit reads nothing, and must not cost the router its scrape.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// `leader` is this node's own, and `has_leader` whether it knows of any.
+pub(crate) async fn gather(leader: Option<&Leader>, has_leader: bool) -> Vec<MetricFamily> {
+    let mut page = Page::default();
+    page.gauge("registry_leader", "1 on the node that leads.")
+        .set(&[], leader.is_some());
+    let help = "1 while this node leads or follows a leader.";
+    page.gauge("registry_has_leader", help).set(&[], has_leader);
+    let Some(leader) = leader else {
+        return page.into_families();
+    };
+    let read = leader.read(|control, now| {
+        let readings = control.configs();
+        let readings = readings.map(|name| Reading::take(control, name, now));
+        readings.collect::<Result<Vec<_>, _>>()
+    });
+    let readings = tokio::time::timeout(PATIENCE, read).await.ok();
+    let readings = readings.and_then(Result::ok);
+    let help = "1 while the leader can commit to its store.";
+    page.gauge("store_available", help)
+        .set(&[], readings.is_some() && leader.meter.is_available());
+    for reading in readings.iter().flatten() {
+        leader.meter.start_at_zero(&reading.status.config);
+        reading.write(&mut page);
+    }
+    let mut families = page.into_families();
+    families.extend(leader.meter.gather());
+    families
+}
