@@ -192,6 +192,13 @@ impl Router {
         );
         proxy.rules.store(Arc::new(rules));
         self.relay.update(options);
+        // Open connections were verified under the old authorities.
+        for book in self.core.table.lock().books.values() {
+            let upstreams = book.entries().map(|entry| &entry.instance.upstream);
+            upstreams
+                .filter(|upstream| upstream.address().tls)
+                .for_each(|upstream| upstream.close_pooled());
+        }
         self.core.routes_changed.notify_one();
         Ok(())
     }

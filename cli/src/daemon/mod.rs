@@ -5,14 +5,19 @@ mod flags;
 mod sockets;
 mod upgrade;
 
-use std::{path::PathBuf, process::ExitCode, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 pub use flags::{RouterFlags, require_routes};
 use prometheus::IntGauge;
 use quorate_api::tls::ServerTls;
 use quorate_policies::RouterName;
-use quorate_registry::node::Node;
+use quorate_registry::{node::Node, store::StoreError};
 use quorate_router::{Router, Surroundings};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
@@ -24,6 +29,8 @@ use self::{
     upgrade::{Handover, Step},
 };
 use crate::{globals::Globals, registry::RegistryFlags};
+
+const STORE_RELEASE: Duration = Duration::from_secs(30);
 
 /// What the command line asked for.
 #[derive(Clone, Copy)]
@@ -90,18 +97,33 @@ impl Launch<'_> {
         Ok(ExitCode::SUCCESS)
     }
 
+    /// A node that has just stopped holds its store until its last call has ended, so after one
+    /// (`inherited`) a store in use is waited for.
     async fn start_node(
         self,
         settings: &quorate_registry::Settings,
-        data_dir: &std::path::Path,
+        data_dir: &Path,
         sockets: &Sockets,
+        inherited: bool,
     ) -> Result<Option<Node>> {
         let Some(flags) = self.embedded else {
             return Ok(None);
         };
         let admin = sockets.admin.local_addr()?;
-        let node = flags.start(settings.clone(), data_dir, admin, self.globals);
-        node.await.map(Some)
+        let deadline = Instant::now() + STORE_RELEASE;
+        loop {
+            match flags
+                .start(settings.clone(), data_dir, admin, self.globals)
+                .await
+            {
+                Err(error)
+                    if inherited
+                        && matches!(error.downcast_ref(), Some(StoreError::InUse(_)))
+                        && Instant::now() < deadline => {}
+                started => return started.map(Some),
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
     }
 }
 
@@ -132,7 +154,12 @@ impl<'a> Daemon<'a> {
         }
 
         let node = launch
-            .start_node(&registry_settings, &data_dir, &sockets)
+            .start_node(
+                &registry_settings,
+                &data_dir,
+                &sockets,
+                predecessor.is_some(),
+            )
             .await?;
         let metrics = prometheus::Registry::new();
         let help = "1 if the last reload of the settings was refused.";
@@ -226,9 +253,12 @@ impl<'a> Daemon<'a> {
             },
         };
         if self.admin.is_none() {
-            let node =
-                self.launch
-                    .start_node(&self.registry_settings, &self.data_dir, &self.sockets);
+            let node = self.launch.start_node(
+                &self.registry_settings,
+                &self.data_dir,
+                &self.sockets,
+                true,
+            );
             self.node = node.await?;
             if let Some(node) = &self.node {
                 self.router.follow(node.client_settings())?;

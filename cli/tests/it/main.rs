@@ -9,6 +9,8 @@ mod harness;
 mod help;
 mod instances;
 mod rollouts;
+mod proxy;
+mod routing;
 mod spine;
 
 const QUORATE: &str = env!("CARGO_BIN_EXE_quorate");

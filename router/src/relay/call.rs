@@ -199,7 +199,7 @@ impl Call {
         timeouts: &Timeouts,
         http2: bool,
     ) -> Result<Link, Failure> {
-        let (options, epoch) = (self.worker.options(), upstream.epoch());
+        let (epoch, options) = (upstream.epoch(), self.worker.options());
         let open = Link::open(upstream.address(), &options.client_tls, http2);
         let link = timeout(timeouts.connect.duration(), open)
             .await

@@ -1,0 +1,131 @@
+//! Past each stated limit a client gets a quick refusal, and below it memory stays small.
+
+use std::io::Read;
+
+use quorate_bench::{eventually, until};
+
+use super::{Rig, WAYS, Way, both_ways, curl, raw::Origin};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_header_may_have_64_kib_and_no_more() {
+    both_ways(&Origin::mirror(), async |rig| {
+        let cookie = |size| format!("Cookie: {}\r\n", "c".repeat(size));
+        let seen = rig.get("/", &cookie(65_400)).mirrored();
+        assert_eq!(seen.field("cookie").map(str::len), Some(65_400));
+        for size in [65_536, 4 << 20] {
+            rig.get("/", &cookie(size))
+                .refused("431", "header_too_large");
+        }
+        let url = format!("http://{}/", rig.address());
+        let big = cookie(50_000);
+        let status = curl(&[
+            "--http2-prior-knowledge",
+            "-H",
+            big.trim(),
+            "-w",
+            "%{http_code}",
+            &url,
+        ]);
+        assert!(status.ends_with("200"));
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn slow_headers_and_idle_connections_are_closed_on_every_protocol() {
+    let origin = Origin::mirror();
+    let limits = "limits = { header_time = '300ms', idle_time = '600ms' }";
+    let rig = Rig::with(Way::Router, origin.address, limits, "").await;
+    let [mut silent, mut used, mut preface, mut http2, mut dripping] =
+        [(); 5].map(|()| rig.connect());
+    assert_eq!(used.get("/", "").subject(), "200");
+    preface.send("PRI * HTTP");
+    http2.send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0");
+    dripping.send("GET / HTTP/1.1\r\nX-Slow: ");
+    // Each byte would renew a timeout on single reads.
+    let mut tap = dripping.0.get_ref().try_clone().unwrap();
+    let drip = std::thread::spawn(move || {
+        while std::io::Write::write_all(&mut tap, b"x").is_ok() {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+    });
+    dripping.response().refused("408", "header_timeout");
+    dripping.close();
+    drip.join().unwrap();
+    silent.assert_closed();
+    used.assert_closed();
+    for mut link in [preface, http2] {
+        link.0.read_to_end(&mut Vec::new()).unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn connections_past_the_limit_get_503_until_one_closes() {
+    let origin = Origin::mirror();
+    let rig = Rig::with(Way::Router, origin.address, "limits.connections = 3", "").await;
+    let mut links = vec![rig.connect(), rig.connect(), rig.connect()];
+    for link in &mut links {
+        assert_eq!(link.get("/", "").subject(), "200");
+    }
+    rig.get("/", "").refused("503", "too_many_connections");
+    links.pop();
+    until("room", async || rig.get("/", "").subject() == "200").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn requests_past_the_queues_limit_get_503_and_one_that_leaves_frees_its_place() {
+    let origin = Origin::start(|_, link| {
+        link.send(
+            "HTTP/1.1 421 Misdirected\r\nX-Config-Refused: not_held\r\nContent-Length: 0\r\n\r\n",
+        );
+    });
+    let rig = Rig::with(Way::Router, origin.address, "limits.waiting = 0", "").await;
+    rig.get("/", "").refused("503", "queue_full");
+    let rig = Rig::with(Way::Router, origin.address, "", "wait = '1h'").await;
+    let waiting = async |count| {
+        rig.fleet
+            .serve
+            .metric("quorate_waiting_requests", &[])
+            .await
+            == Some(count)
+    };
+    let mut link = rig.connect();
+    link.send("GET / HTTP/1.1\r\nHost: shop\r\n\r\n");
+    until("a waiting request", async || waiting(1.0).await).await;
+    drop(link);
+    let left = async || {
+        rig.fleet
+            .serve
+            .metric("quorate_refusals_total", &["client_gone"])
+            .await
+            .ok_or(())
+    };
+    eventually("the request to end", left).await;
+    assert!(waiting(0.0).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn five_thousand_idle_connections_cost_little_and_stay_usable() {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+    let origin = Origin::mirror();
+    for way in WAYS {
+        let rig = Rig::start(way, origin.address).await;
+        let before = rig.peak_memory();
+        // In the second round the gate holds them.
+        let address = rig.gate.as_ref().map_or(rig.address(), |gate| gate.listen);
+        let mut links: Vec<_> = (0..5000)
+            .map(|_| super::raw::Link::connect(address))
+            .collect();
+        for link in &mut links {
+            assert_eq!(link.get("/", "").subject(), "200");
+        }
+        for link in links.iter_mut().step_by(250) {
+            assert_eq!(link.get("/", "").subject(), "200");
+        }
+        assert_eq!(rig.get("/", "").subject(), "200");
+        let grown = rig.peak_memory() - before;
+        assert!(grown < 100, "{grown} MiB");
+    }
+}
