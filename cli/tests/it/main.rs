@@ -8,8 +8,8 @@ mod commands;
 mod harness;
 mod help;
 mod instances;
-mod rollouts;
 mod proxy;
+mod rollouts;
 mod routing;
 mod spine;
 
