@@ -43,7 +43,7 @@ pub async fn lost_reply(world: &mut World) {
 }
 
 pub async fn late_commit(world: &mut World) {
-    world.canary().await;
+    let generation = world.canary().await;
     for link in &world.rig.store_links {
         link.inject(Fault::DelayAfter(POINTER_MOVE));
     }
@@ -72,13 +72,9 @@ pub async fn late_commit(world: &mut World) {
         .url();
     let all = std::mem::replace(&mut world.rig.fleet.cli.url, successor);
 
-    // The successor promotes too, and moves on.
-    let ended = |status: &serde_json::Value| status["rollout"]["state"] == "COMPLETE";
-    world
-        .rig
-        .fleet
-        .status_when("the successor to promote", ended)
-        .await;
+    // The successor never heard the order. Given it anew, it writes a receipt of the same number.
+    world.conclude(generation).await;
+    world.promoted(generation).await;
     world.audit.receipts(&world.rig.fleet.cli).await;
     world.rig.store_links[leader].heal();
     world.flow().await;
