@@ -26,8 +26,11 @@ const LAST_BYTES: Duration = Duration::from_secs(1);
 pub enum Error {
     #[error("{0}")]
     Settings(String),
-    #[error("cannot listen on {address}: choose another address, or stop what is using it")]
+    #[error(
+        "cannot listen on {address}: choose another address with {flag}, or stop what is using it"
+    )]
     Listen {
+        flag: &'static str,
         address: SocketAddr,
         source: io::Error,
     },
@@ -46,10 +49,8 @@ pub async fn run(
     // Otherwise children of the same user could read the token from `/proc`.
     #[cfg(target_os = "linux")]
     nix::sys::prctl::set_dumpable(false).map_err(io::Error::from)?;
-    let (gate, admin) = (
-        settings.listen.map(bind).transpose()?,
-        settings.admin.map(bind).transpose()?,
-    );
+    let gate = bind("--listen", settings.listen)?;
+    let admin = bind("--admin", settings.admin)?;
     if let (Some(gate), None) = (&gate, &settings.instance.profile.address) {
         settings.instance.profile.address =
             Some(own_address(gate.local_addr()?, settings.tls.is_some())?);
@@ -150,11 +151,17 @@ fn create_shared(folder: &Path) -> io::Result<()> {
     fs::set_permissions(folder, fs::Permissions::from_mode(0o755))
 }
 
-fn bind(address: SocketAddr) -> Result<TcpListener, Error> {
-    let listener =
-        TcpListener::bind(address).map_err(|source| Error::Listen { address, source })?;
+fn bind(flag: &'static str, address: Option<SocketAddr>) -> Result<Option<TcpListener>, Error> {
+    let Some(address) = address else {
+        return Ok(None);
+    };
+    let listener = TcpListener::bind(address).map_err(|source| Error::Listen {
+        flag,
+        address,
+        source,
+    })?;
     listener.set_nonblocking(true)?;
-    Ok(listener)
+    Ok(Some(listener))
 }
 
 fn own_address(listen: SocketAddr, tls: bool) -> Result<Address, Error> {

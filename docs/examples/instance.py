@@ -12,7 +12,7 @@ import signal
 import sys
 import threading
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from http.client import HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -55,11 +55,11 @@ class Snapshot:
     digest: str
     validator: Json
     config: Json
-    sequence: int
-    since: float = field(default_factory=time.monotonic)
+    sequence: int = 0
+    since: float = 0
 
 
-def load(generation: int, digest: str, sequence: int) -> Snapshot:
+def load(generation: int, digest: str) -> Snapshot:
     """Downloads, verifies and validates a whole bundle."""
     release = json.loads(call(f"releases/{generation}"))
     listing = sorted(release["files"], key=lambda file: file["path"].encode())
@@ -79,7 +79,7 @@ def load(generation: int, digest: str, sequence: int) -> Snapshot:
         config = json.loads(files["app.json"])
     except (KeyError, ValueError) as error:
         raise Rejected("validate", "parse_failed", repr(error), location="app.json") from error
-    return Snapshot(generation, digest, terms["validator"], config, sequence)
+    return Snapshot(generation, digest, terms["validator"], config)
 
 
 class Instance:
@@ -87,6 +87,7 @@ class Instance:
         self.assignment: Json = {"generations": [], "lease_ms": 0}
         # The current generation and all held ones, replaced together so that requests need no lock.
         self.serving: tuple[int | None, dict[int, Snapshot]] = (None, {})
+        self.staged: dict[int, Snapshot] = {}
         self.rejected: dict[int, Json] = {}
         self.applies = self.sequence = 0
         self.presence = "serving"
@@ -99,29 +100,33 @@ class Instance:
             return
         self.assignment = assignment
         current, held = self.serving[0], dict(self.serving[1])
+        goals = {it["generation"]: it["goal"] for it in assignment["generations"]}
         for assigned in assignment["generations"]:
             generation = assigned["generation"]
             may_try = generation not in self.rejected or generation == assignment["active"]
-            if generation not in held and may_try:
+            if generation not in self.staged and may_try:
                 try:
-                    held[generation] = load(generation, assigned["digest"], self.applies + 1)
-                    self.applies += 1
+                    self.staged[generation] = load(generation, assigned["digest"])
                 except Rejected as error:
                     self.rejected[generation] = error.failure
+            if goals[generation] == "apply" and generation in self.staged.keys() - held.keys():
+                self.applies += 1
+                staged = self.staged[generation]
+                held[generation] = replace(staged, sequence=self.applies, since=time.monotonic())
         if assignment["current"] in held:
             current = assignment["current"]
-            listed = {assigned["generation"] for assigned in assignment["generations"]}
-            held = {generation: held[generation] for generation in listed & held.keys()}
+            held = {key: value for key, value in held.items() if goals.get(key) == "apply"}
+            self.staged = {key: value for key, value in self.staged.items() if key in goals}
         self.serving = (current, held)
 
     def status_of(self, assigned: Json) -> Json:
         generation, window = assigned["generation"], assigned["health_window_ms"]
         status = {"generation": generation, "digest": assigned["digest"]}
-        if (snapshot := self.serving[1].get(generation)) is None:
+        if generation not in self.staged:
             failure = self.rejected.get(generation)
             return status | {"state": "REJECTED" if failure else "DISCOVERED", "failure": failure}
-        status["validator"] = snapshot.validator
-        if assigned["goal"] == "stage":
+        status["validator"] = self.staged[generation].validator
+        if (snapshot := self.serving[1].get(generation)) is None:
             return status | {"state": "STAGED"}
         if time.monotonic() - snapshot.since < window / 1000:
             return status | {"state": "APPLIED", "healthy": True}

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, process::Command};
 
 use axum::{Extension, Json, Router};
 use quorate_bench::{CONFIG, Cli, Fleet, Process, free_address, get, listening, python, until};
-use quorate_policies::{Digest, Lifecycle, Presence, Revision, RolloutEpoch};
+use quorate_policies::{Digest, Goal, Lifecycle, Presence, Revision, RolloutEpoch};
 use quorate_sdk::{Instance, Snapshot};
 use serde_json::{Value, json};
 
@@ -154,6 +154,16 @@ async fn the_fence_runs_a_request_on_its_stamp_or_not_at_all(kind: Kind) {
             (421, Some(reason), "")
         );
     }
+
+    registry.script().assignment.generations[1].goal = Goal::Stage;
+    registry
+        .state(2, |state| (*state == Lifecycle::Staged).then_some(()))
+        .await;
+    assert_eq!(
+        stamped("2", digest, NAME).await.status,
+        421,
+        "a staged generation takes no request"
+    );
 }
 
 async fn a_bad_bundle_is_rejected_while_the_old_one_serves(kind: Kind) {
