@@ -1,6 +1,6 @@
 //! A TCP proxy on loopback whose link can be broken and healed.
 
-use std::{io, net::SocketAddr};
+use std::{io, net::SocketAddr, sync::atomic::{AtomicBool, Ordering}};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -26,6 +26,8 @@ pub enum Fault {
     DropReplies,
     /// Turns into `DropReplies` as a request that contains this text passes.
     DropRepliesAfter(&'static str),
+    /// Swallows the replies of the next connection to carry this text, and heals for all others.
+    MuteNext(&'static str),
     /// Closes each connection once it has carried this many more bytes of replies.
     CutAfter(usize),
     /// Keeps bytes back both ways, and delivers them on healing.
@@ -89,10 +91,11 @@ async fn link(
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+    let muted = AtomicBool::new(false);
     let both_ways = async {
         tokio::try_join!(
-            requests(from_client, to_server, &fault),
-            replies(from_server, to_client, &fault)
+            requests(from_client, to_server, &fault, &muted),
+            replies(from_server, to_client, &fault, &muted)
         )
     };
     let mut changes = fault.subscribe();
@@ -107,6 +110,7 @@ async fn requests(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     fault: &watch::Sender<Option<Fault>>,
+    muted: &AtomicBool,
 ) -> io::Result<()> {
     let mut buffer = vec![0; 1 << 16];
     loop {
@@ -123,6 +127,10 @@ async fn requests(
             Some(Fault::DropRepliesAfter(text)) if holds(text) => {
                 fault.send_replace(Some(Fault::DropReplies));
             }
+            Some(Fault::MuteNext(text)) if holds(text) => {
+                muted.store(true, Ordering::Relaxed);
+                fault.send_replace(None);
+            }
             Some(Fault::DelayAfter(text)) if holds(text) => {
                 fault.send_replace(Some(Fault::Delay));
             }
@@ -137,12 +145,13 @@ async fn replies(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     fault: &watch::Sender<Option<Fault>>,
+    muted: &AtomicBool,
 ) -> io::Result<()> {
     let (mut buffer, mut carried) = (vec![0; 1 << 16], 0);
     loop {
         let length = from.read(&mut buffer).await?;
         undelayed(fault).await;
-        let now = *fault.borrow();
+        let now = muted.load(Ordering::Relaxed).then_some(Fault::DropReplies).or(*fault.borrow());
         match now {
             Some(Fault::Blackhole | Fault::DropReplies) => {
                 return tokio::io::copy(&mut from, &mut tokio::io::sink())

@@ -2,6 +2,7 @@
 
 mod app;
 mod cli;
+mod cluster;
 mod etcd;
 mod fault;
 mod fleet;
@@ -16,6 +17,7 @@ mod wait;
 
 pub use app::{Execution, Journal, python};
 pub use cli::{Cli, Output};
+pub use cluster::Cluster;
 pub use etcd::{EtcdCluster, EtcdMember, etcd_url};
 pub use fault::{Fault, FaultProxy};
 pub use fleet::{Agent, CONFIG, Fleet, MANUAL_PLAN, QUICK_PLAN};

@@ -3,6 +3,7 @@
 // Set-up outside a #[test] function is test code too.
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod agent;
 mod commands;
 mod harness;
@@ -12,5 +13,6 @@ mod proxy;
 mod rollouts;
 mod routing;
 mod spine;
+mod storage;
 
 const QUORATE: &str = env!("CARGO_BIN_EXE_quorate");

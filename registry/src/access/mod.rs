@@ -64,7 +64,11 @@ fn authenticate(tokens: &Tokens, request: &Request) -> Result<Admitted, Problem>
         return admitted.ok_or_else(|| unauthenticated("the token is unknown or revoked"));
     }
     let id = match text(request.headers(), VIA).and_then(|via| via.split_once(' ')) {
-        Some((node, id)) => tokens.is_node(&Credential::of(node)).then_some(id),
+        Some((node, id)) if tokens.is_node(&Credential::of(node)) => Some(id),
+        Some(_) => {
+            let detail = "the leader does not know the node that passed this call on: try again";
+            return Err(Problem::new(Code::Unavailable, detail));
+        }
         None => request.extensions().get().map(|SpiffeId(id)| &**id),
     };
     let id = id.ok_or_else(|| unauthenticated("the call has no `Authorization: Bearer` token"))?;

@@ -9,7 +9,8 @@ use axum::{
     },
     response::IntoResponse,
 };
-use quorate_policies::{ConfigName, Digest};
+use quorate_api::{Code, Problem};
+use quorate_policies::{ConfigName, Digest, MAX_FILES};
 
 use super::extract::{Answer, Body, Path, Refused, Term};
 
@@ -20,6 +21,10 @@ pub async fn find_missing(
     Path(config): Path<ConfigName>,
     Body(hashes): Body<Vec<Digest>>,
 ) -> Answer<Vec<Digest>> {
+    if hashes.len() > MAX_FILES {
+        let detail = "a bundle has 10,000 files at most: ask about no more";
+        return Err(Problem::new(Code::TooLarge, detail).into());
+    }
     Ok(Json(term.files.missing(&config, &hashes).await?))
 }
 

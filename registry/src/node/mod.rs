@@ -113,15 +113,15 @@ impl Node {
         let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
         match backing {
             Backing::Embedded(store) => {
-                let (term, chores) = shared.begin_term(Arc::new(store)).await?;
+                let (term, mut chores) = shared.begin_term(Arc::new(store.clone())).await?;
                 term.tokens.set_nodes(vec![Credential::of(&shared.secret)]);
                 shared.duty.store(Arc::new(Duty::Leading(term)));
                 let (shared, stop) = (shared.clone(), stop.clone());
                 tasks.spawn(async move {
                     stop.cancelled().await;
                     shared.wait("this node is stopping");
-                    let mut chores = chores;
                     chores.shutdown().await;
+                    store.close();
                 });
             }
             Backing::Etcd {

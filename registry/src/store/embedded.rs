@@ -1,9 +1,8 @@
 //! The store of a single node: one redb file in the data folder.
 
 use std::{
-    fs::{DirBuilder, File, OpenOptions, TryLockError},
-    io::{self, ErrorKind, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    fs::File,
+    io::ErrorKind,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -22,9 +21,7 @@ use redb::{
 };
 use tokio::sync::mpsc;
 
-use super::{
-    Batch, Commit, Entries, Entry, FORMAT, Group, Store, StoreError, check_format, upper_bound,
-};
+use super::{Batch, Commit, Entries, Entry, Group, Store, StoreError, folder::{claim, open_private}, upper_bound};
 
 const DATABASE_FILE: &str = "store.redb";
 const ENTRIES: TableDefinition<&str, &[u8]> = TableDefinition::new("entries");
@@ -44,20 +41,25 @@ struct Disk {
     /// Held while writing. True while some write is not yet durable.
     unsynced: Mutex<bool>,
     recoveries: AtomicU64,
-    _lock: File,
+    /// `None` once closed.
+    lock: Mutex<Option<File>>,
 }
 
 impl Embedded {
     /// Opens the store in `folder`, creating both if need be, and holds it until dropped.
     pub fn open(folder: &Path) -> Result<Self, StoreError> {
         let disk = Disk {
-            _lock: claim(folder)?,
+            lock: Mutex::new(Some(claim(folder)?)),
             path: folder.join(DATABASE_FILE),
             database: RwLock::new(None),
             unsynced: Mutex::new(false),
             recoveries: AtomicU64::new(0),
         };
         disk.with(|database| {
+            // A store that exists needs no space to be opened.
+            if database.begin_read()?.open_table(ENTRIES).is_ok() {
+                return Ok(());
+            }
             let transaction = database.begin_write()?;
             transaction.open_table(ENTRIES)?;
             transaction.open_table(REVISION)?;
@@ -65,6 +67,13 @@ impl Embedded {
             Ok(File::open(folder)?.sync_all()?)
         })?;
         Ok(Self(Arc::new(disk)))
+    }
+
+    /// Lets go of the folder now, though a slow download may still hold a clone.
+    pub fn close(&self) {
+        let mut database = self.0.database.write();
+        *database = None;
+        *self.0.lock.lock() = None;
     }
 
     pub fn exists(folder: &Path) -> bool {
@@ -82,40 +91,6 @@ impl Embedded {
     }
 }
 
-/// Locks the folder and checks its format. The marker is a file of its own because opening a redb
-/// file writes to it, and a newer store must stay untouched.
-fn claim(folder: &Path) -> Result<File, StoreError> {
-    let unusable = |error: io::Error| {
-        StoreError::Unavailable(format!(
-            "cannot keep a store in {} ({error}): choose a --data-dir that you can write to",
-            folder.display()
-        ))
-    };
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-    let mut file = made
-        .and_then(|()| open_private(&folder.join("store.format")))
-        .map_err(unusable)?;
-    file.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => StoreError::InUse(folder.to_owned()),
-        TryLockError::Error(error) => unusable(error),
-    })?;
-    let marker = io::read_to_string(&file).map_err(unusable)?;
-    if marker.is_empty() {
-        writeln!(file, "{FORMAT}")
-            .and_then(|()| file.sync_all())
-            .map_err(unusable)?;
-    } else {
-        check_format(&format!("the store in {}", folder.display()), &marker)?;
-    }
-    Ok(file)
-}
-
-fn open_private(path: &Path) -> io::Result<File> {
-    let mut options = OpenOptions::new();
-    options.read(true).write(true).create(true).mode(0o600);
-    options.open(path)
-}
-
 impl Disk {
     fn with<T>(
         &self,
@@ -126,7 +101,9 @@ impl Disk {
                 break work(database);
             }
             let mut slot = self.database.write();
-            if slot.is_none() {
+            if self.lock.lock().is_none() {
+                return Err(StoreError::Unavailable("the store is closed: try again".to_owned()));
+            } else if slot.is_none() {
                 *slot = Some(self.open().map_err(|error| explain(&self.path, error))?);
             }
         };

@@ -10,6 +10,7 @@
 
 mod embedded;
 mod etcd;
+mod folder;
 
 use std::path::PathBuf;
 

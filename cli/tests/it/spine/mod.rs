@@ -5,3 +5,5 @@ mod demo;
 mod evidence;
 mod fence;
 mod rollout;
+
+pub use rollout::assert_sound;
