@@ -5,6 +5,7 @@
 
 pub mod chaos;
 pub mod check;
+pub mod failover;
 mod harness;
 pub mod verdicts;
 

@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
-use quorate_bench::{App, chaos};
+use quorate_bench::{App, chaos, failover};
 
 /// Measure and test the quorate binary, on loopback only.
 #[derive(Parser)]
@@ -25,6 +25,7 @@ enum Command {
     Chaos(chaos::Chaos),
     Compare(chaos::Compare),
     Verdicts(quorate_bench::verdicts::Verdicts),
+    Failover(failover::Failover),
     #[command(hide = true)]
     App(App),
 }
@@ -48,6 +49,7 @@ fn main() -> Result<ExitCode> {
         Command::Chaos(chaos) => chaos.run(&binary()?, json),
         Command::Compare(compare) => compare.run(&binary()?, json),
         Command::Verdicts(verdicts) => verdicts.run(&binary()?, json),
+        Command::Failover(failover) => failover.run(&binary()?, json),
         Command::App(app) => app.run().map(|()| ExitCode::SUCCESS),
     }
 }

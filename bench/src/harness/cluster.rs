@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{CONFIG, Cli, EtcdCluster, Fault, FaultProxy, Fleet, Node, etcd_url, eventually, until};
+use super::{
+    CONFIG, Cli, EtcdCluster, Fault, FaultProxy, Fleet, Node, etcd_url, eventually, until,
+};
 
 const SIZE: usize = 3;
 
@@ -22,7 +24,10 @@ impl Cluster {
         let (cli, etcd) = (Cli::new(binary), EtcdCluster::start(SIZE, &[]).await);
         let (mut nodes, mut links) = (Vec::new(), Vec::new());
         for _ in 0..SIZE {
-            let proxies = etcd.members.iter().map(|member| FaultProxy::start(member.address));
+            let proxies = etcd
+                .members
+                .iter()
+                .map(|member| FaultProxy::start(member.address));
             let proxies = futures::future::join_all(proxies).await;
             let store = etcd_url(proxies.iter().map(|proxy| proxy.address));
             let args = [&["serve", "--route", CONFIG, "--store", &store], flags].concat();
@@ -32,7 +37,12 @@ impl Cluster {
         let urls: Vec<_> = nodes.iter().map(Node::url).collect();
         let cli = cli.via(&urls.join(",")).with_token(&nodes[0].admin_token());
         let fleet = Fleet::around(nodes.remove(0), cli);
-        Self { others: nodes, links, etcd, fleet }
+        Self {
+            others: nodes,
+            links,
+            etcd,
+            fleet,
+        }
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
@@ -71,7 +81,10 @@ impl Cluster {
         let leader = self.leader().await;
         self.inject(leader, Fault::MuteNext("archive/receipt/"));
         // It is not answered if the promotion shares its commit.
-        let _advance = self.fleet.cli.spawn(&["advance", CONFIG, "--reason", "scripted"]);
+        let _advance = self
+            .fleet
+            .cli
+            .spawn(&["advance", CONFIG, "--reason", "scripted"]);
         let sprung = async || self.links[leader].iter().any(|link| link.fault().is_none());
         until("the promotion to leave for etcd", sprung).await;
         self.inject(leader, Fault::MuteNext("/revision"));

@@ -1,6 +1,10 @@
 //! A TCP proxy on loopback whose link can be broken and healed.
 
-use std::{io, net::SocketAddr, sync::atomic::{AtomicBool, Ordering}};
+use std::{
+    io,
+    net::SocketAddr,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -151,7 +155,10 @@ async fn replies(
     loop {
         let length = from.read(&mut buffer).await?;
         undelayed(fault).await;
-        let now = muted.load(Ordering::Relaxed).then_some(Fault::DropReplies).or(*fault.borrow());
+        let now = muted
+            .load(Ordering::Relaxed)
+            .then_some(Fault::DropReplies)
+            .or(*fault.borrow());
         match now {
             Some(Fault::Blackhole | Fault::DropReplies) => {
                 return tokio::io::copy(&mut from, &mut tokio::io::sink())

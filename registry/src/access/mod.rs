@@ -4,9 +4,10 @@ mod admin;
 mod rules;
 mod tokens;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
+    body::Body,
     extract::{MatchedPath, Request},
     http::{HeaderMap, HeaderName, Method, header::AUTHORIZATION},
     middleware::Next,
@@ -24,6 +25,10 @@ pub use rules::Caller;
 use tokens::Admitted;
 pub use tokens::Tokens;
 
+/// What a caller may send before it is known.
+const HOOK_BYTES: usize = 64 << 10;
+const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
+
 /// On a call that a follower passes on: its own secret, then its caller's SPIFFE id if it has one.
 pub(crate) const VIA: HeaderName = HeaderName::from_static("x-quorate-via");
 
@@ -39,7 +44,11 @@ pub(crate) async fn guard(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Refused> {
-    let Admitted { caller, revoked } = authenticate(&term.tokens, &request)?;
+    let mut in_body = None;
+    if route.as_str().ends_with("/flagger/{hook}") {
+        in_body = flagger_token(request.body_mut()).await?;
+    }
+    let Admitted { caller, revoked } = authenticate(&term.tokens, &request, in_body.as_deref())?;
     caller.check_route(request.method(), route.as_str())?;
     for (parameter, value) in &parameters {
         match parameter.as_str() {
@@ -58,29 +67,47 @@ pub(crate) async fn guard(
 }
 
 /// A bearer secret comes first, so that a person on a host with a certificate acts as themselves.
-fn authenticate(tokens: &Tokens, request: &Request) -> Result<Admitted, Problem> {
-    if let Some(secret) = bearer(request.headers()) {
-        let admitted = tokens.by_secret(secret);
+fn authenticate(
+    tokens: &Tokens,
+    request: &Request,
+    in_body: Option<&str>,
+) -> Result<Admitted, Problem> {
+    if let Some(secret) = bearer(request.headers()).or(in_body) {
+        let admitted = tokens.by_secret(secret.trim());
         return admitted.ok_or_else(|| unauthenticated("the token is unknown or revoked"));
     }
-    let id = match text(request.headers(), VIA).and_then(|via| via.split_once(' ')) {
-        Some((node, id)) if tokens.is_node(&Credential::of(node)) => Some(id),
-        Some(_) => {
+    let id = match text(request.headers(), VIA).map(|via| via.split_once(' ')) {
+        None => request.extensions().get().map(|SpiffeId(id)| &**id),
+        // The connection's certificate is the follower's, and says nothing of its caller.
+        Some(None) => None,
+        Some(Some((node, id))) if tokens.is_node(&Credential::of(node)) => Some(id),
+        Some(Some(_)) => {
             let detail = "the leader does not know the node that passed this call on: try again";
             return Err(Problem::new(Code::Unavailable, detail));
         }
-        None => request.extensions().get().map(|SpiffeId(id)| &**id),
     };
     let id = id.ok_or_else(|| unauthenticated("the call has no `Authorization: Bearer` token"))?;
     let admitted = tokens.by_spiffe_id(id);
     admitted.ok_or_else(|| unauthenticated(&format!("no token names {id:?}")))
 }
 
+/// Flagger sends no headers of its user's, so its token is in `metadata`. The body is put back.
+async fn flagger_token(body: &mut Body) -> Result<Option<String>, Problem> {
+    let read = axum::body::to_bytes(std::mem::take(body), HOOK_BYTES);
+    let Ok(Ok(bytes)) = tokio::time::timeout(HOOK_TIMEOUT, read).await else {
+        return Err(Problem::new(
+            Code::TooLarge,
+            "a hook's body must be at most 64 KiB, sent within 10 s",
+        ));
+    };
+    let call: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    *body = bytes.into();
+    Ok(call["metadata"]["token"].as_str().map(str::to_owned))
+}
+
 fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, secret) = text(headers, AUTHORIZATION)?.split_once(' ')?;
-    scheme
-        .eq_ignore_ascii_case("bearer")
-        .then_some(secret.trim())
+    scheme.eq_ignore_ascii_case("bearer").then_some(secret)
 }
 
 fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {

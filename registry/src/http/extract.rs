@@ -53,7 +53,7 @@ impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for Body<T> {
                 .map_err(|rejection| match rejection.status() {
                     StatusCode::PAYLOAD_TOO_LARGE => Problem::new(
                         Code::TooLarge,
-                        "the body is larger than this call's limit: see docs/api.md",
+                        "the body is larger than this call's limit: see docs/access.md",
                     )
                     .into(),
                     _ => bad_request(rejection.body_text()),

@@ -23,8 +23,8 @@ use crate::access::SpiffeId;
 const MOST_CONNECTIONS: usize = 60_000;
 /// For a handshake, and for each request's header, idle time before it included.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
-/// Also the limit on a request's header.
-const BUFFER_BYTES: usize = 64 << 10;
+const HEADER_BYTES: usize = 64 << 10;
+const BUFFER_BYTES: usize = 2 * HEADER_BYTES;
 /// For when the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -104,6 +104,7 @@ async fn serve(
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
+        .max_header_size(HEADER_BYTES)
         .max_buf_size(BUFFER_BYTES)
         .serve_connection(TokioIo::new(stream), service);
     let mut connection = std::pin::pin!(connection);

@@ -21,7 +21,11 @@ use redb::{
 };
 use tokio::sync::mpsc;
 
-use super::{Batch, Commit, Entries, Entry, Group, Store, StoreError, folder::{claim, open_private}, upper_bound};
+use super::{
+    Batch, Commit, Entries, Entry, Group, Store, StoreError,
+    folder::{claim, open_private},
+    upper_bound,
+};
 
 const DATABASE_FILE: &str = "store.redb";
 const ENTRIES: TableDefinition<&str, &[u8]> = TableDefinition::new("entries");
@@ -102,7 +106,9 @@ impl Disk {
             }
             let mut slot = self.database.write();
             if self.lock.lock().is_none() {
-                return Err(StoreError::Unavailable("the store is closed: try again".to_owned()));
+                return Err(StoreError::Unavailable(
+                    "the store is closed: try again".to_owned(),
+                ));
             } else if slot.is_none() {
                 *slot = Some(self.open().map_err(|error| explain(&self.path, error))?);
             }

@@ -42,4 +42,3 @@ pub fn open_private(path: &Path) -> io::Result<File> {
     options.read(true).write(true).create(true).mode(0o600);
     options.open(path)
 }
-

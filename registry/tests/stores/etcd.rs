@@ -134,3 +134,27 @@ fn addresses_are_checked() {
         assert!(bad.parse::<EtcdUrl>().is_err(), "{bad}");
     }
 }
+
+#[tokio::test]
+async fn keys_laid_out_in_format_1_are_read() {
+    let cluster = EtcdCluster::start(1, &[]).await;
+    let address = cluster.members[0].address.to_string();
+    let mut raw = etcd_client::Client::connect([address], None).await.unwrap();
+    let compressed = zstd::encode_all(&b"value"[..], 0).unwrap();
+    for (key, value) in [
+        ("format", &b"1"[..]),
+        ("revision", b"7"),
+        ("data/a", b"=value"),
+        ("data/b", &[b"z", &compressed[..]].concat()),
+        ("data/c", b"p000000000000000700000000 2"),
+        ("parts/c\x00000000000000000700000000/0", &compressed[..5]),
+        ("parts/c\x00000000000000000700000000/1", &compressed[5..]),
+    ] {
+        raw.put(format!("/quorate/{key}"), value, None)
+            .await
+            .unwrap();
+    }
+    let loaded = open_etcd(&cluster.url()).await.load("").await.unwrap();
+    let entries = ["a", "b", "c"].map(|key| (key.to_owned(), "value".into()));
+    assert_eq!(loaded, (Revision::new(7), entries.into()));
+}

@@ -9,7 +9,14 @@ use serde_json::{Value, json};
 use super::holder;
 use crate::QUORATE;
 
-const ROLES: [&str; 6] = ["admin", "publisher", "controller", "instance", "router", "reader"];
+const ROLES: [&str; 6] = [
+    "admin",
+    "publisher",
+    "controller",
+    "instance",
+    "router",
+    "reader",
+];
 const READERS: &str = "admin publisher controller reader";
 const FETCHERS: &str = "admin publisher controller reader instance";
 const STEERERS: &str = "admin publisher controller";
@@ -18,15 +25,22 @@ const PUBLISHERS: &str = "admin publisher";
 /// Each route and the roles that may call it.
 const TABLE: &[(&str, &str)] = &[
     ("GET /v1/backup", "admin"),
-    ("GET /v1/caller", "admin publisher controller instance router reader"),
+    (
+        "GET /v1/caller",
+        "admin publisher controller instance router reader",
+    ),
     ("GET /v1/configs", READERS),
     ("GET /v1/configs/{config}", READERS),
     ("POST /v1/configs/{config}/dry-run", PUBLISHERS),
     ("GET /v1/configs/{config}/events", READERS),
     ("GET /v1/configs/{config}/files/{hash}", FETCHERS),
     ("PUT /v1/configs/{config}/files/{hash}", PUBLISHERS),
+    ("POST /v1/configs/{config}/flagger/{hook}", STEERERS),
     ("GET /v1/configs/{config}/instances", READERS),
-    ("PUT /v1/configs/{config}/instances/{name}", "admin instance"),
+    (
+        "PUT /v1/configs/{config}/instances/{name}",
+        "admin instance",
+    ),
     ("POST /v1/configs/{config}/missing-files", PUBLISHERS),
     ("POST /v1/configs/{config}/orders", STEERERS),
     ("GET /v1/configs/{config}/receipts", READERS),
@@ -34,6 +48,7 @@ const TABLE: &[(&str, &str)] = &[
     ("POST /v1/configs/{config}/releases", PUBLISHERS),
     ("GET /v1/configs/{config}/releases/{generation}", FETCHERS),
     ("GET /v1/configs/{config}/rollouts/{generation}", READERS),
+    ("GET /v1/configs/{config}/verdict", READERS),
     ("PUT /v1/configs/{config}/weight", STEERERS),
     ("POST /v1/feed", "admin router"),
     ("GET /v1/tokens", "admin"),
@@ -68,10 +83,14 @@ async fn admitted(cli: &Cli, route: &str, body: &Value) -> Result<(), u16> {
 async fn each_route_admits_its_roles_within_their_scope_and_nobody_else() {
     let fleet = Fleet::start(QUORATE, &[]).await;
     let document = get(fleet.serve.admin, "/openapi.json", &[]).await.json();
-    let documented = document["paths"].as_object().unwrap().iter().flat_map(|(path, item)| {
-        let methods = item.as_object().unwrap().keys();
-        methods.map(move |method| format!("{} {path}", method.to_uppercase()))
-    });
+    let documented = document["paths"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .flat_map(|(path, item)| {
+            let methods = item.as_object().unwrap().keys();
+            methods.map(move |method| format!("{} {path}", method.to_uppercase()))
+        });
     let listed: BTreeSet<_> = TABLE.iter().map(|(route, _)| route.to_string()).collect();
     assert_eq!(documented.collect::<BTreeSet<_>>(), listed);
 
@@ -85,14 +104,24 @@ async fn each_route_admits_its_roles_within_their_scope_and_nobody_else() {
     }
     for role in ROLES {
         for scope in ["all", "checkout", "pricing"] {
-            let flags: &[&str] = if scope == "all" { &[] } else { &["--config", scope] };
+            let flags: &[&str] = if scope == "all" {
+                &[]
+            } else {
+                &["--config", scope]
+            };
             let cli = holder(&fleet.cli, &format!("{role}-{scope}"), role, flags).await;
             for (route, roles) in TABLE {
                 let of_a_config = route.contains("{config}") || route.ends_with("/feed");
-                let in_scope = scope == "all" || SCOPELESS.contains(route) || (of_a_config && scope == "checkout");
+                let in_scope = scope == "all"
+                    || SCOPELESS.contains(route)
+                    || (of_a_config && scope == "checkout");
                 let allowed = in_scope && roles.split(' ').any(|listed| listed == role);
                 let expected = if allowed { Ok(()) } else { Err(403) };
-                assert_eq!(admitted(&cli, route, &body).await, expected, "{route} as {role} of {scope}");
+                assert_eq!(
+                    admitted(&cli, route, &body).await,
+                    expected,
+                    "{route} as {role} of {scope}"
+                );
             }
         }
     }
@@ -120,5 +149,22 @@ async fn each_order_needs_its_role() {
             let outcome = admitted(&cli, "POST /v1/configs/{config}/orders", &body).await;
             assert_eq!(outcome.is_ok(), roles.contains(role), "{action} as {role}");
         }
+    }
+}
+
+#[tokio::test]
+async fn a_token_in_the_body_counts_for_flagger_alone() {
+    let fleet = Fleet::start(QUORATE, &[]).await;
+    let (anonymous, hook) = (
+        fleet.cli.with_token(""),
+        "POST /v1/configs/{config}/flagger/rollout",
+    );
+    let body = |token: &str| json!({ "metadata": { "token": token } });
+    assert_eq!(admitted(&anonymous, hook, &body("guess")).await, Err(401));
+    for (scope, expected) in [("checkout", Ok(())), ("pricing", Err(403))] {
+        let flagger = holder(&fleet.cli, scope, "controller", &["--config", scope]).await;
+        let (body, orders) = (body(&flagger.token), "POST /v1/configs/{config}/orders");
+        assert_eq!(admitted(&anonymous, hook, &body).await, expected);
+        assert_eq!(admitted(&anonymous, orders, &body).await, Err(401));
     }
 }

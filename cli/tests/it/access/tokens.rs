@@ -12,9 +12,14 @@ use crate::QUORATE;
 
 async fn sync(cli: &Cli, name: &str, more: Value) -> Reply {
     let mut report = json!({ "boot": "1", "sequence": 1, "profile": {}, "status": {} });
-    report.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+    report
+        .as_object_mut()
+        .unwrap()
+        .extend(more.as_object().cloned().unwrap_or_default());
     let path = format!("/v1/configs/{CONFIG}/instances/{name}");
-    fetch(cli.api(Method::PUT, &path).json(&report)).await.unwrap()
+    fetch(cli.api(Method::PUT, &path).json(&report))
+        .await
+        .unwrap()
 }
 
 #[tokio::test]
@@ -26,17 +31,36 @@ async fn a_token_is_stored_hashed_names_its_holder_and_outlives_a_crash() {
     fleet.serve.restart().await;
 
     assert!(gone.fails(&["status", CONFIG]).await.contains("revoked"));
-    fleet.cli.ok(&["publish", "pricing", &fleet.app_bundle("v1")]).await;
+    fleet
+        .cli
+        .ok(&["publish", "pricing", &fleet.app_bundle("v1")])
+        .await;
     ci.ok(&["publish", CONFIG, &fleet.app_bundle("v1")]).await;
     let configs = fetch(ci.api(Method::GET, "/v1/configs")).await.unwrap();
     assert_eq!(configs.json(), json!([CONFIG]));
-    let events = fetch(ci.api(Method::GET, "/v1/configs/checkout/events")).await.unwrap().json();
-    assert!(events.as_array().unwrap().iter().any(|event| event["by"] == "ci"));
+    let events = fetch(ci.api(Method::GET, "/v1/configs/checkout/events"))
+        .await
+        .unwrap()
+        .json();
+    assert!(
+        events
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|event| event["by"] == "ci")
+    );
 
     let list = fleet.cli.ok(&["token", "list"]).await;
-    assert!(list.contains("publisher") && !list.contains("gone"), "{list}");
+    assert!(
+        list.contains("publisher") && !list.contains("gone"),
+        "{list}"
+    );
     let store = fs::read(fleet.serve.data.path().join("store.redb")).unwrap();
-    for text in [list, fleet.serve.process.stderr(), String::from_utf8_lossy(&store).into()] {
+    for text in [
+        list,
+        fleet.serve.process.stderr(),
+        String::from_utf8_lossy(&store).into(),
+    ] {
         assert!(!text.contains(&ci.token) && !text.contains(&fleet.cli.token));
     }
     for name in ["admin.token", "store.redb"] {
@@ -53,13 +77,28 @@ async fn a_token_that_makes_no_sense_is_refused() {
         ("create admin --role reader", "already"),
         ("create a --role root", "possible values"),
         ("create a/b --role reader", "token name"),
-        ("create a --role reader --identity web-1", "instance or router"),
-        ("create a --role instance --spiffe-id https://a/b", "SPIFFE id"),
-        ("create a --role instance --spiffe-id spiffe://a/*/b", "SPIFFE id"),
-        ("create a --role instance --spiffe-id spiffe://a/* --identity b", "from the certificate"),
+        (
+            "create a --role reader --identity web-1",
+            "instance or router",
+        ),
+        (
+            "create a --role instance --spiffe-id https://a/b",
+            "SPIFFE id",
+        ),
+        (
+            "create a --role instance --spiffe-id spiffe://a/*/b",
+            "SPIFFE id",
+        ),
+        (
+            "create a --role instance --spiffe-id spiffe://a/* --identity b",
+            "from the certificate",
+        ),
         ("revoke nobody", "no token named"),
         ("revoke admin", "last admin token"),
-        (&format!("recover --data-dir {}", fleet.path("typo")), "no registry"),
+        (
+            &format!("recover --data-dir {}", fleet.path("typo")),
+            "no registry",
+        ),
     ] {
         let args: Vec<_> = ["token"].into_iter().chain(args.split(' ')).collect();
         let error = fleet.cli.fails(&args).await;
@@ -98,7 +137,11 @@ async fn revocation_ends_a_held_call_and_a_download() {
     assert_eq!(download.status(), 200);
 
     let seen = sync(&web, "web-1", Value::Null).await.json()["version"].clone();
-    let held = sync(&web, "web-1", json!({ "sequence": 2, "wait": true, "seen": seen }));
+    let held = sync(
+        &web,
+        "web-1",
+        json!({ "sequence": 2, "wait": true, "seen": seen }),
+    );
     let (held, _) = tokio::join!(held, fleet.cli.ok(&["token", "revoke", "web"]));
     assert_eq!(held.status, 401);
     assert!(held.body.contains("has been revoked"), "{}", held.body);
@@ -108,9 +151,16 @@ async fn revocation_ends_a_held_call_and_a_download() {
 #[tokio::test]
 async fn a_lost_admin_token_is_replaced_by_whoever_has_the_data_folder() {
     let mut fleet = Fleet::start(QUORATE, &[]).await;
-    let _web = Puppet::start(&holder(&fleet.cli, "web", "instance", &[]).await, "web-1", json!({}));
+    let _web = Puppet::start(
+        &holder(&fleet.cli, "web", "instance", &[]).await,
+        "web-1",
+        json!({}),
+    );
     let folder = fleet.serve.data.path().display().to_string();
-    let (nobody, recover) = (fleet.cli.with_token(""), ["token", "recover", "--data-dir", &folder]);
+    let (nobody, recover) = (
+        fleet.cli.with_token(""),
+        ["token", "recover", "--data-dir", &folder],
+    );
     fs::remove_file(fleet.serve.data.path().join("admin.token")).unwrap();
     assert!(nobody.fails(&recover).await.contains("in use"));
 
@@ -118,7 +168,13 @@ async fn a_lost_admin_token_is_replaced_by_whoever_has_the_data_folder() {
     let secret = nobody.ok(&recover).await;
     fleet.serve.restart().await;
     assert_eq!(fleet.serve.admin_token(), secret.trim());
-    assert!(fleet.cli.fails(&["token", "list"]).await.contains("revoked"));
+    assert!(
+        fleet
+            .cli
+            .fails(&["token", "list"])
+            .await
+            .contains("revoked")
+    );
     fleet.cli.token = fleet.serve.admin_token();
     fleet.activate(&fleet.app_bundle("v1")).await;
 }
@@ -130,9 +186,14 @@ async fn bodies_and_headers_past_their_limits_are_refused() {
     assert_eq!(sync(&fleet.cli, "web-1", labels).await.status, 413);
 
     let hashes = vec![Digest::of(b""); 10_001];
-    let ask = fleet.cli.api(Method::POST, "/v1/configs/checkout/missing-files");
+    let ask = fleet
+        .cli
+        .api(Method::POST, "/v1/configs/checkout/missing-files");
     assert_eq!(fetch(ask.json(&hashes)).await.unwrap().status, 413);
 
-    let long = fleet.cli.api(Method::GET, "/v1/configs").header("x-long", "x".repeat(64 << 10));
+    let long = fleet
+        .cli
+        .api(Method::GET, "/v1/configs")
+        .header("x-long", "x".repeat(64 << 10));
     assert_eq!(fetch(long).await.unwrap().status, 431);
 }

@@ -8,7 +8,9 @@ use super::{pointer_moves, running};
 use crate::QUORATE;
 
 async fn confirm(fleet: &Fleet) {
-    fleet.status_when("a freeze", |status| status["frozen"].is_string()).await;
+    fleet
+        .status_when("a freeze", |status| status["frozen"].is_string())
+        .await;
     fleet.registered(2).await;
     fleet.order("confirm").await;
 }
@@ -17,7 +19,10 @@ async fn confirm(fleet: &Fleet) {
 async fn after_an_older_backup_is_restored_the_fleet_holds_still_and_no_number_is_reused() {
     let mut fleet = Fleet::start(QUORATE, &["--lease", "2s"]).await;
     let (_apps, router) = (running(&fleet).await, fleet.router(&[]).await);
-    let (file, folder) = (fleet.path("backup"), fleet.serve.data.path().display().to_string());
+    let (file, folder) = (
+        fleet.path("backup"),
+        fleet.serve.data.path().display().to_string(),
+    );
     fleet.cli.ok(&["backup", &file]).await;
     let load = Load::start(&[router.listen]);
     let mut latest = fleet.activate(&fleet.app_bundle("v2")).await;
@@ -33,7 +38,13 @@ async fn after_an_older_backup_is_restored_the_fleet_holds_still_and_no_number_i
 
         fleet.registered(2).await;
         let bundle = fleet.app_bundle(marker);
-        assert!(fleet.cli.fails(&["publish", CONFIG, &bundle]).await.contains("quorate confirm"));
+        assert!(
+            fleet
+                .cli
+                .fails(&["publish", CONFIG, &bundle])
+                .await
+                .contains("quorate confirm")
+        );
         load.served_by(latest, 20).await;
 
         confirm(&fleet).await;
@@ -61,7 +72,13 @@ async fn a_backup_moves_a_registry_from_its_folder_to_etcd() {
     fleet.serve.process.command().args(["--store", &store]);
     fleet.serve.restart().await;
     confirm(&fleet).await;
-    assert!(fleet.cli.fails(&restore).await.contains("nodes are running"));
+    assert!(
+        fleet
+            .cli
+            .fails(&restore)
+            .await
+            .contains("nodes are running")
+    );
 
     // A new instance needs the files that came along.
     let _newcomer = fleet.sdk_app("web-c", "a");
@@ -77,7 +94,11 @@ async fn a_bad_backup_or_a_newer_store_changes_nothing() {
     let (file, folder) = (fleet.path("backup"), fleet.path("data"));
     fleet.cli.ok(&["backup", &file]).await;
     let whole = fs::read(&file).unwrap();
-    fleet.cli.with_token("wrong").fails(&["backup", &file]).await;
+    fleet
+        .cli
+        .with_token("wrong")
+        .fails(&["backup", &file])
+        .await;
     assert_eq!(fs::read(&file).unwrap(), whole);
 
     for (bytes, cause) in [
@@ -86,7 +107,10 @@ async fn a_bad_backup_or_a_newer_store_changes_nothing() {
         (b"", "not a quorate backup"),
     ] {
         fs::write(&file, bytes).unwrap();
-        let error = fleet.cli.fails(&["restore", &file, "--data-dir", &folder]).await;
+        let error = fleet
+            .cli
+            .fails(&["restore", &file, "--data-dir", &folder])
+            .await;
         assert!(error.contains(cause), "{error}");
         assert!(!fs::exists(&folder).unwrap());
     }

@@ -1,6 +1,8 @@
 //! Three nodes on three etcd members, and a fault in the middle of a rollout under load.
 
-use quorate_bench::{CONFIG, Cluster, Fault, Load, MANUAL_PLAN, Node, SdkApp, eventually, fetch, until};
+use quorate_bench::{
+    CONFIG, Cluster, Fault, Load, MANUAL_PLAN, Node, SdkApp, eventually, fetch, until,
+};
 use reqwest::Method;
 
 use super::{pointer_moves, running};
@@ -24,7 +26,13 @@ impl Canary {
         let load = Load::start(&routers.each_ref().map(|router| router.listen));
         fleet.publish(&fleet.app_bundle("v2"), MANUAL_PLAN).await;
         load.served_by(2, 1).await;
-        Self { load, leader: cluster.leader().await, _routers: routers, _apps: apps, cluster }
+        Self {
+            load,
+            leader: cluster.leader().await,
+            _routers: routers,
+            _apps: apps,
+            cluster,
+        }
     }
 
     /// Waits until a node refuses an order for want of a leader, and returns what it says.
@@ -35,14 +43,22 @@ impl Canary {
             let order = cli.api(Method::POST, "/v1/configs/checkout/orders");
             let reply = fetch(order.body(r#"{"action": "resume"}"#)).await.unwrap();
             let blames_etcd = reply.json()["code"] == "no_leader" && reply.body.contains("etcd");
-            if blames_etcd { Ok(reply.body) } else { Err(reply) }
+            if blames_etcd {
+                Ok(reply.body)
+            } else {
+                Err(reply)
+            }
         })
         .await
     }
 
     /// Gives the order through the nodes other than the first leader, and sees it carried out.
     async fn promote_without_leader(&mut self) {
-        let others = self.cluster.nodes().enumerate().filter(|(number, _)| *number != self.leader);
+        let others = self
+            .cluster
+            .nodes()
+            .enumerate()
+            .filter(|(number, _)| *number != self.leader);
         let urls: Vec<_> = others.map(|(_, node)| node.url()).collect();
         let fleet = &mut self.cluster.fleet;
         let all = std::mem::replace(&mut fleet.cli.url, urls.join(","));
@@ -57,8 +73,12 @@ impl Canary {
         fleet.active(2).await;
         for node in self.cluster.nodes() {
             let (cli, path) = (fleet.cli.via(&node.url()), format!("/v1/configs/{CONFIG}"));
-            cli.read_when(&path, "each node", |status| status["active"]["receipt"] == 2).await;
-            let served = async || quorate_bench::get(node.listen, "/", &[]).await.generation() == Some(2);
+            cli.read_when(&path, "each node", |status| {
+                status["active"]["receipt"] == 2
+            })
+            .await;
+            let served =
+                async || quorate_bench::get(node.listen, "/", &[]).await.generation() == Some(2);
             until("each node's own router", served).await;
         }
         self.load.served_by(2, 20).await;
@@ -88,14 +108,20 @@ async fn a_leader_paused_past_its_lease_answers_and_commits_nothing_from_its_old
     // These wait in its backlog, to be read the moment it wakes.
     let old = canary.cluster.fleet.cli.via(&url);
     let status = fetch(old.api(Method::GET, "/v1/configs/checkout"));
-    let abort = fetch(old.api(Method::POST, "/v1/configs/checkout/orders").body(r#"{"action": "abort", "expect_generation": 2}"#));
+    let abort = fetch(
+        old.api(Method::POST, "/v1/configs/checkout/orders")
+            .body(r#"{"action": "abort", "expect_generation": 2}"#),
+    );
     let wake = async {
         canary.load.served_by(2, 10).await;
         canary.cluster.node(canary.leader).process.resume();
     };
     let (status, abort, ()) = tokio::join!(status, abort, wake);
     let (status, abort) = (status.unwrap(), abort.unwrap());
-    assert!(status.status == 503 || status.json()["active"]["generation"] == 2, "{status:?}");
+    assert!(
+        status.status == 503 || status.json()["active"]["generation"] == 2,
+        "{status:?}"
+    );
     assert!([409, 503].contains(&abort.status), "{abort:?}");
     canary.finish().await;
 }

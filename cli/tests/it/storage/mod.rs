@@ -2,7 +2,9 @@
 
 mod backup;
 mod cluster;
+mod format;
 mod outage;
+mod scale;
 
 use quorate_bench::{CONFIG, Fleet, SdkApp};
 use serde_json::Value;
@@ -18,7 +20,12 @@ async fn running(fleet: &Fleet) -> [SdkApp; 2] {
 /// The generation that each receipt made active, oldest first.
 async fn pointer_moves(fleet: &Fleet) -> Vec<u64> {
     let path = format!("/v1/configs/{CONFIG}/receipts");
-    let receipts = fleet.cli.read_when(&path, "receipts", Value::is_array).await;
+    let receipts = fleet
+        .cli
+        .read_when(&path, "receipts", Value::is_array)
+        .await;
     let receipts = receipts.as_array().unwrap().iter().rev();
-    receipts.map(|receipt| receipt["to"].as_u64().unwrap()).collect()
+    receipts
+        .map(|receipt| receipt["to"].as_u64().unwrap())
+        .collect()
 }

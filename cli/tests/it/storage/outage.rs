@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use quorate_bench::{CONFIG, Cli, Fault, FaultProxy, Fleet, Load, Node, eventually, fetch, get, listening, until};
+use quorate_bench::{
+    CONFIG, Cli, Fault, FaultProxy, Fleet, Load, Node, eventually, fetch, get, listening, until,
+};
 use reqwest::Method;
 use serde_json::json;
 
@@ -10,7 +12,10 @@ use super::{pointer_moves, running};
 use crate::{QUORATE, spine::assert_sound};
 
 async fn feed_age(router: &Node) -> f64 {
-    router.metric("quorate_feed_age_seconds", &[]).await.unwrap()
+    router
+        .metric("quorate_feed_age_seconds", &[])
+        .await
+        .unwrap()
 }
 
 #[tokio::test]
@@ -37,14 +42,20 @@ async fn a_registry_that_is_down_for_longer_than_a_lease_fails_no_request() {
 #[tokio::test]
 async fn a_router_and_an_agent_restart_from_saved_state_while_the_registry_is_down() {
     let mut fleet = Fleet::start(QUORATE, &[]).await;
-    let (mut agent, mut router) = (fleet.python_agent("web-1", "a", &[]), fleet.router(&[]).await);
+    let (mut agent, mut router) = (
+        fleet.python_agent("web-1", "a", &[]),
+        fleet.router(&[]).await,
+    );
     fleet.activate(&fleet.app_bundle("v1")).await;
     fleet.serve.process.kill();
     until("a stale table", async || feed_age(&router).await > 1.0).await;
 
     agent.process.restart();
     router.restart().await;
-    assert!(feed_age(&router).await > 0.5, "a saved table is no fresher for a restart");
+    assert!(
+        feed_age(&router).await > 0.5,
+        "a saved table is no fresher for a restart"
+    );
     let served = async || get(router.listen, "/", &[]).await.generation() == Some(1);
     until("the saved generation to serve", served).await;
 
@@ -55,7 +66,10 @@ async fn a_router_and_an_agent_restart_from_saved_state_while_the_registry_is_do
 #[tokio::test]
 async fn a_silent_feed_shows_as_stale_and_is_rebuilt() {
     let fleet = Fleet::start(QUORATE, &["--lease", "1s"]).await;
-    let (_apps, link) = (running(&fleet).await, FaultProxy::start(fleet.serve.admin).await);
+    let (_apps, link) = (
+        running(&fleet).await,
+        FaultProxy::start(fleet.serve.admin).await,
+    );
     let router = Node::start(&fleet.cli.via(&link.url()), &["router", "--route", CONFIG]).await;
     let load = Load::start(&[router.listen]);
 
@@ -72,29 +86,61 @@ async fn a_silent_feed_shows_as_stale_and_is_rebuilt() {
 #[tokio::test]
 async fn a_full_disk_refuses_writes_clearly_and_they_resume_with_space() {
     // A limit on file size stands in for the disk: with its signal ignored, writes just fail.
-    let args = ["-c", r#"trap '' XFSZ; exec "$0" "$@""#, QUORATE, "serve", "--route", CONFIG];
+    let args = [
+        "-c",
+        r#"trap '' XFSZ; exec "$0" "$@""#,
+        QUORATE,
+        "serve",
+        "--route",
+        CONFIG,
+    ];
     let serve = Node::start(&Cli::new("sh"), &args).await;
-    let cli = Cli::new(QUORATE).via(&serve.url()).with_token(&serve.admin_token());
+    let cli = Cli::new(QUORATE)
+        .via(&serve.url())
+        .with_token(&serve.admin_token());
     let fleet = Fleet::around(serve, cli);
     let _apps = running(&fleet).await;
     let load = Load::start(&[fleet.serve.listen]);
     let limit = |bytes: &str| {
-        let args = [format!("--pid={}", fleet.serve.process.id()), format!("--fsize={bytes}:")];
-        assert!(Command::new("prlimit").args(args).status().unwrap().success());
+        let args = [
+            format!("--pid={}", fleet.serve.process.id()),
+            format!("--fsize={bytes}:"),
+        ];
+        assert!(
+            Command::new("prlimit")
+                .args(args)
+                .status()
+                .unwrap()
+                .success()
+        );
     };
 
     limit("4096");
     let plan = json!({ "action": { "default_plan": { "guard": "1h" } } });
-    let order = fleet.cli.api(Method::POST, "/v1/configs/checkout/orders").json(&plan);
+    let order = fleet
+        .cli
+        .api(Method::POST, "/v1/configs/checkout/orders")
+        .json(&plan);
     let content = vec![1; 1 << 20];
-    let file = format!("/v1/configs/checkout/files/{}", quorate_policies::Digest::of(&content));
+    let file = format!(
+        "/v1/configs/checkout/files/{}",
+        quorate_policies::Digest::of(&content)
+    );
     let grant = json!({ "credential": { "spiffe": "spiffe://test/a" }, "role": "reader" });
     let token = fleet.cli.api(Method::PUT, "/v1/tokens/a").json(&grant);
-    for write in [order, token, fleet.cli.api(Method::PUT, &file).body(content)] {
+    for write in [
+        order,
+        token,
+        fleet.cli.api(Method::PUT, &file).body(content),
+    ] {
         eventually("a refusal that names the cause", async || {
             let reply = fetch(write.try_clone().unwrap()).await.unwrap();
             assert_eq!(reply.status, 503, "{reply:?}");
-            reply.body.contains("out of space").then_some(()).ok_or(reply)
+            reply
+                .body
+                .contains("out of space")
+                .then_some(())
+                .ok_or(reply)
         })
         .await;
     }
