@@ -31,6 +31,8 @@ const TABLE: &[(&str, &str)] = &[
     ),
     ("GET /v1/configs", READERS),
     ("GET /v1/configs/{config}", READERS),
+    ("GET /v1/configs/{config}/census", READERS),
+    ("GET /v1/configs/{config}/census/{instance}", READERS),
     ("POST /v1/configs/{config}/dry-run", PUBLISHERS),
     ("GET /v1/configs/{config}/events", READERS),
     ("GET /v1/configs/{config}/files/{hash}", FETCHERS),
