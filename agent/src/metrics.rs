@@ -1,6 +1,8 @@
 //! The agent's Prometheus series, written afresh at each scrape.
 
-use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder};
+use prometheus::{
+    Gauge, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder,
+};
 use quorate_sdk::Instance;
 
 use crate::app::App;
@@ -9,6 +11,12 @@ pub fn page(instance: &Instance<App>) -> Result<String> {
     let opts = |name, help| Opts::new(name, help).namespace("quorate_agent");
     let ready = IntGauge::with_opts(opts("ready", "1 while the agent can serve."))?;
     ready.set(instance.is_ready().into());
+
+    let staleness = Gauge::with_opts(opts(
+        "staleness_seconds",
+        "Since the registry last confirmed the assignment.",
+    ))?;
+    staleness.set(instance.staleness().as_secs_f64());
 
     let held = opts("generations", "1 for the state of each generation.");
     let held = IntGaugeVec::new(held, &["generation", "state"])?;
@@ -30,6 +38,7 @@ pub fn page(instance: &Instance<App>) -> Result<String> {
 
     let registry = Registry::new();
     registry.register(Box::new(ready))?;
+    registry.register(Box::new(staleness))?;
     registry.register(Box::new(held))?;
     registry.register(Box::new(attempts))?;
     TextEncoder::new().encode_to_string(&registry.gather())

@@ -1,6 +1,9 @@
 //! The handle through which a program reads its config and watches its instance.
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -28,6 +31,8 @@ pub(crate) struct Shared {
     pub boot: BootId,
     pub standing: watch::Sender<Standing>,
     pub journal: Mutex<Journal>,
+    /// When the registry last sent an assignment to follow, or else when the boot began.
+    pub heard_at: Mutex<Instant>,
     pub leaving: CancellationToken,
     pub stopped: CancellationToken,
     pub error: Mutex<Option<Error>>,
@@ -82,6 +87,7 @@ impl<T: Send + Sync + 'static> Instance<T> {
                 boot: rand::random::<u64>().into(),
                 standing: watch::Sender::default(),
                 journal: Mutex::default(),
+                heard_at: Mutex::new(Instant::now()),
                 leaving: CancellationToken::new(),
                 stopped: CancellationToken::new(),
                 error: Mutex::default(),
@@ -157,6 +163,12 @@ impl<T: Send + Sync + 'static> Instance<T> {
             .and_then(|current| status.of(current));
         status.presence == Presence::Serving
             && current.is_some_and(|current| current.state.is_healthy())
+    }
+
+    /// The time since the registry last confirmed the assignment, or since the start if it has not.
+    /// It stays under half a lease while the registry answers.
+    pub fn staleness(&self) -> Duration {
+        self.shared.heard_at.lock().elapsed()
     }
 
     pub fn journal(&self) -> Journal {

@@ -165,7 +165,11 @@ impl<H: Host> Driver<H> {
                     drain_confirmed: false,
                     ..assignment.clone()
                 });
-                if self.machine.assign(assignment) && *self.saved.borrow() != lasting {
+                if !self.machine.assign(assignment) {
+                    return;
+                }
+                *self.shared.heard_at.lock() = std::time::Instant::now();
+                if *self.saved.borrow() != lasting {
                     self.saved.send_replace(lasting);
                 }
             }

@@ -242,6 +242,19 @@ async fn a_failing_probe_withdraws_the_ack_until_health_returns() {
 }
 
 #[tokio::test]
+async fn staleness_grows_while_the_registry_is_silent_and_ends_when_it_answers() {
+    let fleet = Fleet::start(crate::QUORATE, &["--lease", "1s"]).await;
+    let instance = start(&fleet.cli, settings("web-1"));
+    fleet.activate(&fleet.bundle(&[("app.json", "7")])).await;
+    let is_stale = || instance.staleness() > Duration::from_secs(1);
+    fleet.serve.process.pause();
+    until("staleness to show", async || is_stale()).await;
+    assert_eq!(*instance.snapshot().unwrap(), 7);
+    fleet.serve.process.resume();
+    until("staleness to end", async || !is_stale()).await;
+}
+
+#[tokio::test]
 async fn workers_in_one_process_make_a_quorum_and_a_wrong_token_stops_one() {
     let fleet = Fleet::start(crate::QUORATE, &[]).await;
     let workers: Vec<_> = (0..50)
