@@ -5,13 +5,14 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::ProgressBar;
 use quorate_api::{Client, ClientError};
-use quorate_policies::{ConfigName, Generation, Outcome, RolloutState, RolloutStatus, Span};
+use quorate_policies::{
+    Blocker, BlockerCode, ConfigName, Generation, RolloutState, RolloutStatus, Span,
+};
 
 use crate::{
     exit::Exit,
-    progress,
-    terminal::{self, safe},
-    view,
+    progress, terminal,
+    view::{self, gist},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -32,12 +33,12 @@ impl Followed {
             Exit::Superseded => "was superseded",
             Exit::RolledBack => "was rolled back",
             Exit::TimedOut => "has not finished in time; its rollout goes on",
-            Exit::PausedOnBreach => "breached its budget and is paused: abort or resume it",
+            Exit::PausedOnBreach => "is paused after a breach",
             Exit::Failed | Exit::Differs => "failed",
         };
         let mut text = format!("generation {} {outcome}", self.generation);
         if let Some(rollout) = self.rollout.as_ref().filter(|_| self.exit != Exit::Success) {
-            text.extend(rollout.reason.iter().map(|why| format!(": {}", safe(why))));
+            text.extend(rollout.reason.iter().map(|why| format!(": {}", gist(why))));
             text += &view::blockers(&rollout.blockers);
         }
         text
@@ -67,7 +68,7 @@ pub async fn follow(
                 Err(error) if error.is_transient() => {
                     ticker.show(
                         "the registry does not answer; still waiting".to_owned(),
-                        safe(error),
+                        gist(error),
                     );
                 }
                 Err(error) => return Err(error),
@@ -97,6 +98,7 @@ async fn look(
         None => client.rollout(config, generation).await?,
     };
     let active = status.active.map(|active| active.generation);
+    let breached = |blocker: &Blocker| blocker.code == BlockerCode::Breached;
     let exit = match rollout.state {
         state if state.has_ended() && active == Some(generation) => {
             status.routers_applied.then_some(Exit::Success)
@@ -107,9 +109,7 @@ async fn look(
         RolloutState::Failed => Some(Exit::Failed),
         RolloutState::Aborted => Some(Exit::Aborted),
         RolloutState::Superseded => Some(Exit::Superseded),
-        RolloutState::Paused if rollout.verdict.outcome == Outcome::Fail => {
-            Some(Exit::PausedOnBreach)
-        }
+        RolloutState::Paused if rollout.blockers.iter().any(breached) => Some(Exit::PausedOnBreach),
         _ => None,
     };
     Ok((rollout, exit))
@@ -123,24 +123,19 @@ struct Ticker {
 
 impl Ticker {
     fn show_rollout(&mut self, rollout: &RolloutStatus) {
-        let mut step = format!(
-            "{}, {} of traffic",
-            view::phase(rollout),
-            rollout.effective_weight
+        let (phase, weight) = (view::phase(rollout), rollout.effective_weight);
+        let blocker = rollout.blockers.first();
+        let step = match blocker {
+            _ if rollout.state.has_ended() => format!("{phase}, waiting for the routers"),
+            Some(blocker) => format!("{phase}, {weight} of traffic, {}", blocker.code),
+            None => format!("{phase}, {weight} of traffic"),
+        };
+        self.show(
+            step,
+            blocker
+                .map(|blocker| gist(&blocker.message))
+                .unwrap_or_default(),
         );
-        if rollout.state.has_ended() {
-            step = format!("{}, waiting for the routers", view::phase(rollout));
-        } else if !rollout.blockers.is_empty() {
-            let mut codes: Vec<_> = rollout
-                .blockers
-                .iter()
-                .map(|blocker| blocker.code)
-                .collect();
-            codes.dedup();
-            step += &format!(", waiting: {}", view::few(codes.iter(), 3));
-        }
-        let blocker = rollout.blockers.first().map(|first| safe(&first.message));
-        self.show(step, blocker.unwrap_or_default());
     }
 
     fn show(&mut self, step: String, detail: String) {

@@ -105,8 +105,24 @@ impl Globals {
         self.with_client(async |client| Ok(self.persist(async || call(&client).await).await?))
     }
 
-    /// Repeats a call while the registry fails over or loses answers. A mutation must bring its
-    /// operation id, so that it happens once.
+    /// Like [`persist`](Self::persist), for a call that carries `operation` and so happens once.
+    pub async fn mutate<T>(
+        &self,
+        operation: &OperationId,
+        call: impl AsyncFn() -> Result<T, ClientError>,
+    ) -> Result<T> {
+        let started = Instant::now();
+        self.persist(call).await.map_err(|error| {
+            if !error.is_transient() || started.elapsed() < PERSISTENCE {
+                return error.into();
+            }
+            anyhow::Error::new(error).context(format!(
+                "it may or may not have happened (to be sure, repeat it with --operation {operation})"
+            ))
+        })
+    }
+
+    /// Repeats a call while the registry fails over or loses answers.
     pub async fn persist<T>(
         &self,
         call: impl AsyncFn() -> Result<T, ClientError>,

@@ -20,6 +20,8 @@ use crate::{
 
 /// Larger files are named, not compared line by line.
 const MAX_TEXT_BYTES: u64 = 8 << 20;
+/// Both sides of this many files are in memory together.
+const AT_ONCE: usize = 4;
 /// After this long on one file, a correct but longer patch will do.
 const SEARCH_TIME: Duration = Duration::from_millis(500);
 
@@ -69,7 +71,7 @@ impl Diff {
         globals.with_client(async |client| {
             let compare = |(path, files)| self.compare(&client, path, [&old, &new], files);
             let compared = stream::iter(pairs.clone()).map(compare);
-            let mut compared = compared.buffered(transfer::AT_ONCE);
+            let mut compared = compared.buffered(AT_ONCE);
             while let Some(change) = compared.try_next().await? {
                 match globals.json {
                     true => changes.push(change),

@@ -103,7 +103,9 @@ fn presence(instance: &InstanceView) -> &'static str {
 }
 
 fn generations(instance: &InstanceView) -> String {
-    let held = instance.status.generations.iter().map(|held| {
+    let mut held: Vec<_> = instance.status.generations.iter().collect();
+    held.sort_by_key(|held| held.generation);
+    let held = held.iter().map(|held| {
         let unhealthy = held.state.is_applied() && !held.state.is_healthy();
         let health = if unhealthy { " (unhealthy)" } else { "" };
         format!("{} {}{health}", held.generation, held.state.name())

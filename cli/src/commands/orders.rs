@@ -36,12 +36,15 @@ impl Ordering {
     pub fn give(self, action: Action, globals: &Globals) -> Result<ExitCode> {
         let order = Order {
             action,
-            operation: Some(self.operation),
+            operation: Some(self.operation.clone()),
             reason: self.reason,
             expect_revision: self.expect_revision,
             expect_generation: self.expect_generation,
         };
-        let done = globals.ask(async |client| client.order(&self.config, order.clone()).await)?;
+        let done = globals.with_client(async |client| {
+            let give = async || client.order(&self.config, order.clone()).await;
+            globals.mutate(&self.operation, give).await
+        })?;
         terminal::show(globals.json, &done, |done| {
             let mut text = safe(&done.message);
             text.extend(done.receipt.map(|number| format!(" (receipt {number})")));

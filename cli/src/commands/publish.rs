@@ -172,7 +172,7 @@ impl Publish {
                 transfer::upload(globals, client, config, folder, &missing).await?;
             }
             let publish = async || client.publish(config, request.publish.clone()).await;
-            globals.persist(publish).await?
+            globals.mutate(&self.operation, publish).await?
         };
         Ok(Report {
             published,

@@ -21,7 +21,7 @@ use crate::{
 pub struct Validate {
     /// The folder that holds the bundle
     folder: PathBuf,
-    /// Checks this plan's keys and values too
+    /// Checks this plan too, as far as it does not depend on the fleet
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
 }
@@ -29,6 +29,7 @@ pub struct Validate {
 impl Validate {
     pub fn run(self, globals: &Globals) -> Result<ExitCode> {
         let plan: Option<Plan> = self.plan.as_deref().map(user_file::toml).transpose()?;
+        plan.as_ref().map(Plan::check).transpose()?;
         let folder = Folder::read(&self.folder)?;
         let (listing, checked) = (&folder.listing, folder.check());
         if globals.json {

@@ -40,11 +40,13 @@ impl Weight {
             expires_after,
             expect_revision: ordering.expect_revision,
             expect_generation: ordering.expect_generation,
-            operation: Some(ordering.operation),
+            operation: Some(ordering.operation.clone()),
             reason: ordering.reason,
         };
-        let set = globals
-            .ask(async |client| client.set_weight(&ordering.config, request.clone()).await)?;
+        let set = globals.with_client(async |client| {
+            let set = async || client.set_weight(&ordering.config, request.clone()).await;
+            globals.mutate(&ordering.operation, set).await
+        })?;
         terminal::show(globals.json, &set, text)?;
         Ok(ExitCode::SUCCESS)
     }

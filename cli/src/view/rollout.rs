@@ -1,6 +1,6 @@
 //! A rollout's parts as text: where it stands, its quorum, its verdict and what blocks it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use console::style;
 use quorate_policies::{
@@ -96,12 +96,12 @@ pub fn blockers(blockers: &[Blocker]) -> String {
     let (mut text, mut told) = (String::new(), HashSet::new());
     for blocker in blockers.iter().take(MOST_BLOCKERS) {
         let code = style(blocker.code).yellow().bold();
-        text += &format!("\n{code}: {}", safe(&blocker.message));
+        text += &format!("\n{code}: {}", gist(&blocker.message));
         let untold = blocker
             .instances
             .iter()
             .filter(|one| told.insert(&one.name));
-        text.extend(untold.map(|one| format!("\n  {}", concern(one))));
+        text.extend(concerns(untold).iter().map(|line| format!("\n  {line}")));
         if blocker.more > 0 {
             text += &format!("\n  and {} more", blocker.more);
         }
@@ -116,15 +116,22 @@ pub fn blockers(blockers: &[Blocker]) -> String {
     text
 }
 
-pub fn concern(concern: &Concern) -> String {
-    let error = concern
-        .last_error
-        .iter()
-        .map(|error| format!(": {}", gist(error)));
-    format!(
-        "{} {}{}",
-        concern.name,
-        concern.reason,
-        error.collect::<String>()
-    )
+/// A line for each distinct trouble, with the instances that have it.
+pub fn concerns<'a>(concerns: impl IntoIterator<Item = &'a Concern>) -> Vec<String> {
+    let mut names = BTreeMap::<_, Vec<_>>::new();
+    for concern in concerns {
+        let mut trouble = concern.reason.to_string();
+        trouble.extend(
+            concern
+                .last_error
+                .iter()
+                .map(|error| format!(": {}", gist(error))),
+        );
+        names
+            .entry(trouble)
+            .or_default()
+            .push(concern.name.as_str());
+    }
+    let line = |(trouble, names): (String, Vec<_>)| format!("{} {trouble}", names.join(", "));
+    names.into_iter().map(line).collect()
 }

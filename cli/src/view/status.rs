@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use console::style;
-use quorate_policies::{RolloutState, RolloutStatus, Status};
+use quorate_policies::{Outcome, RolloutState, RolloutStatus, Status};
 
 use super::{
-    ago, blockers, coloured_phase, columns, concern, count, few, or_dash, quorum, table, verdict,
+    ago, blockers, coloured_phase, columns, concerns, count, few, gist, or_dash, quorum, table,
+    verdict,
 };
 use crate::terminal::safe;
 
@@ -60,7 +61,7 @@ pub fn screen(status: &Status) -> String {
         add_rollout(&mut rows, rollout);
     }
     rows.add("instances", fleet(status));
-    rows.add("troubled", status.troubled.iter().map(concern));
+    rows.add("troubled", concerns(&status.troubled));
     rows.add("routers", [routers(status)]);
     let blocked = status
         .rollout
@@ -87,7 +88,7 @@ fn add_rollout(rows: &mut Rows, rollout: &RolloutStatus) {
     );
     rows.add(
         "rollout",
-        [line].into_iter().chain(rollout.reason.iter().map(safe)),
+        [line].into_iter().chain(rollout.reason.iter().map(gist)),
     );
     if rollout.state == RolloutState::Complete {
         return;
@@ -106,7 +107,9 @@ fn add_rollout(rows: &mut Rows, rollout: &RolloutStatus) {
         "quorum",
         (!rollout.quorum.groups.is_empty()).then(|| quorum(&rollout.quorum)),
     );
-    rows.0.extend(verdict(&rollout.verdict));
+    if !rollout.state.has_ended() || rollout.verdict.outcome != Outcome::Pending {
+        rows.0.extend(verdict(&rollout.verdict));
+    }
 }
 
 fn fleet(status: &Status) -> Vec<String> {

@@ -1,6 +1,7 @@
 //! Bad flags, files and surroundings get a message with the cause, and change nothing.
 
 use quorate_bench::{CONFIG, Cli, Fleet, free_address};
+use tempfile::{NamedTempFile, TempDir};
 
 use super::{fails, says};
 
@@ -76,6 +77,17 @@ async fn the_connection_comes_from_flags_on_either_side_and_tries_each_url() {
     ] {
         says(&cli.fails(&["status", CONFIG]).await, &[phrase]);
     }
+}
+
+#[tokio::test]
+async fn validate_refuses_a_plan_that_no_fleet_could_follow() {
+    let (folder, plan) = (TempDir::new().unwrap(), NamedTempFile::new().unwrap());
+    std::fs::write(&plan, "[[stage]]\n[[stage]]\nshadow = true").unwrap();
+    let [folder, plan] = [folder.path(), plan.path()].map(|path| path.to_str().unwrap());
+    let stderr = Cli::new(crate::QUORATE)
+        .fails(&["validate", folder, "--plan", plan])
+        .await;
+    says(&stderr, &["shadow stage 2 must come first"]);
 }
 
 #[test]

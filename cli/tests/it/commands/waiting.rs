@@ -89,6 +89,30 @@ async fn a_rejected_candidate_fails_the_wait_with_the_instances_error() {
 }
 
 #[tokio::test]
+async fn a_breach_that_only_pauses_still_ends_the_wait() {
+    let (fleet, _puppets) = serving(&[("app.json", "1")]).await;
+    fleet
+        .cli
+        .ok(&["publish", "pricing", &fleet.app_bundle("never active")])
+        .await;
+    let plan = format!("deadline = '1s'\non_breach = 'pause'{QUICK_PLAN}");
+    let (folder, plan) = (fleet.app_bundle("two"), fleet.file("plan.toml", &plan));
+    ok(
+        &fleet,
+        "publish",
+        &[&folder, "--plan", &plan, "--requires", "pricing=1"],
+    )
+    .await;
+    let waiting = fleet.cli.spawn(&["wait", CONFIG]);
+    ends(
+        waiting,
+        8,
+        &["paused after a breach", "deadline", "requires pricing"],
+    )
+    .await;
+}
+
+#[tokio::test]
 async fn no_change_still_waits_for_the_guard_and_a_rollback_ends_it() {
     let (fleet, _puppets) = serving(&[("app.json", "1")]).await;
     let plan = QUICK_PLAN.replace("0s", "1h");
