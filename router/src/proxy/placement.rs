@@ -1,13 +1,14 @@
 //! Finds the next instance for a request, waiting briefly when there is none.
 
 use std::{
+    collections::VecDeque,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use http::StatusCode;
 use prometheus::IntGauge;
-use quorate_policies::{Admission, Demand, Denial, Generation, Routing};
+use quorate_policies::{Admission, Demand, Denial, Generation, Requirement, Routing};
 
 use super::{needs, trip::Trip};
 use crate::{
@@ -26,7 +27,7 @@ const MOST_TRIES: usize = 32;
 /// What a request remembers between attempts.
 #[derive(Default)]
 pub struct Search {
-    pub tried: Vec<Target>,
+    pub tried: VecDeque<Target>,
     /// A fence has refused it, which means that an instance is switching.
     pub was_refused: bool,
     /// What to answer if no other holder is at hand.
@@ -102,7 +103,7 @@ impl Trip<'_> {
         };
         view.choose(
             &demand,
-            first && demand.requirement.is_none(),
+            first && matches!(demand.requirement, None | Some(Requirement::AtLeast(_))),
             |generation, holder| self.search.allows(generation, holder),
         )
     }
@@ -144,9 +145,8 @@ impl Trip<'_> {
                 () = tokio::time::sleep(left.min(LOOK_AGAIN)) => {}
                 () = self.call.abandoned() => return Err(Refusal::from(&Failure::ClientGone)),
             }
-            self.search
-                .tried
-                .retain(|tried| tried.holder.instance.is_down());
+            // One holder for each look, so that waiting requests do not flood an ailing fleet.
+            self.search.tried.pop_front();
         }
     }
 

@@ -1,6 +1,6 @@
 //! One request's attempts: stamp, send, verify the echo, and retry where that is safe.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use http::{HeaderValue, StatusCode};
 use quorate_api::headers::{BOOT, DIGEST, GENERATION, INSTANCE, REFUSED, REQUEST_ID};
@@ -90,7 +90,7 @@ impl<'a> Trip<'a> {
                 }
                 Setback::Broken(refusal) | Setback::Final(refusal) => return Err(refusal),
             }
-            self.search.tried.push(target);
+            self.search.tried.push_back(target);
         }
     }
 
@@ -129,13 +129,18 @@ impl<'a> Trip<'a> {
     fn failed(&mut self, target: &Target, began: Instant, failure: &Failure) -> Setback {
         let instance = &target.holder.instance;
         self.record.end_attempt(failure.code());
-        if failure.is_upstreams_fault() {
+        // Looking again for an instance that is known to be down is no new evidence.
+        let known = matches!(failure, Failure::Unreached(_))
+            && instance.is_down()
+            && self.record.attempts.len() > 1;
+        if failure.is_upstreams_fault() && !known {
             target.served.meter.attempted(began.elapsed());
             self.route.lane.judge(target, true);
         }
         match failure {
             Failure::Unreached(_) => {
                 if instance.set_down(true) {
+                    instance.checked.cast(Duration::ZERO);
                     tracing::warn!(
                         "{} at {}: {failure}",
                         instance.name,
@@ -154,11 +159,10 @@ impl<'a> Trip<'a> {
         &mut self,
         target: &Target,
         answer: &Answer,
-        latency: std::time::Duration,
+        latency: Duration,
     ) -> Result<(), Setback> {
         let Target { served, holder } = target;
         let (head, meter) = (answer.head(), &self.route.lane.config.meter);
-        holder.instance.set_down(false);
         if head.status == StatusCode::MISDIRECTED_REQUEST && head.headers.contains_key(REFUSED) {
             holder.refused();
             meter.count(Event::FenceRefusal);

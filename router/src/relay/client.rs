@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use bytes::Bytes;
@@ -13,6 +13,7 @@ use pingora_http::{RequestHeader, ResponseHeader};
 
 use super::{
     fields::{self, Fields, Source},
+    outflow::{Outflow, started},
     wire::{Wire, at_once, poll_once},
 };
 
@@ -38,18 +39,6 @@ pub struct Head<'a> {
     pub fields: Fields<'a>,
     /// No body and no trailers follow.
     pub last: bool,
-}
-
-/// Ready once the peer's window has room beyond what is buffered.
-pub fn poll_window(stream: &mut SendStream<Bytes>, cx: &mut Context) -> Poll<io::Result<()>> {
-    stream.reserve_capacity(1);
-    while stream.capacity() == 0 {
-        let granted = ready!(stream.poll_capacity(cx)).ok_or(io::ErrorKind::BrokenPipe)?;
-        granted.map_err(io::Error::other)?;
-    }
-    // A silent stream must not sit on a share of the connection's window.
-    stream.reserve_capacity(0);
-    Poll::Ready(Ok(()))
 }
 
 impl Client {
@@ -165,23 +154,12 @@ impl Client {
         }
     }
 
-    pub fn poll_room(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+    pub fn outflow(&mut self) -> Outflow<'_> {
         match self {
-            Self::Http1 { wire, .. } => wire.poll_room(cx),
-            Self::Http2 { body, .. } => poll_window(started(body)?, cx),
+            Self::Http1 { wire, .. } => Outflow::Wire(wire),
+            Self::Http2 { body, .. } => Outflow::Stream(body),
         }
     }
-
-    pub fn poll_flush(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
-        match self {
-            Self::Http1 { wire, .. } => wire.poll_flush(cx),
-            Self::Http2 { .. } => Poll::Ready(Ok(())),
-        }
-    }
-}
-
-pub fn started(body: &mut Option<SendStream<Bytes>>) -> io::Result<&mut SendStream<Bytes>> {
-    body.as_mut().ok_or(io::ErrorKind::NotConnected.into())
 }
 
 /// Sets the fields that frame a response. False if only closing the connection can end it.

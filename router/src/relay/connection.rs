@@ -1,57 +1,35 @@
-//! A client's connection: the handshake, then its requests in turn (HTTP/1) or at once (HTTP/2).
+//! A client's connection: the handshake that tells its protocol, and the checks on each request.
 
-use std::{
-    future::poll_fn,
-    io,
-    net::SocketAddr,
-    pin::pin,
-    rc::Rc,
-    sync::Arc,
-    task::{Poll, ready},
-    time::Duration,
-};
+use std::{io, net::SocketAddr, rc::Rc, sync::Arc, time::Duration};
 
 use bytes::BytesMut;
-use http::{HeaderValue, Method, StatusCode, Version, header};
-use pingora_core::protocols::http::{
-    v1,
-    v2::server::{H2Accept, HttpSession, default_h2_options, handshake},
-};
-use pingora_http::{RequestHeader, ResponseHeader};
+use http::{HeaderValue, Method, StatusCode, Version};
+use pingora_http::RequestHeader;
 use quorate_api::headers::REQUEST_ID;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::AsyncReadExt,
     net::TcpStream,
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
 use super::{
-    Call, Edit, Handler, Peer, Refusal,
-    alarm::Alarm,
-    client::Client,
-    fields,
+    Call, Edit, Handler, Peer, Refusal, fields,
     refusal::new_request_id,
-    wire::{Socket, Wire, at_once},
+    wire::{Socket, Wire},
     worker::Worker,
 };
 
 /// While draining, a connection may stay silent this long. Closing it sooner would race with a
 /// request that a busy client is about to send.
-const DRAIN_IDLE: Duration = Duration::from_secs(1);
-/// How long to read what a refused client is still sending. Closing on unread bytes resets the
-/// connection, which can destroy the response.
-const LINGER: Duration = Duration::from_secs(2);
-const STREAMS: u32 = 256;
-const STREAM_WINDOW: u32 = 256 * 1024;
-const CONNECTION_WINDOW: u32 = 16 * STREAM_WINDOW;
+pub const DRAIN_IDLE: Duration = Duration::from_secs(1);
 
 pub struct Connection<H> {
-    handler: Arc<H>,
-    worker: Rc<Worker>,
-    peer: Rc<Peer>,
+    pub(super) handler: Arc<H>,
+    pub(super) worker: Rc<Worker>,
+    pub(super) peer: Rc<Peer>,
     /// It came past the limit on connections, and gets only a refusal.
-    surplus: bool,
+    pub(super) surplus: bool,
 }
 
 impl<H: Handler> Connection<H> {
@@ -124,182 +102,7 @@ impl<H: Handler> Connection<H> {
         Ok((Wire::new(Socket::Left(tcp), ahead), http2))
     }
 
-    async fn serve_http1(&self, wire: Wire) {
-        let mut alarm = Alarm::default();
-        let (mut stream, mut pipelined) = (wire.gathering(), None);
-        let unread = loop {
-            let mut session = v1::server::HttpSession::new(stream);
-            session.set_read_timeout(None);
-            session.set_pipelining_enabled(true);
-            session.set_close_on_response_before_downstream_finish(false);
-            if let Some(bytes) = pipelined {
-                session.set_pipelined_prefix(bytes);
-            }
-            match self.read_head(&mut session, &wire, &mut alarm).await {
-                Ok(true) => {}
-                Ok(false) => break false,
-                Err(refusal) => {
-                    let _ = self.refuse_unparsed(session, &refusal);
-                    break true;
-                }
-            }
-            let unframed = session.req_header().version != Version::HTTP_11;
-            let client = Client::Http1 {
-                session,
-                wire: wire.clone(),
-            };
-            let mut call = Call::new(client, alarm, self.peer.clone(), self.worker.clone());
-            self.dispatch(&mut call).await;
-            let Client::Http1 { mut session, .. } = call.client else {
-                return;
-            };
-            if !call.complete {
-                let _ = poll_fn(|cx| Poll::Ready(wire.poll_flush(cx))).await;
-                if unframed {
-                    wire.reset_on_close();
-                }
-                return;
-            }
-            if !session.will_keepalive() {
-                break !session.is_body_done();
-            }
-            let Ok(Some(reusable)) = session.reuse().await else {
-                break false;
-            };
-            (stream, pipelined) = reusable.into_parts();
-            alarm = call.alarm;
-        };
-        let _ = timeout(LINGER, close(wire, unread)).await;
-    }
-
-    /// False when the client closed the connection or left it idle.
-    async fn read_head(
-        &self,
-        session: &mut v1::server::HttpSession,
-        wire: &Wire,
-        alarm: &mut Alarm,
-    ) -> Result<bool, Refusal> {
-        let limits = self.worker.limits();
-        let too_large = || {
-            let detail = format!("keep the header under {} bytes", limits.header_bytes);
-            let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
-            Refusal::new(status, "header_too_large", detail)
-        };
-        let idle_since = Instant::now();
-        let (mut begun, mut received) = (None, 0);
-        let mut read = pin!(session.read_request());
-        let mut draining = pin!(self.worker.draining());
-        wire.take_received();
-        poll_fn(|cx| {
-            let parsed = read.as_mut().poll(cx);
-            match parsed {
-                Poll::Ready(Ok(Some(size))) if size > limits.header_bytes => Err(too_large())?,
-                Poll::Ready(Ok(size)) => return Poll::Ready(Ok(size.is_some())),
-                _ => received += wire.take_received(),
-            }
-            if received > limits.header_bytes {
-                Err(too_large())?;
-            } else if parsed.is_ready() {
-                Err(malformed("the request is not valid HTTP"))?;
-            } else if received > 0 {
-                let begun = *begun.get_or_insert_with(Instant::now);
-                ready!(alarm.poll_at(cx, begun + limits.header_time.duration()));
-                let detail = format!("send the header within {}", limits.header_time);
-                Err(Refusal::new(
-                    StatusCode::REQUEST_TIMEOUT,
-                    "header_timeout",
-                    detail,
-                ))?;
-            }
-            let patience = match self.worker.is_draining() || draining.as_mut().poll(cx).is_ready()
-            {
-                true => DRAIN_IDLE,
-                false => limits.idle_time.duration(),
-            };
-            alarm.poll_at(cx, idle_since + patience).map(|()| Ok(false))
-        })
-        .await
-    }
-
-    fn refuse_unparsed(
-        &self,
-        mut session: v1::server::HttpSession,
-        refusal: &Refusal,
-    ) -> io::Result<()> {
-        let id = new_request_id();
-        self.handler.turned_away(&self.peer, &id, refusal);
-        let rendered = refusal.render(false);
-        let mut head = http::Response::new(()).into_parts().0;
-        head.status = rendered.status;
-        head.headers.extend(rendered.fields);
-        let length = (header::CONTENT_LENGTH, rendered.body.len().into());
-        head.headers.extend([length, (REQUEST_ID, id)]);
-        session.set_server_keepalive(None);
-        at_once(session.write_response_header(Box::new(ResponseHeader::from(head))))?;
-        at_once(session.write_body(&rendered.body)).map(drop)
-    }
-
-    async fn serve_http2(self: Rc<Self>, wire: Wire) {
-        let limits = self.worker.limits();
-        let mut options = default_h2_options();
-        options
-            .max_concurrent_streams(STREAMS)
-            .max_header_list_size(limits.header_bytes.try_into().unwrap_or(u32::MAX))
-            .initial_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW);
-        let handshake = handshake(wire.direct(), Some(options));
-        let Ok(Ok(mut connection)) = timeout(limits.header_time.duration(), handshake).await else {
-            return;
-        };
-        let digest = Arc::default();
-        let mut tick = tokio::time::interval(DRAIN_IDLE.min(limits.idle_time.duration()));
-        let (mut closing, mut busy_at) = (false, Instant::now());
-        loop {
-            tokio::select! {
-                biased;
-                accepted = HttpSession::from_h2_conn(&mut connection, Arc::clone(&digest)) => {
-                    match accepted {
-                        Ok(Some(H2Accept::Session(session))) => self.clone().spawn_stream(session),
-                        Ok(Some(H2Accept::Rejected)) => {}
-                        Ok(None) | Err(_) => return,
-                    }
-                    busy_at = Instant::now();
-                }
-                () = self.worker.draining(), if !closing => {
-                    connection.graceful_shutdown();
-                    (closing, busy_at) = (true, Instant::now());
-                }
-                _ = tick.tick() => {
-                    if Rc::strong_count(&self) > 1 {
-                        busy_at = Instant::now();
-                    }
-                    let idle = busy_at.elapsed() >= limits.idle_time.duration();
-                    let done = busy_at.elapsed() >= DRAIN_IDLE && !connection.has_streams();
-                    if closing && (idle || done) {
-                        return;
-                    } else if !closing && (idle || self.surplus) {
-                        connection.graceful_shutdown();
-                        (closing, busy_at) = (true, Instant::now());
-                    }
-                }
-            }
-        }
-    }
-
-    fn spawn_stream(self: Rc<Self>, session: HttpSession) {
-        tokio::task::spawn_local(async move {
-            let body = None;
-            let client = Client::Http2 { session, body };
-            let (peer, worker) = (self.peer.clone(), self.worker.clone());
-            let mut call = Call::new(client, Alarm::default(), peer, worker);
-            self.dispatch(&mut call).await;
-            if let (Client::Http2 { session, .. }, false) = (&mut call.client, call.complete) {
-                session.shutdown();
-            }
-        });
-    }
-
-    async fn dispatch(&self, call: &mut Call) {
+    pub(super) async fn dispatch(&self, call: &mut Call) {
         let refusal = if self.surplus {
             let detail = "the proxy is at its limit of connections; try again shortly";
             Refusal::new(
@@ -319,7 +122,7 @@ impl<H: Handler> Connection<H> {
     }
 }
 
-fn malformed(detail: &'static str) -> Refusal {
+pub fn malformed(detail: &'static str) -> Refusal {
     Refusal::new(StatusCode::BAD_REQUEST, "malformed_request", detail)
 }
 
@@ -363,14 +166,4 @@ fn check(request: &RequestHeader) -> Result<(), Refusal> {
 
 fn is_host(host: &[u8]) -> bool {
     http::uri::Authority::try_from(host).is_ok()
-}
-
-async fn close(wire: Wire, unread: bool) -> io::Result<()> {
-    poll_fn(|cx| wire.poll_flush(cx)).await?;
-    let mut socket = wire.direct();
-    AsyncWriteExt::shutdown(&mut socket).await?;
-    if unread {
-        tokio::io::copy(&mut socket, &mut tokio::io::sink()).await?;
-    }
-    Ok(())
 }

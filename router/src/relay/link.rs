@@ -21,8 +21,8 @@ use tokio_rustls::TlsConnector;
 
 use super::{
     ClientTls, Edit,
-    client::{poll_window, started},
     fields::{self, Fields, Source},
+    outflow::{Outflow, started},
     wire::{Socket, Wire, at_once, poll_once},
 };
 
@@ -69,7 +69,7 @@ pub async fn probe(
     let Some(path) = path else { return Ok(None) };
     let request = RequestHeader::build(Method::GET, path.as_bytes(), None);
     link.write_head(&request.map_err(io::Error::other)?, address, &[], false)?;
-    poll_fn(|cx| link.poll_flush(cx)).await?;
+    poll_fn(|cx| link.outflow().poll_flush(cx)).await?;
     poll_fn(|cx| link.poll_head(cx)).await.map(Some)
 }
 
@@ -167,17 +167,10 @@ impl Link {
         }
     }
 
-    pub fn poll_room(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+    pub fn outflow(&mut self) -> Outflow<'_> {
         match self {
-            Self::Http1 { wire, .. } => wire.poll_room(cx),
-            Self::Http2 { body, .. } => poll_window(started(body)?, cx),
-        }
-    }
-
-    pub fn poll_flush(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
-        match self {
-            Self::Http1 { wire, .. } => wire.poll_flush(cx),
-            Self::Http2 { .. } => Poll::Ready(Ok(())),
+            Self::Http1 { wire, .. } => Outflow::Wire(wire),
+            Self::Http2 { body, .. } => Outflow::Stream(body),
         }
     }
 

@@ -15,10 +15,16 @@ mod call;
 mod client;
 mod connection;
 mod fields;
+mod forward;
+mod http1;
+mod http2;
 mod link;
 mod options;
+mod outflow;
 mod pool;
 mod refusal;
+mod running;
+mod send;
 mod upload;
 mod wire;
 mod worker;
@@ -35,7 +41,7 @@ pub use quorate_api::tls::{
 };
 pub use refusal::Refusal;
 pub use refusal::new_request_id;
-pub use worker::{Listener, Relay};
+pub use running::{Listener, Relay};
 
 /// Decides what happens to each request.
 pub trait Handler: Send + Sync + 'static {

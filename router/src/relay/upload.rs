@@ -18,13 +18,13 @@ pub struct Upload {
     received: u64,
     /// The client has sent its last byte.
     ended: bool,
-    outlet: Outlet,
+    backlog: Backlog,
 }
 
 #[derive(PartialEq)]
-enum Outlet {
+enum Backlog {
     Empty,
-    Backed,
+    Unsent,
     /// The upstream has stopped reading. It may have answered all the same.
     Closed,
 }
@@ -36,7 +36,7 @@ impl Upload {
             kept: Some(Vec::new()),
             received: 0,
             ended: !has_body,
-            outlet: Outlet::Empty,
+            backlog: Backlog::Empty,
         }
     }
 
@@ -53,16 +53,16 @@ impl Upload {
     }
 
     pub fn awaits_client(&self) -> bool {
-        !self.ended && self.outlet == Outlet::Empty
+        !self.ended && self.backlog == Backlog::Empty
     }
 
     pub fn is_delivered(&self) -> bool {
-        self.ended && self.outlet == Outlet::Empty
+        self.ended && self.backlog == Backlog::Empty
     }
 
     /// Begins an attempt with what earlier ones have read.
     pub fn replay(&mut self, link: &mut Link) -> io::Result<()> {
-        self.outlet = Outlet::Backed;
+        self.backlog = Backlog::Unsent;
         if !self.has_body {
             return Ok(());
         }
@@ -88,11 +88,11 @@ impl Upload {
         client: &mut Client,
         link: &mut Link,
     ) -> Result<(), Failure> {
-        if self.outlet != Outlet::Closed && !self.is_delivered() {
-            self.outlet = match self.pump(cx, client, link)? {
-                Poll::Ready(Ok(())) => Outlet::Empty,
-                Poll::Ready(Err(_)) => Outlet::Closed,
-                Poll::Pending => Outlet::Backed,
+        if self.backlog != Backlog::Closed && !self.is_delivered() {
+            self.backlog = match self.pump(cx, client, link)? {
+                Poll::Ready(Ok(())) => Backlog::Empty,
+                Poll::Ready(Err(_)) => Backlog::Closed,
+                Poll::Pending => Backlog::Unsent,
             };
         }
         // The end of a tunnel's upload is the client's leaving, and no failure.
@@ -110,7 +110,7 @@ impl Upload {
         link: &mut Link,
     ) -> Result<Poll<io::Result<()>>, Failure> {
         while !self.ended {
-            match link.poll_room(cx) {
+            match link.outflow().poll_room(cx) {
                 Poll::Ready(Ok(())) => {}
                 stopped => return Ok(stopped),
             }
@@ -123,7 +123,7 @@ impl Upload {
                 return Ok(Poll::Ready(written));
             }
         }
-        Ok(link.poll_flush(cx))
+        Ok(link.outflow().poll_flush(cx))
     }
 
     fn poll_read(

@@ -130,3 +130,48 @@ impl Shelves {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+    use super::*;
+    use crate::table::Instance;
+
+    #[test]
+    fn after_any_changes_exactly_the_present_holders_can_be_picked_and_old_views_stand() {
+        let endpoint = r#"{"boot":"b","address":"a:1","zone":"z","role":"r","weight":1,"holds":[],"lapsed":false}"#;
+        let instance = Instance::new(
+            &"web".parse().unwrap(),
+            &serde_json::from_str(endpoint).unwrap(),
+        );
+        let holders: Vec<_> = (0..40).map(|_| Holder::new(instance.clone())).collect();
+        let (generation, mut shelves) = (Generation::new(1), Shelves::default());
+        let (mut random, mut classes) = (StdRng::seed_from_u64(84), [None; 40]);
+        for _ in 0..500 {
+            let view = shelves
+                .by_generation
+                .get(&generation)
+                .cloned()
+                .unwrap_or_default();
+            let before = classes;
+            let at = random.random_range(0..holders.len());
+            match classes[at].take() {
+                Some(class) => shelves.remove(generation, class, &holders[at]),
+                None => {
+                    let tier = [Tier::Near, Tier::Far, Tier::Unhealthy][random.random_range(0..3)];
+                    let class = classes[at].insert(Class {
+                        tier,
+                        weight: random.random_range(1..3),
+                    });
+                    shelves.insert(generation, *class, &holders[at]);
+                }
+            }
+            assert_eq!(view.count(), before.iter().flatten().count());
+            for (holder, class) in holders.iter().zip(before) {
+                let picked = view.pick(|other| Arc::ptr_eq(other, holder));
+                assert_eq!(picked.is_some(), class.is_some());
+            }
+        }
+    }
+}

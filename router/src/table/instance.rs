@@ -52,7 +52,7 @@ pub struct Instance {
     pub boot_field: HeaderValue,
     pub upstream: Arc<Upstream>,
     in_flight: AtomicU32,
-    /// A connection or a health check failed, and none has succeeded since.
+    /// A connection or a health check failed, and no check has passed since.
     down: AtomicBool,
     quarantine: Spell,
     /// Set while a health check runs, and until the next one is due.

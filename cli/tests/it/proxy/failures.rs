@@ -5,7 +5,8 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
-use quorate_bench::until;
+use quorate_bench::{Puppet, until};
+use serde_json::json;
 
 use super::{
     Rig, WAYS, Way, both_ways,
@@ -94,13 +95,7 @@ async fn a_pooled_connection_that_the_origin_closes_fails_no_request() {
         for _ in 0..10 {
             assert_eq!(link.get("/racing", "").subject(), "200");
         }
-        assert_eq!(
-            rig.fleet
-                .serve
-                .metric("quorate_attempt_errors_total", &[])
-                .await,
-            Some(0.0)
-        );
+        assert_eq!(rig.total("quorate_attempt_errors_total").await, Some(0.0));
     })
     .await;
 }
@@ -124,13 +119,7 @@ async fn silence_is_blamed_on_the_side_that_keeps_it() {
         link.send("GET /stream HTTP/1.1\r\nHost: shop\r\n\r\n");
         assert_eq!(link.head().unwrap().subject(), "200");
         link.assert_closed();
-        assert_eq!(
-            rig.fleet
-                .serve
-                .metric("quorate_attempt_errors_total", &[])
-                .await,
-            Some(2.0)
-        );
+        assert_eq!(rig.total("quorate_attempt_errors_total").await, Some(2.0));
         assert!(!rig.fleet.serve.process.stderr().contains("secret"));
     }
 }
@@ -153,10 +142,7 @@ async fn a_client_that_leaves_ends_its_upstream_request_and_blames_nobody() {
             ended.load(SeqCst) == 1
         })
         .await;
-        assert_eq!(
-            rig.fleet.serve.metric("quorate_attempts_total", &[]).await,
-            Some(0.0)
-        );
+        assert_eq!(rig.total("quorate_attempts_total").await, Some(0.0));
     }
 }
 
@@ -165,16 +151,20 @@ async fn a_request_outwaits_an_instance_that_is_briefly_down() {
     for way in WAYS {
         let origin = Origin::mirror();
         let (address, rig) = (origin.address, Rig::start(way, origin.address).await);
+        // While an instance is switching, requests get the long wait.
+        let staged = |status: &mut serde_json::Value| status["state"] = "STAGED".into();
+        let _switching = Puppet::saying(
+            &rig.fleet.cli,
+            "web-2",
+            json!({ "address": address }),
+            staged,
+        );
+        rig.fleet.registered(2).await;
+        rig.fleet.active(1).await;
         drop(origin);
         let mut link = rig.connect();
         link.send(post("/"));
-        let waiting = async || {
-            rig.fleet
-                .serve
-                .metric("quorate_waiting_requests", &[])
-                .await
-                == Some(1.0)
-        };
+        let waiting = async || rig.total("quorate_waiting_requests").await == Some(1.0);
         until("the request to wait", waiting).await;
         let _origin = Origin::at(address, |request, link| link.mirror(request));
         assert_eq!(link.response().mirrored().body, "hi");
@@ -191,10 +181,7 @@ async fn a_response_without_an_echo_is_withheld_and_quarantines_nobody() {
     rig.get("/200", "").refused("502", "unattested");
     rig.get("/414", "").refused("414", "unattested");
     assert_eq!(rig.get("/", "").subject(), "200");
-    let violations = rig
-        .fleet
-        .serve
-        .metric("quorate_mixed_generation_violations_total", &[]);
+    let violations = rig.total("quorate_mixed_generation_violations_total");
     assert_eq!(violations.await, Some(0.0));
 }
 
@@ -220,18 +207,6 @@ async fn a_fence_refusal_is_retried_with_its_body_unless_that_outgrew_the_buffer
     };
     assert_eq!(send(256 << 10).mirrored().body.len(), 256 << 10);
     send((256 << 10) + 1).refused("503", "body_not_replayable");
-    assert_eq!(
-        rig.fleet
-            .serve
-            .metric("quorate_fence_refusals_total", &[])
-            .await,
-        Some(2.0)
-    );
-    assert_eq!(
-        rig.fleet
-            .serve
-            .metric("quorate_attempt_errors_total", &[])
-            .await,
-        Some(0.0)
-    );
+    assert_eq!(rig.total("quorate_fence_refusals_total").await, Some(2.0));
+    assert_eq!(rig.total("quorate_attempt_errors_total").await, Some(0.0));
 }

@@ -32,6 +32,33 @@ async fn a_header_may_have_64_kib_and_no_more() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_header_limit_binds_http_2_too_and_so_does_a_count_of_fields() {
+    let origin = Origin::mirror();
+    let rig = Rig::with(
+        Way::Router,
+        origin.address,
+        "limits.header_bytes = 4096",
+        "",
+    )
+    .await;
+    let (url, big) = (
+        format!("http://{}/", rig.address()),
+        format!("X-Big: {}", "c".repeat(5000)),
+    );
+    let status = curl(&[
+        "--http2-prior-knowledge",
+        "-H",
+        &big,
+        "-w",
+        "%{http_code}",
+        &url,
+    ]);
+    assert_eq!(status, "431");
+    rig.get("/", &"A: 1\r\n".repeat(256))
+        .refused("400", "malformed_request");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn slow_headers_and_idle_connections_are_closed_on_every_protocol() {
     let origin = Origin::mirror();
     let limits = "limits = { header_time = '300ms', idle_time = '600ms' }";
@@ -82,13 +109,7 @@ async fn requests_past_the_queues_limit_get_503_and_one_that_leaves_frees_its_pl
     let rig = Rig::with(Way::Router, origin.address, "limits.waiting = 0", "").await;
     rig.get("/", "").refused("503", "queue_full");
     let rig = Rig::with(Way::Router, origin.address, "", "wait = '1h'").await;
-    let waiting = async |count| {
-        rig.fleet
-            .serve
-            .metric("quorate_waiting_requests", &[])
-            .await
-            == Some(count)
-    };
+    let waiting = async |count| rig.total("quorate_waiting_requests").await == Some(count);
     let mut link = rig.connect();
     link.send("GET / HTTP/1.1\r\nHost: shop\r\n\r\n");
     until("a waiting request", async || waiting(1.0).await).await;

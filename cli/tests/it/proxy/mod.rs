@@ -117,6 +117,11 @@ impl Rig {
         self.connect().get(path, lines)
     }
 
+    /// The sum of a metric's series.
+    async fn total(&self, name: &str) -> Option<f64> {
+        self.fleet.serve.metric(name, &[]).await
+    }
+
     /// The most memory that the router or the gate has had, in MiB.
     fn peak_memory(&self) -> u64 {
         let gate = self.gate.iter().map(|gate| &gate.process);

@@ -2,7 +2,7 @@
 
 use std::{fs, net::SocketAddr, process::Command};
 
-use quorate_bench::{Process, Puppet, free_address, listening, python, until};
+use quorate_bench::{Process, Puppet, SdkApp, free_address, listening, python, until};
 use serde_json::{Value, json};
 
 use super::{Rig, WAYS, Way, curl, raw::Message, run, tls::Authority};
@@ -204,11 +204,7 @@ async fn all_four_grpc_call_shapes_and_their_trailers_are_the_same_direct_and_pr
             client("grpc_refused", rig.address()),
             "StatusCode.INVALID_ARGUMENT malformed_requirement\nStatusCode.UNAVAILABLE generation_unknown\n"
         );
-        let errors = rig
-            .fleet
-            .serve
-            .metric("quorate_attempt_errors_total", &[])
-            .await;
+        let errors = rig.total("quorate_attempt_errors_total").await;
         assert_eq!(
             errors,
             Some(2.0),
@@ -232,5 +228,22 @@ async fn a_grpc_stream_survives_a_table_update_and_ends_at_the_drain_deadline() 
         until("more messages", async || heard() > before + 1).await;
         assert!(rig.fleet.serve.process.terminate().await.success());
         stream.says("cut").await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_sdks_fence_answers_over_http_2() {
+    let (fleet, _settings) = super::serve("", "").await;
+    let _app = SdkApp::with(&fleet.cli, "web-1", "a", &fleet.journal, |settings| {
+        settings.profile.address.as_mut().unwrap().http2 = true;
+    });
+    fleet.activate(&fleet.app_bundle("one")).await;
+    let url = format!("http://{}/", fleet.serve.listen);
+    for version in ["--http1.0", "--http1.1", "--http2-prior-knowledge"] {
+        let response = curl(&[version, "-i", "-d", "sent", &url]);
+        assert!(
+            response.contains("x-config-generation: 1") && response.contains("\"one\""),
+            "{response}"
+        );
     }
 }

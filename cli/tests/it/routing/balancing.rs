@@ -114,25 +114,37 @@ async fn the_preferred_zone_serves_until_it_is_unreachable_and_again_once_it_is_
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_instance_that_fails_its_health_check_gets_no_requests_until_it_passes() {
-    let well = Arc::new(AtomicBool::new(false));
+    let well = Arc::new(AtomicBool::new(true));
     let is_well = well.clone();
     let ailing = Origin::start(move |request, link| {
+        if request.subject() == "/slow" {
+            return link.mirror(request);
+        }
         let fails = request.subject() == "/health" && !is_well.load(SeqCst);
         link.answer(request, if fails { "503 Ill" } else { "200 OK" }, "", "");
     });
     let sound = Origin::mirror();
-    let (fleet, _settings) = serve("", "health_path = '/health'\nhealth_interval = '100ms'").await;
+    let (fleet, _settings) = serve(
+        "prefer_zone = 'a'",
+        "health_path = '/health'\nhealth_interval = '500ms'",
+    )
+    .await;
     let _holders = [
-        holder(&fleet, "ailing", &ailing, json!({})),
+        holder(&fleet, "ailing", &ailing, json!({ "zone": "a" })),
         holder(&fleet, "sound", &sound, json!({})),
     ];
     first_release(&fleet, 2).await;
+    let mut slow = Link::connect(fleet.serve.listen);
+    slow.send("POST /slow HTTP/1.1\r\nHost: shop\r\nContent-Length: 1\r\n\r\n");
+    until("a request in flight", async || ailing.saw("/slow") == 1).await;
+    well.store(false, SeqCst);
     fleet.serve.process.says("failed a check: status 503").await;
-    assert_eq!((send(&fleet, "GET", "/", 50), ailing.saw("/")), (50, 0));
+    // Its success must not overrule the check.
+    assert_eq!(slow.ask("x").subject(), "200");
+    assert_eq!((send(&fleet, "GET", "/", 20), ailing.saw("/")), (20, 0));
     well.store(true, SeqCst);
     fleet.serve.process.says("passes its check again").await;
-    send(&fleet, "GET", "/", 50);
-    assert!(ailing.saw("/") > 0);
+    assert_eq!((send(&fleet, "GET", "/", 20), ailing.saw("/")), (20, 20));
 }
 
 #[tokio::test(flavor = "multi_thread")]

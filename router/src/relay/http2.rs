@@ -1,0 +1,92 @@
+//! An HTTP/2 connection: a task for each stream, until the connection is idle or drained.
+
+use std::{pin::pin, rc::Rc, sync::Arc};
+
+use pingora_core::protocols::http::v2::server::{
+    H2Accept, HttpSession, default_h2_options, handshake,
+};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    Call, Handler,
+    alarm::Alarm,
+    client::Client,
+    connection::{Connection, DRAIN_IDLE},
+    wire::Wire,
+};
+
+const STREAMS: u32 = 256;
+const STREAM_WINDOW: u32 = 256 * 1024;
+const CONNECTION_WINDOW: u32 = 16 * STREAM_WINDOW;
+
+impl<H: Handler> Connection<H> {
+    pub(super) async fn serve_http2(self: Rc<Self>, wire: Wire) {
+        let limits = self.worker.limits();
+        let mut options = default_h2_options();
+        options
+            .max_concurrent_streams(STREAMS)
+            .max_header_list_size(limits.header_bytes.try_into().unwrap_or(u32::MAX))
+            .initial_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW);
+        let handshake = handshake(wire.direct(), Some(options));
+        let Ok(Ok(mut connection)) = timeout(limits.header_time.duration(), handshake).await else {
+            return;
+        };
+        let digest = Arc::default();
+        let pace = |hurried| {
+            if hurried {
+                DRAIN_IDLE
+            } else {
+                limits.idle_time.duration() / 4
+            }
+        };
+        let mut tick = pin!(sleep(pace(self.surplus)));
+        let (mut closing, mut busy_at) = (false, Instant::now());
+        loop {
+            tokio::select! {
+                biased;
+                accepted = HttpSession::from_h2_conn(&mut connection, Arc::clone(&digest)) => {
+                    match accepted {
+                        Ok(Some(H2Accept::Session(session))) => self.clone().spawn_stream(session),
+                        Ok(Some(H2Accept::Rejected)) => {}
+                        Ok(None) | Err(_) => return,
+                    }
+                    busy_at = Instant::now();
+                }
+                () = self.worker.draining(), if !closing => {
+                    connection.graceful_shutdown();
+                    (closing, busy_at) = (true, Instant::now());
+                    tick.set(sleep(DRAIN_IDLE));
+                }
+                () = &mut tick => {
+                    // Each stream's task holds a reference.
+                    if Rc::strong_count(&self) > 1 {
+                        busy_at = Instant::now();
+                    }
+                    let idle = busy_at.elapsed() >= limits.idle_time.duration();
+                    let done = busy_at.elapsed() >= DRAIN_IDLE && !connection.has_streams();
+                    if closing && (idle || done) {
+                        return;
+                    } else if !closing && (idle || self.surplus) {
+                        connection.graceful_shutdown();
+                        (closing, busy_at) = (true, Instant::now());
+                    }
+                    tick.set(sleep(pace(closing)));
+                }
+            }
+        }
+    }
+
+    fn spawn_stream(self: Rc<Self>, session: HttpSession) {
+        tokio::task::spawn_local(async move {
+            let body = None;
+            let client = Client::Http2 { session, body };
+            let (peer, worker) = (self.peer.clone(), self.worker.clone());
+            let mut call = Call::new(client, Alarm::default(), peer, worker);
+            self.dispatch(&mut call).await;
+            if let (Client::Http2 { session, .. }, false) = (&mut call.client, call.complete) {
+                session.shutdown();
+            }
+        });
+    }
+}

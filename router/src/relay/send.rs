@@ -1,0 +1,148 @@
+//! An attempt up to its response header: take a connection, send the request, and wait.
+
+use std::{
+    future::poll_fn,
+    io,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use pingora_http::ResponseHeader;
+use tokio::time::timeout;
+
+use super::{
+    Answer, Call, Edit, Failure, Timeouts, Upstream,
+    call::gone,
+    fields::{self},
+    link::Link,
+};
+
+impl Call {
+    /// Sends the request and waits for the response header.
+    pub async fn send<'u>(
+        &mut self,
+        upstream: &'u Arc<Upstream>,
+        timeouts: &Timeouts,
+        edits: &[Edit<'_>],
+    ) -> Result<Answer<'u>, Failure> {
+        let request = self.request();
+        let idempotent = request.method.is_idempotent();
+        let http2 = (upstream.address().http2 || fields::is_grpc(request))
+            && fields::upgrade(request).is_none();
+        let epoch = upstream.epoch();
+        let mut pooled = self.pooled(upstream, http2, idempotent).await;
+        loop {
+            let reused = pooled.is_some();
+            let mut link = match pooled.take() {
+                Some(link) => link,
+                None => Box::pin(self.connect(upstream, timeouts, http2)).await?,
+            };
+            let result = self.ask(&mut link, upstream, timeouts, edits).await;
+            // A pooled connection may have been closing as the request went out.
+            let stale = match &result {
+                Err(Failure::Unreached(_)) => true,
+                Err(Failure::Broken(_)) => idempotent,
+                _ => false,
+            };
+            if !(reused && stale && self.can_replay()) {
+                return result.map(|()| Answer {
+                    link,
+                    upstream,
+                    epoch,
+                    timeouts: *timeouts,
+                });
+            }
+        }
+    }
+
+    async fn pooled(
+        &self,
+        upstream: &Arc<Upstream>,
+        http2: bool,
+        idempotent: bool,
+    ) -> Option<Link> {
+        let pool = &self.worker.pool;
+        if http2 {
+            return Link::stream_of(&pool.share_http2(upstream)?).await;
+        }
+        let replayable = idempotent && !self.upload.has_body();
+        pool.take_http1(upstream, replayable).map(Link::over)
+    }
+
+    async fn connect(
+        &self,
+        upstream: &Arc<Upstream>,
+        timeouts: &Timeouts,
+        http2: bool,
+    ) -> Result<Link, Failure> {
+        let (epoch, options) = (upstream.epoch(), self.worker.options());
+        let open = Link::open(upstream.address(), &options.client_tls, http2);
+        let link = timeout(timeouts.connect.duration(), open)
+            .await
+            .unwrap_or_else(|elapsed| Err(elapsed.into()))
+            .map_err(Failure::Unreached)?;
+        if let Link::Http2 { session, .. } = &link {
+            let connection = session.conn.clone();
+            self.worker.pool.put_http2(upstream, epoch, connection);
+        }
+        Ok(link)
+    }
+
+    async fn ask(
+        &mut self,
+        link: &mut Link,
+        upstream: &Upstream,
+        timeouts: &Timeouts,
+        edits: &[Edit<'_>],
+    ) -> Result<(), Failure> {
+        let has_body = self.upload.has_body();
+        link.write_head(self.client.request(), upstream.address(), edits, has_body)
+            .and_then(|()| self.upload.replay(link))
+            .map_err(Failure::Unreached)?;
+        if matches!(link, Link::Http2 { .. }) {
+            self.client.invite_body().map_err(gone)?;
+        }
+        self.alarm.restart();
+        poll_fn(|cx| {
+            self.upload.advance(cx, &mut self.client, link)?;
+            if self.poll_final_head(cx, link)?.is_ready() {
+                return Poll::Ready(Ok(()));
+            }
+            ready!(self.alarm.poll_silence(cx, timeouts.response.duration()));
+            Poll::Ready(Err(match self.upload.awaits_client() {
+                true => Failure::ClientStalled,
+                false => Failure::TimedOut,
+            }))
+        })
+        .await
+    }
+
+    /// Of informational responses only a 100 passes: others would come before the echo is checked.
+    fn poll_final_head(&mut self, cx: &mut Context, link: &mut Link) -> Poll<Result<(), Failure>> {
+        let invalid = |what| Poll::Ready(Err(Failure::Broken(io::Error::other(what))));
+        loop {
+            let head = link.poll_head(cx).map_err(|error| match error.kind() {
+                io::ErrorKind::ConnectionRefused => Failure::Unreached(error),
+                _ => Failure::Broken(error),
+            })?;
+            let Poll::Ready(status) = head else {
+                if self.upload.has_body() {
+                    let _ = self.client.outflow().poll_flush(cx).map_err(gone)?;
+                }
+                return Poll::Pending;
+            };
+            let coded = |head: &ResponseHeader| fields::has_foreign_coding(&head.headers);
+            match status.as_u16() {
+                100 if self.upload.has_body() => self.client.invite_body().map_err(gone)?,
+                101 if fields::upgrade(self.request()).is_none() => {
+                    return invalid("an upgrade that nobody asked for");
+                }
+                100 | 102..200 => {}
+                _ if link.head().is_some_and(coded) => {
+                    return invalid("an unknown transfer coding");
+                }
+                _ => return Poll::Ready(Ok(())),
+            }
+        }
+    }
+}
