@@ -39,7 +39,7 @@ install: build-tools ## Install quorate in ~/.cargo/bin
 dist: build-tools ## Build a release archive and its checksum in dist/
 	cargo build --locked --release --package quorate
 	rm -rf dist/$(RELEASE) && mkdir -p dist/$(RELEASE)
-	cp -R target/release/quorate README.md CHANGELOG.md LICENSE docs dist/$(RELEASE)
+	cp -R target/release/quorate README.md CHANGELOG.md LICENSE deploy docs dist/$(RELEASE)
 	cd dist && tar -czf $(RELEASE).tar.gz $(RELEASE) && rm -r $(RELEASE)
 	cd dist && sha256sum $(RELEASE).tar.gz > $(RELEASE).tar.gz.sha256
 

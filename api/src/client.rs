@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{Stream, TryStreamExt};
+use futures::{Stream, TryStreamExt, stream};
 use quorate_policies::{
     Assignment, ConfigName, Digest, Done, Event, Feed, FullReceipt, Generation, InstanceName,
     InstanceReport, InstanceView, Order, Publish, Published, Receipt, Release, RolloutStatus,
@@ -109,7 +109,11 @@ impl Client {
         hash: Digest,
     ) -> Answer<impl Stream<Item = Answer<Bytes>> + Send + use<>> {
         let path = format!("/v1/configs/{config}/files/{hash}");
-        self.stream(path).await
+        let chunks = Box::pin(unstalled(self.stream(path)).await?);
+        Ok(stream::try_unfold(chunks, |mut chunks| async move {
+            let chunk = unstalled(chunks.try_next()).await?;
+            Ok(chunk.map(|chunk| (chunk, chunks)))
+        }))
     }
 
     /// The whole store, as `quorate restore` reads it.
@@ -269,4 +273,10 @@ impl Client {
             .map_err(|error| ClientError::broken(&url, error))?;
         serde_json::from_slice(&body).map_err(|error| ClientError::foreign(&url, error))
     }
+}
+
+/// A download may take long, but one that falls silent holds a rollout up, and is worth a retry.
+async fn unstalled<T>(step: impl Future<Output = Answer<T>>) -> Answer<T> {
+    let answer = tokio::time::timeout(QUICK, step).await;
+    answer.unwrap_or(Err(ClientError::Stalled))
 }

@@ -87,6 +87,8 @@ pub enum ClientError {
         "{url} did not answer as a quorate registry ({what}): point --url at its admin address"
     )]
     NotRegistry { url: String, what: String },
+    #[error("the download fell silent: check the link to the registry")]
+    Stalled,
     #[error(transparent)]
     Refused(#[from] Problem),
 }
@@ -103,7 +105,7 @@ impl ClientError {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Settings(_) => false,
-            Self::Unreachable { .. } | Self::NotRegistry { .. } => true,
+            Self::Unreachable { .. } | Self::NotRegistry { .. } | Self::Stalled => true,
             Self::Refused(problem) => problem.status >= 500,
         }
     }

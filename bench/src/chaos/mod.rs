@@ -159,7 +159,7 @@ const LARGEST_ROUND: u64 = 100_000;
 /// Plays `faults` under a load of `quota` requests or more, heals the fleet, and judges it all.
 async fn round(world: &mut World, name: &str, quota: usize, faults: impl AsyncFnOnce(&mut World)) {
     let started = Instant::now();
-    eprint!("{name:<24}");
+    eprint!("{name}:");
     world.start_load();
     world.flow().await;
     faults(world).await;
@@ -169,7 +169,7 @@ async fn round(world: &mut World, name: &str, quota: usize, faults: impl AsyncFn
     let (tally, seconds) = (&world.audit.tally, started.elapsed().as_secs_f64());
     let [requests, moves] = [Count::Requests, Count::PointerMoves].map(|count| tally.get(count));
     eprintln!(
-        "{seconds:>5.1} s; so far {requests} requests, {moves} moves, violations {:?}",
+        " {seconds:.1} s. So far {requests} requests, {moves} moves, violations {:?}",
         tally.violations()
     );
 }

@@ -46,7 +46,7 @@ pub struct Rig {
     pub origins: Vec<Origin>,
     standby: Option<Node>,
     /// From each registry node to etcd.
-    pub store_links: Vec<FaultProxy>,
+    pub store_links: Vec<Link>,
     pub etcd: Option<EtcdCluster>,
     pub fleet: Fleet,
 }
@@ -58,6 +58,10 @@ impl Link {
 
     pub fn heal(&self) {
         self.0.iter().for_each(FaultProxy::heal);
+    }
+
+    pub fn suffers(&self, fault: Fault) -> bool {
+        self.0.iter().any(|proxy| proxy.fault() == Some(fault))
     }
 
     pub fn url(&self) -> String {
@@ -107,7 +111,7 @@ impl Rig {
                 let link = FaultProxy::start(cluster.members[0].address).await;
                 let url = etcd_url([link.address]);
                 nodes.push(Node::start(&cli, &[&SERVE[..], &["--store", &url]].concat()).await);
-                store_links.push(link);
+                store_links.push(Link(vec![link]));
             }
         } else {
             nodes.push(Node::start(&cli, &SERVE).await);
@@ -172,10 +176,22 @@ impl Rig {
         std::iter::once(&mut self.fleet.serve).chain(&mut self.standby)
     }
 
-    /// The links of routers and instances to the registry.
-    pub fn links(&self) -> impl Iterator<Item = &Link> {
-        let routers = self.routers.iter().map(|router| &router.link);
-        routers.chain(self.members.iter().map(|member| &member.link))
+    /// Every link, with the name of the process that calls through it.
+    pub fn links(&self) -> Vec<(&str, &Link)> {
+        let nodes = std::iter::once(&self.fleet.serve).chain(&self.standby);
+        let nodes = nodes.map(|node| &node.process).zip(&self.store_links);
+        let routers = self
+            .routers
+            .iter()
+            .map(|router| (&router.node.process, &router.link));
+        let members = self
+            .members
+            .iter()
+            .map(|member| (&member.process, &member.link));
+        let links = nodes.chain(routers).chain(members);
+        links
+            .map(|(process, link)| (process.name(), link))
+            .collect()
     }
 
     /// Every process, with whether clients' requests pass through it.
@@ -198,8 +214,7 @@ impl Rig {
 
     /// Mends every link, and resumes or restarts every process.
     pub fn heal(&mut self) {
-        self.links().for_each(Link::heal);
-        self.store_links.iter().for_each(FaultProxy::heal);
+        self.links().iter().for_each(|(_, link)| link.heal());
         for (process, _) in self.processes() {
             match process.exited() {
                 Some(_) => process.restart(),

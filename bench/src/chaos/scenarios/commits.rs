@@ -90,7 +90,7 @@ async fn caught_leader(world: &World, fault: Fault) -> usize {
             .rig
             .store_links
             .iter()
-            .position(|link| link.fault() == Some(fault))
+            .position(|link| link.suffers(fault))
     };
     until("a pointer move to leave for etcd", async || {
         caught().is_some()

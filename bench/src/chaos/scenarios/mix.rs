@@ -1,6 +1,6 @@
 //! Several faults at once, drawn from the run's seed, around one rollout.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rand::{RngExt, seq::IndexedRandom};
 use tokio::time::sleep;
@@ -39,27 +39,28 @@ pub async fn random_mix(world: &mut World, kills: bool) {
     }
 }
 
+/// Says what it does, so that a failed round can be read.
 fn inject(world: &mut World, kills: bool) {
-    let kind = world.rng.random_range(0..if kills { 4 } else { 3 });
-    if kind < 2 {
-        let fault = *LINK_FAULTS.choose(&mut world.rng).expect("a fault");
-        let links = world.rig.links().count();
-        let index = world
-            .rng
-            .random_range(0..links + world.rig.store_links.len());
-        match world.rig.links().nth(index) {
-            Some(link) => link.inject(fault),
-            None => world.rig.store_links[index - links].inject(fault),
-        }
+    let (rig, rng) = (&mut world.rig, &mut world.rng);
+    if rng.random() {
+        let fault = *LINK_FAULTS.choose(rng).expect("a fault");
+        let links = rig.links();
+        let (owner, link) = links.choose(rng).expect("a link");
+        eprint!(" {fault:?} {owner};");
+        return link.inject(fault);
+    }
+    let mut processes = rig.processes();
+    let (process, is_on_path) = processes.swap_remove(rng.random_range(0..processes.len()));
+    if process.exited().is_some() {
         return;
     }
-    let index = world.rng.random_range(0..world.rig.processes().len());
-    if kind == 3 && world.rig.processes()[index].1 {
-        world.expect_losses();
+    if !kills || rng.random() {
+        eprint!(" pause {};", process.name());
+        return process.pause();
     }
-    let (process, _) = world.rig.processes().swap_remove(index);
-    match kind {
-        2 if process.exited().is_none() => process.pause(),
-        _ => process.kill(),
+    eprint!(" kill {};", process.name());
+    if is_on_path {
+        world.audit.losing_since.get_or_insert_with(Instant::now);
     }
+    process.kill();
 }

@@ -47,7 +47,11 @@ pub async fn address_reused(world: &mut World) {
     let mut squatter = world.rig.spawn("sdk-a-squatter", address).await;
     listening(address).await;
     world.recovered().await;
-    world.rig.links().for_each(|link| link.heal());
+    world
+        .rig
+        .routers
+        .iter()
+        .for_each(|router| router.link.heal());
     world.roll_out().await;
     squatter.process.terminate().await;
 }

@@ -1,7 +1,8 @@
 //! Whole rollouts under load.
 
 use quorate_bench::{
-    CONFIG, Exchange, Fleet, Load, LoadSettings, MANUAL_PLAN,
+    CONFIG, Exchange, Fault, FaultProxy, Fleet, Load, LoadSettings, MANUAL_PLAN, QUICK_PLAN,
+    SdkApp,
     check::{Count, Release, Releases, Tally, Traffic},
 };
 
@@ -127,4 +128,16 @@ async fn killing_serve_mid_rollout_loses_nothing_that_was_acknowledged() {
     fleet.rollout_is("COMPLETE").await;
     load.served_by(2, 20).await;
     assert_sound(&fleet, load.stop_without_failures().await);
+}
+
+#[tokio::test]
+async fn a_download_that_falls_silent_is_started_again_on_another_node() {
+    let fleet = Fleet::start(QUORATE, &[]).await;
+    let link = FaultProxy::start(fleet.serve.admin).await;
+    link.inject(Fault::DelayAfter("/files/"));
+    let cli = fleet.cli.via(&format!("{},{}", link.url(), fleet.cli.url));
+    let _instance = SdkApp::start(&cli, "web-1", "a", &fleet.journal);
+    fleet.publish(&fleet.app_bundle("v1"), QUICK_PLAN).await;
+    fleet.active(1).await;
+    assert_eq!(link.fault(), Some(Fault::Delay));
 }
