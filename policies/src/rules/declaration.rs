@@ -50,7 +50,7 @@ pub struct RecordSet {
     pub optional: bool,
     #[serde(default = "Pointer::each")]
     pub at: Pointer,
-    /// Absent: a record goes by its name in its map, or its index in its list.
+    /// Absent: a record goes by the name or index that a closing `*` took, or else by its file.
     pub key: Option<Pointer>,
     #[serde(default)]
     pub unique: Vec<Fields>,

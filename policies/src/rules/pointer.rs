@@ -18,9 +18,7 @@ impl From<String> for Pointer {
         let path = text.strip_suffix('?').unwrap_or(&text);
         let steps = path.split('/').filter(|step| !step.is_empty());
         Self {
-            steps: steps
-                .map(|step| step.replace("~1", "/").replace("~0", "~"))
-                .collect(),
+            steps: steps.map(unescape).collect(),
             optional: path.len() < text.len(),
         }
     }
@@ -30,6 +28,16 @@ impl fmt::Display for Pointer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.steps.join("/"))
     }
+}
+
+fn unescape(step: &str) -> String {
+    step.replace("~1", "/").replace("~0", "~")
+}
+
+/// A name in a map, or an index in a list.
+pub struct Entry {
+    pub name: String,
+    pub in_map: bool,
 }
 
 /// Receives each place that a pointer leads to, and the value there unless it is missing or null.
@@ -51,6 +59,17 @@ impl Pointer {
 
     pub fn names_same(&self, other: &Self) -> bool {
         self.steps == other.steps
+    }
+
+    /// If it ends in `*`, which entry it took to reach `place` in `root`.
+    pub fn entry(&self, root: &Value, place: &str) -> Option<Entry> {
+        self.steps.last().filter(|step| *step == "*")?;
+        let pointer = format!("/{place}");
+        let (parent, step) = pointer.rsplit_once('/')?;
+        Some(Entry {
+            name: unescape(step),
+            in_map: root.pointer(parent)?.is_object(),
+        })
     }
 
     pub fn visit(&self, root: &Value, visit: &mut Visit) {
@@ -95,11 +114,4 @@ impl Pointer {
             (name, _) => enter(name, None),
         }
     }
-}
-
-/// The name or index that a visited place ends in.
-pub fn last_step(place: &str) -> Option<String> {
-    Pointer::from(format!("{}/", place.rsplit('/').next()?))
-        .steps
-        .pop()
 }

@@ -6,11 +6,8 @@ use std::collections::{BTreeMap, HashMap, hash_map::Entry};
 use serde_json::Value;
 
 use super::{
-    Violation, ViolationCode, Violations,
-    declaration::RecordSet,
-    document::Document,
-    graph,
-    pointer::{self, Pointer},
+    Violation, ViolationCode, Violations, declaration::RecordSet, document::Document, graph,
+    pointer::Pointer,
 };
 use crate::BundlePath;
 
@@ -161,21 +158,18 @@ impl<'a> Set<'a> {
             place: document.locate(place),
             key: None,
         };
-        let (key_field, key) = match &self.rule.key {
-            Some(field) => record.values(field, value, found).pop().unzip(),
-            None => (None, pointer::last_step(place)),
+        let (key, is_unique) = match (&self.rule.key, self.rule.at.entry(&document.value, place)) {
+            (Some(field), _) => (record.values(field, value, found).pop(), true),
+            // The lists of several files all count from 0.
+            (None, Some(entry)) => (Some((String::new(), entry.name)), entry.in_map),
+            (None, None) => (Some((String::new(), document.file.to_string())), false),
         };
-        record.key.clone_from(&key);
-        match key.map(|key| self.keys.entry(key)) {
-            Some(Entry::Vacant(free)) => drop(free.insert(index)),
-            // Without a `key`, the lists of several files all count from 0.
-            Some(Entry::Occupied(taken))
-                if key_field.is_some() || taken.key().parse::<usize>().is_err() =>
-            {
-                let (first, key) = (&self.records[*taken.get()], taken.key().clone());
-                found.add(record.repeats(first, &key_field.unwrap_or_default(), &[key]));
+        if let Some((field, key)) = key {
+            record.key = Some(key.clone());
+            let first = *self.keys.entry(key.clone()).or_insert(index);
+            if is_unique && first != index {
+                found.add(record.repeats(&self.records[first], &field, &[key]));
             }
-            _ => {}
         }
         for field in self.rule.references.keys() {
             let values = record.values(field, value, found).into_iter();
@@ -199,7 +193,7 @@ impl<'a> Set<'a> {
         }
         let what = match self.rule.key {
             Some(_) => "a key of",
-            None => "the name or index of a record in",
+            None => "the name, index or file of a record in",
         };
         Some(format!(
             "{key:?} is not {what} {} ({})",

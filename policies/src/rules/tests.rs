@@ -130,6 +130,39 @@ fn a_file_that_does_not_parse_makes_no_reference_dangle() {
 }
 
 #[test]
+fn records_without_a_key_go_by_their_name_or_their_file() {
+    let rules = "records.items = { files = 'items/*', references = { page = 'pages' } }
+        records.pages = { files = 'pages/*', at = '' }";
+    let found = failures(&[
+        ("quorate.toml", rules),
+        ("pages/a.json", "{}"),
+        ("items/1.yaml", "100: {page: pages/a.json}"),
+        ("items/2.yaml", "100: {page: pages/b.json}"),
+        ("items/3.yaml", "[{page: pages/a.json}]"),
+        ("items/4.yaml", "[{page: pages/a.json}]"),
+    ]);
+    let expected = [
+        r#"items/2.yaml, record 100: "100" is already used in items/1.yaml, at 100"#,
+        r#"items/2.yaml, record 100, field page: "pages/b.json" is not the name, index or file of a record in pages (pages/*)"#,
+    ];
+    assert_eq!(found, expected);
+}
+
+#[test]
+fn yaml_merges_and_keeps_quoted_values_as_text() {
+    let yaml = "base: &base {zip: '0123', on: 'true'}\nsite: {<<: *base, land: no, port: 80}";
+    let site = r#"{"zip": "0123", "on": "true", "land": "no", "port": 80}"#;
+    let schema =
+        format!(r#"{{"required": ["site"], "properties": {{"site": {{"const": {site}}}}}}}"#);
+    let files = [
+        ("quorate.toml", SCHEMA_RULE),
+        ("schemas/app.json", &schema),
+        ("app.yaml", yaml),
+    ];
+    assert_eq!(failures(&files), [""; 0]);
+}
+
+#[test]
 fn a_long_chain_is_followed_and_a_flood_of_failures_is_counted() {
     let rules = "[records.n]\nfiles = 'n.json'\nreferences = { '' = 'n' }\nacyclic = ['']";
     let check_links = |next: fn(u32) -> u32| {
