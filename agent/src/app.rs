@@ -144,7 +144,7 @@ impl App {
             return Ok(());
         };
         let path = self.settings.health_path.as_deref();
-        let outcome = match timeout(PROBE_TIMEOUT, probe(address, &self.tls, path)).await {
+        let outcome = match timeout(PROBE_TIMEOUT, probe(address, &self.tls, path, &[])).await {
             Ok(Ok(Some(status))) if !(200..400).contains(&status.as_u16()) => {
                 format!("got {status}")
             }

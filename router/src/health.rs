@@ -1,23 +1,28 @@
 //! Active health checks.
 //!
 //! With a `health_path`, every instance is asked for it at the route's interval. Without one only
-//! suspects are checked, by connecting: those that failed a connection, and those whose lease lapsed.
+//! suspects are checked: those that failed a connection, let a request time out or lost their lease.
+//! The kernel accepts connections for a frozen process, so a suspect must answer a request, whose
+//! stamp makes its fence refuse it before any application code runs.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::StreamExt;
+use http::HeaderValue;
+use quorate_api::headers::GENERATION;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use crate::{
     Core,
     proxy::Rules,
-    relay::{ClientTls, probe},
+    relay::{ClientTls, Edit, probe},
     settings::RouteSettings,
     table::Instance,
 };
 
 const ROUND: Duration = Duration::from_millis(200);
 const SUSPECT_INTERVAL: Duration = Duration::from_millis(500);
+const PING_PATH: &str = "/.quorate/ping";
 const AT_ONCE: usize = 256;
 
 struct Check {
@@ -31,9 +36,17 @@ struct Check {
 impl Check {
     async fn run(self) {
         let (name, address) = (&self.instance.name, self.instance.upstream.address());
-        let probe = probe(address, &self.tls, self.path.as_deref());
+        let never_held = HeaderValue::from(0);
+        let stamp = [Edit::append(
+            GENERATION,
+            self.path.is_none().then_some(&never_held),
+        )];
+        let path = self.path.as_deref().unwrap_or(PING_PATH);
+        let probe = probe(address, &self.tls, Some(path), &stamp);
         let fault = match timeout(self.timeout, probe).await {
-            Ok(Ok(Some(status))) if status.as_u16() >= 400 => Some(format!("status {status}")),
+            Ok(Ok(Some(status))) if self.path.is_some() && status.as_u16() >= 400 => {
+                Some(format!("status {status}"))
+            }
             Ok(Ok(_)) => None,
             Ok(Err(error)) => Some(error.to_string()),
             Err(_) => Some("no answer in time".to_owned()),
@@ -85,7 +98,7 @@ impl Core {
                 });
                 // One that holds nothing is switching, and its fence would only refuse.
                 let route = route.filter(|_| !endpoint.holds.is_empty());
-                let suspect = endpoint.lapsed || instance.is_down();
+                let suspect = endpoint.lapsed || instance.is_down() || instance.suspect.holds();
                 if (route.is_some() || suspect) && !instance.checked.holds() {
                     let settings = route.map_or(routes[0], |route| **route);
                     let timeout = settings.connect_timeout.duration();

@@ -150,6 +150,10 @@ impl<'a> Trip<'a> {
                 Setback::Unexecuted
             }
             Failure::Broken(_) => Setback::Broken(failure.into()),
+            Failure::TimedOut => {
+                instance.suspect.cast(Duration::from_secs(1));
+                Setback::Final(failure.into())
+            }
             _ => Setback::Final(failure.into()),
         }
     }

@@ -1,7 +1,6 @@
 //! The upstream's side of one attempt, over HTTP/1 or HTTP/2.
 
 use std::{
-    future::poll_fn,
     io,
     task::{Context, Poll, ready},
     time::Duration,
@@ -57,20 +56,6 @@ async fn dial(address: &Address, tls: &ClientTls, http2: bool) -> io::Result<Wir
         Socket::Left(tcp)
     };
     Ok(Wire::new(socket, BytesMut::new()))
-}
-
-/// Connects and, given a `path`, returns the status that a `GET` of it is answered with.
-pub async fn probe(
-    address: &Address,
-    tls: &ClientTls,
-    path: Option<&str>,
-) -> io::Result<Option<StatusCode>> {
-    let mut link = Link::open(address, tls, address.http2).await?;
-    let Some(path) = path else { return Ok(None) };
-    let request = RequestHeader::build(Method::GET, path.as_bytes(), None);
-    link.write_head(&request.map_err(io::Error::other)?, address, &[], false)?;
-    poll_fn(|cx| link.outflow().poll_flush(cx)).await?;
-    poll_fn(|cx| link.poll_head(cx)).await.map(Some)
 }
 
 impl Link {

@@ -22,6 +22,7 @@ mod link;
 mod options;
 mod outflow;
 mod pool;
+mod probe;
 mod refusal;
 mod running;
 mod send;
@@ -32,10 +33,10 @@ mod worker;
 pub use call::{Answer, Call, Failure, Peer};
 pub use fields::Edit;
 pub(crate) use fields::{authority, tokens};
-pub use link::probe;
 pub use options::{Limits, Options, Timeouts};
 pub use pingora_http::{RequestHeader, ResponseHeader};
 pub use pool::Upstream;
+pub use probe::probe;
 pub use quorate_api::tls::{
     ClientTls, ClientTlsSettings, KeyPair, ServerTls, ServerTlsSettings, TlsError,
 };

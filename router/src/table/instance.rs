@@ -57,6 +57,8 @@ pub struct Instance {
     quarantine: Spell,
     /// Set while a health check runs, and until the next one is due.
     pub checked: Spell,
+    /// It should be checked, though nothing is proven against it.
+    pub suspect: Spell,
 }
 
 impl Instance {
@@ -71,6 +73,7 @@ impl Instance {
             down: AtomicBool::new(false),
             quarantine: Spell::default(),
             checked: Spell::default(),
+            suspect: Spell::default(),
         })
     }
 

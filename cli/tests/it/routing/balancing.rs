@@ -223,3 +223,47 @@ async fn an_address_may_be_a_name_or_ipv6_and_one_that_is_dead_fails_no_request(
     assert_eq!(send(&fleet, "POST", "/", 60), 60);
     assert!(named.saw("/") > 0 && six.saw("/") > 0);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_frozen_instance_is_avoided_once_its_lease_lapses_or_a_request_to_it_times_out() {
+    let origin = Origin::mirror();
+    for (lease, timeouts) in [("1s", 0), ("100s", 1)] {
+        let settings = format!("prefer_zone = 'a'\nregistry.lease = '{lease}'");
+        let (fleet, _settings) = serve(
+            &settings,
+            "response_timeout = '1s'\nconnect_timeout = '500ms'",
+        )
+        .await;
+        let address = origin.address.to_string();
+        let near = fleet.agent(
+            "near",
+            "a",
+            &[
+                "--upstream",
+                &address,
+                "--reload",
+                "true",
+                "--proof-by-exit-code",
+            ],
+        );
+        let _far = holder(&fleet, "far", &origin, json!({ "zone": "b" }));
+        first_release(&fleet, 2).await;
+        let served_by =
+            |name| get(&fleet, "/", "").mirrored().field("x-config-instance") == Some(name);
+        near.process.pause();
+        assert_eq!(send(&fleet, "GET", "/", timeouts), 0);
+        fleet
+            .serve
+            .process
+            .says("failed a check: no answer in time")
+            .await;
+        assert!(served_by("far"));
+        near.process.resume();
+        until("its return", async || served_by("near")).await;
+    }
+    assert_eq!(
+        origin.saw("/.quorate/ping"),
+        0,
+        "a check runs no application code"
+    );
+}
