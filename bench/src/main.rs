@@ -24,6 +24,7 @@ struct Bench {
 enum Command {
     Chaos(chaos::Chaos),
     Compare(chaos::Compare),
+    Simulate(quorate_bench::simulation::Simulate),
     Verdicts(quorate_bench::verdicts::Verdicts),
     Failover(failover::Failover),
     #[command(hide = true)]
@@ -48,6 +49,7 @@ fn main() -> Result<ExitCode> {
     match command {
         Command::Chaos(chaos) => chaos.run(&binary()?, json),
         Command::Compare(compare) => compare.run(&binary()?, json),
+        Command::Simulate(simulate) => simulate.run(json),
         Command::Verdicts(verdicts) => verdicts.run(&binary()?, json),
         Command::Failover(failover) => failover.run(&binary()?, json),
         Command::App(app) => app.run().map(|()| ExitCode::SUCCESS),

@@ -27,6 +27,14 @@ struct Load {
     switching: u64,
 }
 
+/// The weight of one role's instances.
+#[derive(Default)]
+struct Carriers {
+    all: u64,
+    side_by_side: u64,
+    chosen: u64,
+}
+
 impl Config {
     fn in_place(&self) -> impl Iterator<Item = (&InstanceName, &Instance)> {
         self.roster
@@ -34,49 +42,48 @@ impl Config {
             .filter(|(_, instance)| instance.profile().is_in_place())
     }
 
-    /// The fewest in-place instances that, with the side-by-side ones in reach, can carry `weight`
-    /// in each role. Those already converted come first even when silent, or a candidate that
-    /// kills its instances would be given ever more.
+    /// The in-place instances that, with the side-by-side ones in reach, carry `weight` in each role.
+    /// Those already converted stay while the weight has room for them, so that a wider stage sends
+    /// none back. That goes for silent ones too, or a candidate that kills its instances would be
+    /// given ever more.
     pub(super) fn choose(
         &self,
-        candidate: Generation,
+        is_converted: impl Fn(&InstanceName, &Instance) -> bool,
         reach: &Reach,
         weight: Weight,
         capacity: &Capacity,
     ) -> BTreeSet<&InstanceName> {
-        let mut totals = BTreeMap::<&Role, u64>::new();
-        let mut carried = BTreeMap::<&Role, u64>::new();
+        let mut roles = BTreeMap::<&Role, Carriers>::new();
         let mut turns = BTreeMap::<Pool, u64>::new();
         let mut queue = Vec::new();
         for (name, instance) in &self.roster {
             let profile = instance.profile();
-            let is_converted = instance.record.pinned == Some(candidate) && !instance.has_left();
+            let is_converted = is_converted(name, instance) && !instance.has_left();
             if !instance.is_live() && !is_converted {
                 continue;
             }
-            *totals.entry(&profile.role).or_default() += u64::from(profile.weight);
+            let carriers = roles.entry(&profile.role).or_default();
+            carriers.all += u64::from(profile.weight);
             match reach.rank(profile) {
                 Some(rank) if profile.is_in_place() => {
                     // Taking turns spreads a stage's instances over its zones.
                     let turn = turns.entry(pools(instance)[1]).or_default();
                     *turn += 1;
-                    queue.push((!is_converted, rank, *turn, name, profile));
+                    queue.push(((!is_converted, rank, *turn), name, profile));
                 }
-                Some(_) => *carried.entry(&profile.role).or_default() += u64::from(profile.weight),
+                Some(_) => carriers.side_by_side += u64::from(profile.weight),
                 None => {}
             }
         }
-        queue.sort_by_key(|&(is_unconverted, rank, turn, ..)| (is_unconverted, rank, turn));
+        queue.sort_by_key(|(order, ..)| *order);
         let mut chosen = BTreeSet::new();
-        for (.., name, profile) in queue {
-            let total = capacity
-                .get(&profile.role)
-                .max(totals.get(&profile.role))
-                .copied()
-                .unwrap_or(0);
-            let carried = carried.entry(&profile.role).or_default();
-            if *carried < weight.of(total) {
-                *carried += u64::from(profile.weight);
+        for ((is_new, ..), name, profile) in queue {
+            let carriers = roles.entry(&profile.role).or_default();
+            let total = carriers
+                .all
+                .max(capacity.get(&profile.role).copied().unwrap_or(0));
+            if carriers.chosen + if is_new { carriers.side_by_side } else { 0 } < weight.of(total) {
+                carriers.chosen += u64::from(profile.weight);
                 chosen.insert(name);
             }
         }
@@ -92,7 +99,8 @@ impl Config {
             } else {
                 rollout.requested
             };
-            let mut chosen = self.choose(candidate, &rollout.reach(), weight, &rollout.capacity);
+            let is_pinned = |_: &_, instance: &Instance| instance.record.pinned == Some(candidate);
+            let mut chosen = self.choose(is_pinned, &rollout.reach(), weight, &rollout.capacity);
             if rollout.pause.is_some() {
                 chosen.retain(|name| self.roster[*name].record.pinned == Some(candidate));
             }

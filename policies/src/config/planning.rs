@@ -1,10 +1,11 @@
 //! Fits a plan to a fleet: writes out the default stages, refuses a plan that cannot finish, and
 //! says what each stage will mean.
 
+use std::collections::BTreeSet;
+
 use super::{Config, Env, capacity::Capacity, rollout::Reach};
 use crate::{
-    Budget, Generation, MAX_STAGES, Membership, Plan, Refusal, Selector, Span, Stage, StagePreview,
-    Weight,
+    Budget, MAX_STAGES, Membership, Plan, Refusal, Selector, Span, Stage, StagePreview, Weight,
 };
 
 /// Refuses a plan that this registry could not follow on any fleet.
@@ -132,17 +133,18 @@ impl Config {
         stages
     }
 
-    pub(super) fn preview(
-        &self,
-        plan: &Plan,
-        membership: &Membership,
-        candidate: Generation,
-    ) -> Vec<StagePreview> {
+    pub(super) fn preview(&self, plan: &Plan, membership: &Membership) -> Vec<StagePreview> {
         let mut capacity = Capacity::new();
         self.measure(membership, &mut capacity);
+        let mut chosen = BTreeSet::new();
         let preview = |(index, stage): (usize, &Stage)| {
             let reach = Reach::of(&plan.target, &plan.stages()[..=index]);
-            let chosen = self.choose(candidate, &reach, stage.weight, &capacity);
+            chosen = self.choose(
+                |name, _| chosen.contains(name),
+                &reach,
+                stage.weight,
+                &capacity,
+            );
             let holds = |name: &_, instance: &super::roster::Instance| match instance
                 .profile()
                 .is_in_place()

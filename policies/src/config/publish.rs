@@ -122,7 +122,7 @@ impl Config {
             self.check_unrevoked(publish, &content)?;
             let membership = self.muster(&plan);
             let plan = self.fit(plan, &membership)?;
-            answer.stages = self.preview(&plan, &membership, generation);
+            answer.stages = self.preview(&plan, &membership);
             answer.notes = self.notes(&plan, &membership, &answer.stages, env);
             start = Some((plan, membership));
         }

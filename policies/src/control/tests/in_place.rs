@@ -95,6 +95,19 @@ fn side_by_side_instances_carry_a_mixed_fleets_canary_first() {
 }
 
 #[test]
+fn a_wider_stage_sends_no_converted_instance_back() {
+    let mut world = World::new("a", 1, 1);
+    ["b1", "b2", "b3"]
+        .into_iter()
+        .for_each(|name| _ = world.start(name));
+    world.run(5);
+    let plan = "stage = [{ select.zone = 'a', weight = '25%' }, { weight = '50%', manual = true }]";
+    assert_eq!(world.publish("two", plan).stages[1].instances, 4);
+    world.run(30);
+    assert_eq!((holding(&world, 2), world.rollout().stage), (4, Some(1)));
+}
+
+#[test]
 fn a_candidate_that_kills_its_instance_is_given_no_other() {
     let mut world = World::new("a", 6, 1);
     world.publish("two", "[[stage]]\nweight = '10%'");
