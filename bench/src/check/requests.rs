@@ -24,6 +24,14 @@ pub struct Logged {
     pub generation: Option<u64>,
     pub digest: Option<String>,
     pub code: Option<String>,
+    pub attempts: Vec<Attempt>,
+}
+
+/// Where the router meant a request to run.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Attempt {
+    pub instance: String,
+    pub generation: u64,
 }
 
 impl Logged {
@@ -31,12 +39,12 @@ impl Logged {
     fn from_headers(reply: &Reply) -> Self {
         let header = |name| reply.header(name).map(str::to_owned);
         Self {
-            request_id: String::new(),
             instance: header("x-config-instance"),
             boot: header("x-config-boot"),
             generation: reply.generation(),
             digest: header("x-config-digest"),
             code: reply.json()["code"].as_str().map(str::to_owned),
+            ..Self::default()
         }
     }
 }
@@ -132,6 +140,7 @@ impl Joined<'_> {
             content(execution).is_some_and(|generation| {
                 [0, generation].contains(&execution.generation)
                     && satisfies(generation, self.exchange.require.as_deref())
+                    && self.was_meant(&execution.instance, generation)
             })
         };
         let is_as_labelled = |answer: &Execution| {
@@ -144,6 +153,14 @@ impl Joined<'_> {
                 .answer
                 .as_ref()
                 .map_or(self.exchange.succeeded(), |answer| !is_as_labelled(answer))
+    }
+
+    /// Without the router's log of its attempts, any place may have been meant.
+    fn was_meant(&self, instance: &str, generation: u64) -> bool {
+        let attempts = self.logged.map_or(&[][..], |logged| &logged.attempts);
+        let is_it =
+            |attempt: &Attempt| attempt.instance == instance && attempt.generation == generation;
+        attempts.is_empty() || attempts.iter().any(is_it)
     }
 
     fn is_traced(&self, reply: &Reply, releases: &Releases) -> bool {

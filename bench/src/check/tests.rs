@@ -49,6 +49,10 @@ fn traffic_violations(spoil: impl FnOnce(&mut Traffic)) -> Vec<Count> {
             generation: Some(2),
             digest: Some(releases()[&2].digest.clone()),
             code: None,
+            attempts: vec![requests::Attempt {
+                instance: "web-1".into(),
+                generation: 2,
+            }],
         }]),
         outages: Vec::new(),
     };
@@ -101,6 +105,10 @@ fn each_fault_in_a_request_is_counted_as_its_own_kind() {
     assert_eq!(
         found(|t| t.exchanges[0].reply = Err("reset".into())),
         [Failed]
+    );
+    assert_eq!(
+        found(|t| t.executions[0].instance = "web-2".into()),
+        [Mixed]
     );
     assert_eq!(found(|t| t.log = Some(Vec::new())), [Untraced]);
     assert_eq!(
