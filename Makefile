@@ -13,7 +13,7 @@ PYTHON_SOURCE = $(shell git ls-files '*.py' ':!:*/tests/*')
 # Debian keeps nginx off an ordinary user's path.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: help demo test lint install dist check-install chaos check-mutations build-tools tools
+.PHONY: help demo test lint install dist check-install chaos check-mutations fuzz build-tools tools
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -27,7 +27,7 @@ test: tools ## Run every test
 lint: tools ## Check formatting, clippy, Python and shell scripts
 	@scripts/packages $(LINT_PACKAGES)
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy --strict --scripts-are-modules $(PYTHON_SOURCE)
@@ -53,6 +53,13 @@ chaos: tools ## The long chaos run: 10 million requests and 200 pointer moves, o
 
 check-mutations: tools ## Show that the chaos run fails when a safeguard is removed
 	scripts/check-mutations
+
+fuzz: ## Fuzz each of quorate's own parsers for ten minutes; needs `cargo install cargo-fuzz`
+	for target in $(notdir $(wildcard fuzz/seeds/*)); do \
+		mkdir -p fuzz/corpus/$$target && \
+		cargo fuzz run --sanitizer none --features libfuzzer-sys $$target \
+			fuzz/corpus/$$target fuzz/seeds/$$target -- -max_total_time=600 || exit; \
+	done
 
 build-tools:
 	@scripts/packages $(BUILD_PACKAGES)
