@@ -1,7 +1,7 @@
 # Each target installs what it lacks first. `make help` lists them.
 
 BUILD_PACKAGES := build-essential cmake protobuf-compiler libprotobuf-dev
-TEST_PACKAGES := curl etcd-server faketime nghttp2-client nginx prometheus python3-venv
+TEST_PACKAGES := curl etcd-server faketime nghttp2-client nginx openssl prometheus python3-venv systemd
 LINT_PACKAGES := shellcheck
 
 STORE := etcd
@@ -31,7 +31,7 @@ lint: tools ## Check formatting, clippy, Python and shell scripts
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy --strict --scripts-are-modules $(PYTHON_SOURCE)
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run scripts/* deploy/make-certificate
 
 install: build-tools ## Install quorate in ~/.cargo/bin
 	cargo install --locked --path cli
@@ -60,6 +60,9 @@ fuzz: ## Fuzz each of quorate's own parsers for ten minutes; needs `cargo instal
 		cargo fuzz run --sanitizer none --features libfuzzer-sys $$target \
 			fuzz/corpus/$$target fuzz/seeds/$$target -- -max_total_time=600 || exit; \
 	done
+
+check-kubernetes: tools ## Give the manifests to a real API server; needs kube-apiserver and kubectl
+	scripts/check-kubernetes
 
 build-tools:
 	@scripts/packages $(BUILD_PACKAGES)

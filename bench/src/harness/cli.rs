@@ -14,6 +14,8 @@ pub struct Cli {
     pub url: String,
     /// `QUORATE_TOKEN`, unless empty.
     pub token: String,
+    /// `QUORATE_REGISTRY_CA`, unless empty.
+    pub authority: String,
 }
 
 /// What a finished command left.
@@ -32,6 +34,7 @@ impl Cli {
             binary: binary.into(),
             url: String::new(),
             token: String::new(),
+            authority: String::new(),
         }
     }
 
@@ -53,7 +56,11 @@ impl Cli {
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(&self.binary);
         command.args(args);
-        for (name, value) in [("QUORATE_URL", &self.url), ("QUORATE_TOKEN", &self.token)] {
+        for (name, value) in [
+            ("QUORATE_URL", &self.url),
+            ("QUORATE_TOKEN", &self.token),
+            ("QUORATE_REGISTRY_CA", &self.authority),
+        ] {
             command.env_remove(name);
             command.envs((!value.is_empty()).then_some((name, value)));
         }

@@ -6,6 +6,7 @@
 mod access;
 mod agent;
 mod commands;
+mod deploy;
 mod harness;
 mod help;
 mod instances;
