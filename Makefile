@@ -16,7 +16,7 @@ export PATH := $(PATH):/usr/sbin
 .PHONY: help demo test lint install dist check-install chaos check-mutations fuzz build-tools tools
 
 help:
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
 
 demo: build-tools ## Watch a real fleet go through a canary, a promotion and a rollback
 	cargo run --locked --package quorate -- demo
