@@ -13,7 +13,7 @@ use reqwest::{Method, RequestBuilder};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    ClientError, ClientSettings, DryRun, Grant, Page, SetWeight, Token, WeightSet,
+    ClientError, ClientSettings, DryRun, Grant, Page, SetWeight, Token, WeightSet, pack::pack,
     transport::Transport,
 };
 
@@ -100,6 +100,15 @@ impl Client {
             .call(Method::PUT, &path, |request| request.body(body()))
             .await
             .map(drop)
+    }
+
+    /// Uploads small files in one call; the registry hashes them.
+    pub async fn upload_many(&self, config: &ConfigName, files: &[Vec<u8>]) -> Answer<()> {
+        let (path, body) = (format!("/v1/configs/{config}/files"), pack(files));
+        let call = self
+            .transport
+            .call(Method::POST, &path, |request| request.body(body.clone()));
+        call.await.map(drop)
     }
 
     /// The caller checks the bytes against `hash`.

@@ -111,7 +111,7 @@ async fn failover(cluster: &mut Cluster) -> Duration {
     time
 }
 
-/// From when etcd answers new connections again to a status that shows the pointer moved.
+/// From when etcd answers new connections again, with a call just lost on an old one, to a status that shows the pointer moved.
 async fn unknown_promotion(cluster: &Cluster, generation: u64) -> Duration {
     cluster.promote_unknown().await;
     cluster.heal();

@@ -3,7 +3,7 @@
 use std::{
     collections::HashSet,
     fs::File,
-    io::{self, Write},
+    io::{self, Read, Write},
     os::unix::fs::FileExt,
     pin::pin,
     sync::Arc,
@@ -12,13 +12,15 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use futures::{TryStreamExt, stream};
 use indicatif::ProgressBar;
-use quorate_api::Client;
-use quorate_policies::{ConfigName, FileEntry, Hasher};
+use quorate_api::{Client, MAX_PACKED_FILE_BYTES};
+use quorate_policies::{ConfigName, Digest, FileEntry, Hasher};
 
 use crate::{folder::Folder, globals::Globals, progress};
 
 /// Enough to hide a distant registry's latency behind small files.
 pub const AT_ONCE: usize = 16;
+/// At most 8 MiB, which is half of what the registry takes.
+const FILES_PER_PACK: usize = 128;
 const PIECE_BYTES: u64 = 128 << 10;
 
 /// One file for each content that the registry lacks.
@@ -52,13 +54,37 @@ pub async fn upload(
         let sent = globals.persist(async || client.upload(config, file.hash, body).await);
         anyhow::Ok(sent.await?)
     };
-    stream::iter(files.iter().map(Ok))
+    let is_small = |file: &&FileEntry| file.length <= MAX_PACKED_FILE_BYTES as u64;
+    let (small, large): (Vec<_>, Vec<_>) = files.iter().copied().partition(is_small);
+    let many = async |files: &[&FileEntry]| {
+        let contents = files.iter().map(|file| read_unchanged(folder, file));
+        let contents = contents.collect::<Result<Vec<_>>>()?;
+        let sent = globals.persist(async || client.upload_many(config, &contents).await);
+        sent.await.context("cannot upload the files")?;
+        bar.inc(files.iter().map(|file| file.length).sum());
+        anyhow::Ok(())
+    };
+    let packs = stream::iter(small.chunks(FILES_PER_PACK).map(Ok));
+    packs.try_for_each_concurrent(AT_ONCE / 4, many).await?;
+    stream::iter(large.into_iter().map(Ok))
         .try_for_each_concurrent(AT_ONCE, async |file| {
             one(file)
                 .await
                 .with_context(|| format!("cannot upload {}", file.path))
         })
         .await
+}
+
+fn read_unchanged(folder: &Folder, file: &FileEntry) -> Result<Vec<u8>> {
+    let (path, mut content) = (&file.path, Vec::new());
+    File::open(folder.path_of(file))
+        .and_then(|opened| opened.take(file.length + 1).read_to_end(&mut content))
+        .with_context(|| format!("cannot read {path}"))?;
+    ensure!(
+        Digest::of(&content) == file.hash,
+        "{path} changed while it was being published: publish again"
+    );
+    Ok(content)
 }
 
 /// A file that has changed since it was hashed is caught by the registry, which hashes it again.

@@ -76,7 +76,7 @@ impl Cluster {
     }
 
     /// Advances a canary so that etcd's reply to the promotion is lost, and those to the leader's
-    /// first attempts to find out. Returns once status shows that.
+    /// first attempts to find out. Returns once status shows that, and an attempt hangs.
     pub async fn promote_unknown(&self) {
         let leader = self.leader().await;
         self.inject(leader, Fault::MuteNext("archive/receipt/"));
@@ -89,6 +89,7 @@ impl Cluster {
         until("the promotion to leave for etcd", sprung).await;
         self.inject(leader, Fault::MuteNext("/revision"));
         self.fleet.rollout_is("PROMOTION_UNKNOWN").await;
+        until("the leader to ask etcd what happened", sprung).await;
     }
 
     pub fn heal(&self) {

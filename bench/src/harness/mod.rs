@@ -24,7 +24,7 @@ pub use fleet::{Agent, CONFIG, Fleet, MANUAL_PLAN, QUICK_PLAN};
 pub use http::{Reply, client, fetch, get};
 pub use load::{Exchange, Load, LoadSettings};
 pub use nix::sys::signal::Signal;
-pub use node::Node;
+pub use node::{Node, metric};
 pub use ports::free_address;
 pub use process::Process;
 pub use puppet::Puppet;

@@ -78,11 +78,16 @@ impl Node {
     /// The sum of the samples of metric `name` whose labels contain each of `labels`, such as
     /// `code="200"`. None if there is no such sample.
     pub async fn metric(&self, name: &str, labels: &[&str]) -> Option<f64> {
-        let page = get(self.admin, "/metrics", &[]).await.body;
-        page.lines()
-            .filter(|line| line.split(['{', ' ']).next() == Some(name))
-            .filter(|line| labels.iter().all(|label| line.contains(label)))
-            .filter_map(|line| line.rsplit(' ').next()?.parse().ok())
-            .reduce(|sum: f64, sample| sum + sample)
+        metric(self.admin, name, labels).await
     }
+}
+
+/// [`Node::metric`], for any admin address.
+pub async fn metric(admin: SocketAddr, name: &str, labels: &[&str]) -> Option<f64> {
+    let page = get(admin, "/metrics", &[]).await.body;
+    page.lines()
+        .filter(|line| line.split(['{', ' ']).next() == Some(name))
+        .filter(|line| labels.iter().all(|label| line.contains(label)))
+        .filter_map(|line| line.rsplit(' ').next()?.parse().ok())
+        .reduce(|sum: f64, sample| sum + sample)
 }

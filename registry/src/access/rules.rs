@@ -30,7 +30,9 @@ fn roles(method: &Method, route: &str) -> Option<&'static [TokenRole]> {
         ("GET" | "HEAD", "releases" | "files") => &[Publisher, Controller, Reader, Instance],
         ("GET" | "HEAD", _) => READERS,
         ("PUT", "instances") => &[Instance],
-        ("PUT", "files") | ("POST", "missing-files" | "releases" | "dry-run") => &[Publisher],
+        ("PUT", "files") | ("POST", "files" | "missing-files" | "releases" | "dry-run") => {
+            &[Publisher]
+        }
         ("PUT", "weight") | ("POST", "orders" | "flagger") => &[Publisher, Controller],
         _ => return None,
     })

@@ -22,6 +22,14 @@ pub struct Stored {
 }
 
 impl Stored {
+    pub fn begin(hash: Digest) -> Self {
+        Self {
+            hash,
+            upload: format!("{:032x}", rand::random::<u128>()),
+            length: None,
+        }
+    }
+
     pub fn parse((key, value): &Entry) -> Result<Self, StoreError> {
         let parsed = || {
             let mut parts = key.split('/').skip(2);

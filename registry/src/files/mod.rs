@@ -16,7 +16,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use quick_cache::{Weighter, sync::Cache};
-use quorate_api::{Code, Problem};
+use quorate_api::{Code, MAX_PACKED_FILE_BYTES, Problem};
 use quorate_policies::{BundlePath, ConfigName, Digest, Hasher, Listing, MAX_FILE_BYTES};
 
 use crate::store::{Group, Store, StoreError};
@@ -136,11 +136,7 @@ impl Files {
         body: impl Stream<Item = Result<Bytes, E>>,
     ) -> Result<(), FilesError> {
         self.claims.renew(config, &[hash]).await;
-        let mut file = Stored {
-            hash,
-            upload: format!("{:032x}", rand::random::<u128>()),
-            length: None,
-        };
+        let mut file = Stored::begin(hash);
         let mut body = pin!(body.map_err(|error| FilesError::BrokeOff(error.to_string())));
         let (mut hasher, mut buffer) = (Hasher::default(), BytesMut::new());
         let (mut length, mut index, recoveries) = (0, 0, self.store.recoveries());
@@ -173,6 +169,28 @@ impl Files {
         file.length = Some(length);
         group.push(file.record(config));
         Ok(self.store.write(vec![group]).await?)
+    }
+
+    /// Stores files of one chunk each, in one write.
+    pub(crate) async fn put_small(
+        &self,
+        config: &ConfigName,
+        contents: Vec<Bytes>,
+    ) -> Result<(), StoreError> {
+        const { assert!(MAX_PACKED_FILE_BYTES <= CHUNK_BYTES) };
+        let hashes: Vec<_> = contents.iter().map(|content| Digest::of(content)).collect();
+        self.claims.renew(config, &hashes).await;
+        let group = |(hash, content): (Digest, Bytes)| {
+            let mut file = Stored::begin(hash);
+            file.length = Some(content.len() as u64);
+            vec![
+                (file.chunk_key(config, 0), Some(content)),
+                file.record(config),
+            ]
+        };
+        self.store
+            .write(hashes.into_iter().zip(contents).map(group).collect())
+            .await
     }
 
     /// A file's length and content.

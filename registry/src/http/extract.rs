@@ -40,6 +40,23 @@ pub fn bad_request(detail: impl Into<String>) -> Refused {
     Problem::new(Code::BadRequest, detail).into()
 }
 
+/// A whole body, within its route's limit.
+pub struct Whole(pub Bytes);
+
+impl<S: Sync + Send> FromRequest<S> for Whole {
+    type Rejection = Refused;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Refused> {
+        let too_large = "the body is larger than this call's limit: see docs/access.md";
+        let read = Bytes::from_request(request, state).await;
+        read.map(Self)
+            .map_err(|rejection| match rejection.status() {
+                StatusCode::PAYLOAD_TOO_LARGE => Problem::new(Code::TooLarge, too_large).into(),
+                _ => bad_request(rejection.body_text()),
+            })
+    }
+}
+
 /// A JSON body. Its `Content-Type` is not asked for, since `curl -d` sends another.
 pub struct Body<T>(pub T);
 
@@ -47,17 +64,7 @@ impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = Refused;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Refused> {
-        let bytes =
-            Bytes::from_request(request, state)
-                .await
-                .map_err(|rejection| match rejection.status() {
-                    StatusCode::PAYLOAD_TOO_LARGE => Problem::new(
-                        Code::TooLarge,
-                        "the body is larger than this call's limit: see docs/access.md",
-                    )
-                    .into(),
-                    _ => bad_request(rejection.body_text()),
-                })?;
+        let Whole(bytes) = Whole::from_request(request, state).await?;
         let parsed = axum::Json::from_bytes(&bytes)
             .map_err(|rejection| bad_request(rejection.body_text()))?;
         Ok(Self(parsed.0))

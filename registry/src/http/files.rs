@@ -9,10 +9,10 @@ use axum::{
     },
     response::IntoResponse,
 };
-use quorate_api::{Code, Problem};
+use quorate_api::{Code, Problem, unpack};
 use quorate_policies::{ConfigName, Digest, MAX_FILES};
 
-use super::extract::{Answer, Body, Path, Refused, Term};
+use super::extract::{Answer, Body, Path, Refused, Term, Whole, bad_request};
 
 /// Says which of the given hashes must be uploaded before a publish.
 #[utoipa::path(post, path = "/v1/configs/{config}/missing-files", request_body = Vec<Digest>, responses((status = OK, body = Vec<Digest>)))]
@@ -38,6 +38,19 @@ pub async fn put_file(
     term.files
         .put(&config, hash, body.into_data_stream())
         .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Uploads files of up to 64 KiB together: each after its length, in four big-endian bytes.
+#[utoipa::path(post, path = "/v1/configs/{config}/files", request_body(content_type = "application/octet-stream"), responses((status = NO_CONTENT)))]
+pub async fn put_small_files(
+    term: Term,
+    Path(config): Path<ConfigName>,
+    Whole(body): Whole,
+) -> Result<StatusCode, Refused> {
+    let remedy = "send up to 10,000 files of up to 64 KiB, each after its length in four bytes";
+    let files = unpack(body).ok_or_else(|| bad_request(remedy))?;
+    term.files.put_small(&config, files).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

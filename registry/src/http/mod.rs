@@ -41,6 +41,7 @@ pub fn api() -> (axum::Router, utoipa::openapi::OpenApi) {
         .routes(routes!(releases::publish))
         .routes(routes!(releases::dry_run))
         .routes(routes!(files::find_missing))
+        .routes(routes!(files::put_small_files))
         .routes(routes!(peers::sync_router))
         .layer(DefaultBodyLimit::max(LARGE_BODY_BYTES));
     let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())

@@ -35,6 +35,7 @@ const TABLE: &[(&str, &str)] = &[
     ("GET /v1/configs/{config}/census/{instance}", READERS),
     ("POST /v1/configs/{config}/dry-run", PUBLISHERS),
     ("GET /v1/configs/{config}/events", READERS),
+    ("POST /v1/configs/{config}/files", PUBLISHERS),
     ("GET /v1/configs/{config}/files/{hash}", FETCHERS),
     ("PUT /v1/configs/{config}/files/{hash}", PUBLISHERS),
     ("POST /v1/configs/{config}/flagger/{hook}", STEERERS),

@@ -3,7 +3,8 @@
 use std::process::Command;
 
 use quorate_bench::{
-    CONFIG, Cli, Fault, FaultProxy, Fleet, Load, Node, eventually, fetch, get, listening, until,
+    CONFIG, Cli, Fault, FaultProxy, Fleet, Load, Node, eventually, fetch, free_address, get,
+    listening, metric, until,
 };
 use reqwest::Method;
 use serde_json::json;
@@ -42,8 +43,10 @@ async fn a_registry_that_is_down_for_longer_than_a_lease_fails_no_request() {
 #[tokio::test]
 async fn a_router_and_an_agent_restart_from_saved_state_while_the_registry_is_down() {
     let mut fleet = Fleet::start(QUORATE, &[]).await;
+    let admin = free_address();
+    let staleness = async || metric(admin, "quorate_agent_staleness_seconds", &[]).await;
     let (mut agent, mut router) = (
-        fleet.python_agent("web-1", "a", &[]),
+        fleet.python_agent("web-1", "a", &["--admin", &admin.to_string()]),
         fleet.router(&[]).await,
     );
     fleet.activate(&fleet.app_bundle("v1")).await;
@@ -58,8 +61,16 @@ async fn a_router_and_an_agent_restart_from_saved_state_while_the_registry_is_do
     );
     let served = async || get(router.listen, "/", &[]).await.generation() == Some(1);
     until("the saved generation to serve", served).await;
+    until("a stale agent", async || {
+        staleness().await.unwrap() > 1.0
+    })
+    .await;
 
     fleet.serve.restart().await;
+    until("a fresh agent", async || {
+        staleness().await.unwrap() < 1.0
+    })
+    .await;
     fleet.activate(&fleet.app_bundle("v2")).await;
 }
 
