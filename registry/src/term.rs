@@ -81,11 +81,12 @@ impl Term {
 
     /// Frees the files that no retained generation lists.
     pub async fn sweep(&self) -> Result<(), Problem> {
-        for (config, generations) in self
+        let mut retained = self
             .leader
             .read(|control, _| Ok(control.retained()))
-            .await?
-        {
+            .await?;
+        for config in self.files.configs().await? {
+            let generations = retained.remove(&config).unwrap_or_default();
             let mut keep = HashSet::new();
             for generation in generations {
                 let release: Release =

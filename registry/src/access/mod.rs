@@ -72,20 +72,24 @@ fn authenticate(
     request: &Request,
     in_body: Option<&str>,
 ) -> Result<Admitted, Problem> {
+    let id = match text(request.headers(), VIA).map(|via| via.split(' ')) {
+        None => request.extensions().get().map(|SpiffeId(id)| &**id),
+        // The connection's certificate is then the follower's, and says nothing of its caller.
+        Some(mut words) => {
+            if !words
+                .next()
+                .is_some_and(|node| tokens.is_node(&Credential::of(node)))
+            {
+                let detail = "the leader does not know the node that passed this call on yet";
+                return Err(Problem::new(Code::Unavailable, detail));
+            }
+            words.next()
+        }
+    };
     if let Some(secret) = bearer(request.headers()).or(in_body) {
         let admitted = tokens.by_secret(secret.trim());
         return admitted.ok_or_else(|| unauthenticated("the token is unknown or revoked"));
     }
-    let id = match text(request.headers(), VIA).map(|via| via.split_once(' ')) {
-        None => request.extensions().get().map(|SpiffeId(id)| &**id),
-        // The connection's certificate is the follower's, and says nothing of its caller.
-        Some(None) => None,
-        Some(Some((node, id))) if tokens.is_node(&Credential::of(node)) => Some(id),
-        Some(Some(_)) => {
-            let detail = "the leader does not know the node that passed this call on: try again";
-            return Err(Problem::new(Code::Unavailable, detail));
-        }
-    };
     let id = id.ok_or_else(|| unauthenticated("the call has no `Authorization: Bearer` token"))?;
     let admitted = tokens.by_spiffe_id(id);
     admitted.ok_or_else(|| unauthenticated(&format!("no token names {id:?}")))

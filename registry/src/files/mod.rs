@@ -19,7 +19,7 @@ use quick_cache::{Weighter, sync::Cache};
 use quorate_api::{Code, MAX_PACKED_FILE_BYTES, Problem};
 use quorate_policies::{BundlePath, ConfigName, Digest, Hasher, Listing, MAX_FILE_BYTES};
 
-use crate::store::{Group, Store, StoreError};
+use crate::store::{Entry, Group, Store, StoreError};
 use claims::Claims;
 use layout::{CHUNK_BYTES, Stored, chunks_in};
 
@@ -237,6 +237,14 @@ impl Files {
         };
         let key = (config.clone(), hash, index);
         self.cache.get_or_insert_async(&key, load).await
+    }
+
+    /// The configs that have files, published or not.
+    pub async fn configs(&self) -> Result<HashSet<ConfigName>, StoreError> {
+        let (_, entries) = self.store.scan("files/").await?;
+        let config =
+            async |(key, _): Entry| Ok(key.split('/').nth(1).and_then(|name| name.parse().ok()));
+        entries.try_filter_map(config).try_collect().await
     }
 
     /// Frees the files outside `keep` that no publish under way may count on, and what broken or

@@ -10,7 +10,6 @@
 
 mod embedded;
 mod etcd;
-mod folder;
 
 use std::path::PathBuf;
 

@@ -91,6 +91,10 @@ async fn a_sweep_frees_all_but_what_is_kept_or_promised() {
         assert_eq!(Digest::of(&files.read(&config, hash).await.unwrap()), hash);
     }
     assert_eq!(keys(&*store, "chunks/").await.len(), 3 * 3);
+    assert_eq!(
+        files.configs().await.unwrap(),
+        HashSet::from([config.clone()])
+    );
 
     tokio::time::advance(hour).await;
     files.sweep(&config, &HashSet::new()).await.unwrap();

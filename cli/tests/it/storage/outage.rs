@@ -61,16 +61,10 @@ async fn a_router_and_an_agent_restart_from_saved_state_while_the_registry_is_do
     );
     let served = async || get(router.listen, "/", &[]).await.generation() == Some(1);
     until("the saved generation to serve", served).await;
-    until("a stale agent", async || {
-        staleness().await.unwrap() > 1.0
-    })
-    .await;
+    until("a stale agent", async || staleness().await.unwrap() > 1.0).await;
 
     fleet.serve.restart().await;
-    until("a fresh agent", async || {
-        staleness().await.unwrap() < 1.0
-    })
-    .await;
+    until("a fresh agent", async || staleness().await.unwrap() < 1.0).await;
     fleet.activate(&fleet.app_bundle("v2")).await;
 }
 

@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use super::{FORMAT, StoreError, check_format};
+use crate::store::{FORMAT, StoreError, check_format};
 
 /// Locks the folder and checks its format. The marker is a file of its own because opening a redb
 /// file writes to it, and a newer store must stay untouched.

@@ -1,58 +1,43 @@
-//! The store of a single node: one redb file in the data folder.
+//! The redb file: blocking reads and writes, and recovery from a failed one.
 
 use std::{
     fs::File,
     io::ErrorKind,
     path::{Path, PathBuf},
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::atomic::{AtomicU64, Ordering},
 };
 
-use async_trait::async_trait;
 use bytes::Bytes;
-use futures::StreamExt;
 use parking_lot::{Mutex, RwLock};
 use quorate_policies::Revision;
 use redb::{
-    Database, Durability, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition,
-    WriteTransaction, backends::FileBackend,
-};
-use tokio::sync::mpsc;
-
-use super::{
-    Batch, Commit, Entries, Entry, Group, Store, StoreError,
-    folder::{claim, open_private},
-    upper_bound,
+    Database, Durability, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
+    backends::FileBackend,
 };
 
-const DATABASE_FILE: &str = "store.redb";
+use super::folder::{claim, open_private};
+use crate::store::{Batch, Commit, Entry, Group, StoreError};
+
+pub const DATABASE_FILE: &str = "store.redb";
 const ENTRIES: TableDefinition<&str, &[u8]> = TableDefinition::new("entries");
 const REVISION: TableDefinition<(), u64> = TableDefinition::new("revision");
 /// The leader decides from memory, and the kernel caches the file.
 const CACHE_BYTES: usize = 8 << 20;
-/// How many entries a scan reads ahead of its consumer.
-const READ_AHEAD: usize = 32;
 
-#[derive(Clone)]
-pub struct Embedded(Arc<Disk>);
-
-struct Disk {
+pub struct Disk {
     path: PathBuf,
     /// `None` after an IO error, which redb recovers from only by being opened again.
     database: RwLock<Option<Database>>,
     /// Held while writing. True while some write is not yet durable.
     unsynced: Mutex<bool>,
-    recoveries: AtomicU64,
+    pub recoveries: AtomicU64,
     /// `None` once closed.
     lock: Mutex<Option<File>>,
 }
 
-impl Embedded {
-    /// Opens the store in `folder`, creating both if need be, and holds it until dropped.
-    pub fn open(folder: &Path) -> Result<Self, StoreError> {
-        let disk = Disk {
+impl Disk {
+    pub fn new(folder: &Path) -> Result<Self, StoreError> {
+        let disk = Self {
             lock: Mutex::new(Some(claim(folder)?)),
             path: folder.join(DATABASE_FILE),
             database: RwLock::new(None),
@@ -70,32 +55,15 @@ impl Embedded {
             transaction.commit()?;
             Ok(File::open(folder)?.sync_all()?)
         })?;
-        Ok(Self(Arc::new(disk)))
+        Ok(disk)
     }
 
-    /// Lets go of the folder now, though a slow download may still hold a clone.
     pub fn close(&self) {
-        let mut database = self.0.database.write();
+        let mut database = self.database.write();
         *database = None;
-        *self.0.lock.lock() = None;
+        *self.lock.lock() = None;
     }
 
-    pub fn exists(folder: &Path) -> bool {
-        folder.join(DATABASE_FILE).exists()
-    }
-
-    async fn blocking<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Disk) -> Result<T, StoreError> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        let disk = self.0.clone();
-        tokio::task::spawn_blocking(move || work(&disk))
-            .await
-            .map_err(|error| StoreError::Unavailable(error.to_string()))?
-    }
-}
-
-impl Disk {
     fn with<T>(
         &self,
         work: impl FnOnce(&Database) -> Result<T, redb::Error>,
@@ -129,18 +97,64 @@ impl Disk {
             .create_with_backend(backend)?)
     }
 
-    fn durable_view(&self) -> Result<ReadTransaction, StoreError> {
+    /// The view outlives the call, and holds up no writer.
+    pub fn scan(
+        &self,
+        start: &str,
+        end: &str,
+    ) -> Result<
+        (
+            Revision,
+            impl Iterator<Item = Result<Entry, StoreError>> + use<>,
+        ),
+        StoreError,
+    > {
         let mut unsynced = self.unsynced.lock();
-        self.with(|database| {
+        let (revision, rows) = self.with(|database| {
             if *unsynced {
                 database.begin_write()?.commit()?;
                 *unsynced = false;
             }
-            Ok(database.begin_read()?)
+            let view = database.begin_read()?;
+            let rows = view.open_table(ENTRIES)?.range_owned(start..end)?;
+            Ok((revision_in(&view.open_table(REVISION)?)?, rows))
+        })?;
+        let path = self.path.clone();
+        let entries = rows.map(move |row| match row {
+            Ok((key, value)) => Ok(entry(key.value(), value.value())),
+            Err(error) => Err(explain(&path, error.into())),
+        });
+        Ok((revision, entries))
+    }
+
+    pub fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
+        self.with(|database| {
+            let table = database.begin_read()?.open_table(ENTRIES)?;
+            let value = table.get(key)?;
+            Ok(value.map(|value| Bytes::copy_from_slice(value.value())))
         })
     }
 
-    fn commit(&self, batch: &Batch) -> Commit {
+    pub fn last(&self, start: &str, end: &str, limit: usize) -> Result<Vec<Entry>, StoreError> {
+        self.with(|database| {
+            let table = database.begin_read()?.open_table(ENTRIES)?;
+            let rows = table.range(start..end)?.rev().take(limit);
+            rows.map(|row| Ok(row.map(|(key, value)| entry(key.value(), value.value()))?))
+                .collect()
+        })
+    }
+
+    pub fn write(&self, groups: &[Group]) -> Result<(), StoreError> {
+        let mut unsynced = self.unsynced.lock();
+        *unsynced = true;
+        self.with(|database| {
+            let mut transaction = database.begin_write()?;
+            transaction.set_durability(Durability::None)?;
+            apply(transaction, groups)
+        })
+    }
+
+    pub fn commit(&self, batch: &Batch) -> Commit {
         let mut unsynced = self.unsynced.lock();
         let outcome = self.with(|database| {
             let transaction = database.begin_write()?;
@@ -196,80 +210,4 @@ fn apply(transaction: WriteTransaction, groups: &[Group]) -> Result<(), redb::Er
 
 fn entry(key: &str, value: &[u8]) -> Entry {
     (key.to_owned(), Bytes::copy_from_slice(value))
-}
-
-#[async_trait]
-impl Store for Embedded {
-    async fn scan(&self, prefix: &str) -> Result<(Revision, Entries), StoreError> {
-        let (start, end) = (prefix.to_owned(), upper_bound(prefix, None));
-        let (revision, rows) = self
-            .blocking(move |disk| {
-                let view = disk.durable_view()?;
-                disk.with(|_| {
-                    let rows = view.open_table(ENTRIES)?.range_owned(&*start..&*end)?;
-                    Ok((revision_in(&view.open_table(REVISION)?)?, rows))
-                })
-            })
-            .await?;
-        let (sender, mut receiver) = mpsc::channel(READ_AHEAD);
-        let path = self.0.path.clone();
-        tokio::task::spawn_blocking(move || {
-            rows.map(|row| match row {
-                Ok((key, value)) => Ok(entry(key.value(), value.value())),
-                Err(error) => Err(explain(&path, error.into())),
-            })
-            .try_for_each(|row| sender.blocking_send(row))
-            .is_ok()
-        });
-        let entries = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
-        Ok((revision, entries.boxed()))
-    }
-
-    async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
-        let key = key.to_owned();
-        let read = move |database: &Database| {
-            let table = database.begin_read()?.open_table(ENTRIES)?;
-            let value = table.get(key.as_str())?;
-            Ok(value.map(|value| Bytes::copy_from_slice(value.value())))
-        };
-        self.blocking(|disk| disk.with(read)).await
-    }
-
-    async fn last(
-        &self,
-        prefix: &str,
-        before: Option<&str>,
-        limit: usize,
-    ) -> Result<Vec<Entry>, StoreError> {
-        let (start, end) = (prefix.to_owned(), upper_bound(prefix, before));
-        let read = move |database: &Database| {
-            let table = database.begin_read()?.open_table(ENTRIES)?;
-            let rows = table.range(&*start..&*end)?.rev().take(limit);
-            rows.map(|row| Ok(row.map(|(key, value)| entry(key.value(), value.value()))?))
-                .collect()
-        };
-        self.blocking(|disk| disk.with(read)).await
-    }
-
-    async fn commit(&self, batch: Batch) -> Commit {
-        let outcome = self.blocking(move |disk| Ok(disk.commit(&batch))).await;
-        outcome.unwrap_or_else(Commit::Unknown)
-    }
-
-    async fn write(&self, groups: Vec<Group>) -> Result<(), StoreError> {
-        self.blocking(move |disk| {
-            let mut unsynced = disk.unsynced.lock();
-            *unsynced = true;
-            disk.with(|database| {
-                let mut transaction = database.begin_write()?;
-                transaction.set_durability(Durability::None)?;
-                apply(transaction, &groups)
-            })
-        })
-        .await
-    }
-
-    fn recoveries(&self) -> u64 {
-        self.0.recoveries.load(Ordering::SeqCst)
-    }
 }
