@@ -1,6 +1,9 @@
 //! Moves in-place instances between generations, a batch at a time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use super::{
     Config, Env,
@@ -66,10 +69,10 @@ impl Config {
             carriers.all += u64::from(profile.weight);
             match reach.rank(profile) {
                 Some(rank) if profile.is_in_place() => {
-                    // Taking turns spreads a stage's instances over its zones.
+                    // What the latest stage brought in goes first, and its zones take turns.
                     let turn = turns.entry(pools(instance)[1]).or_default();
                     *turn += 1;
-                    queue.push(((!is_converted, rank, *turn), name, profile));
+                    queue.push(((!is_converted, Reverse(rank), *turn), name, profile));
                 }
                 Some(_) => carriers.side_by_side += u64::from(profile.weight),
                 None => {}

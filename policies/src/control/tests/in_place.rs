@@ -108,6 +108,21 @@ fn a_wider_stage_sends_no_converted_instance_back() {
 }
 
 #[test]
+fn a_zones_stage_converts_an_instance_of_that_zone() {
+    let mut world = World::new("ab", 4, 1);
+    world.publish("two", "stage = [{ select.zone = 'a', weight = '5%' }, { select.zone = 'b', weight = '25%', manual = true }]");
+    world.run(30);
+    let converted = world
+        .puppets
+        .iter()
+        .filter(|(_, puppet)| puppet.assignment.current == generation(2));
+    assert_eq!(
+        Vec::from_iter(converted.map(|(name, _)| name.as_str())),
+        ["a1", "b1"]
+    );
+}
+
+#[test]
 fn a_candidate_that_kills_its_instance_is_given_no_other() {
     let mut world = World::new("a", 6, 1);
     world.publish("two", "[[stage]]\nweight = '10%'");
