@@ -30,8 +30,21 @@ impl Config {
             Ok(Done {
                 message,
                 receipt,
-                warnings: Vec::new(),
+                warnings: config.slow_return(&order.action).into_iter().collect(),
             })
+        })
+    }
+
+    /// "Active again" would otherwise promise more than in-place instances can keep.
+    fn slow_return(&self, action: &Action) -> Option<String> {
+        let mut live = self.roster.values().filter(|instance| instance.is_live());
+        let is_slow = matches!(action, Action::Rollback { .. })
+            && live.any(|instance| instance.profile().is_in_place());
+        is_slow.then(|| {
+            format!(
+                "in-place instances go back in batches, and run the revoked generation until then: see `quorate instances {}`",
+                self.name
+            )
         })
     }
 

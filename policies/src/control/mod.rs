@@ -114,7 +114,7 @@ impl Control {
         }
         let mut done = self.decide(name, now, |config, env| config.order(order, by, env))?;
         if matches!(order.action, Action::Rollback { .. } | Action::Abort) {
-            done.warnings = self.let_down_by(name);
+            done.warnings.extend(self.let_down_by(name));
         }
         Ok(done)
     }

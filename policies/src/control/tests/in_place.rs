@@ -68,7 +68,8 @@ fn conversion_takes_a_quarter_at_a_time_and_a_rollback_half() {
         ),
         (6, 8, 2)
     );
-    world.order(Action::Rollback { to: None }).unwrap();
+    let done = world.order(Action::Rollback { to: None }).unwrap();
+    assert!(done.warnings[0].starts_with("in-place instances go back in batches"));
     world.beat();
     assert_eq!(
         world.routing.outgoing.map(|outgoing| outgoing.spill),
