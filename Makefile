@@ -1,8 +1,8 @@
 # Each target installs what it lacks first. `make help` lists them.
 
 BUILD_PACKAGES := build-essential cmake protobuf-compiler libprotobuf-dev
-TEST_PACKAGES := curl etcd-server faketime nghttp2-client nginx openssl prometheus python3-venv systemd
-LINT_PACKAGES := shellcheck
+TEST_PACKAGES := chromium chromium-driver curl etcd-server faketime nghttp2-client nginx openssl prometheus python3-venv systemd
+LINT_PACKAGES := npm shellcheck
 
 STORE := etcd
 VENV := target/venv
@@ -24,7 +24,7 @@ demo: build-tools ## Watch a real fleet go through a canary, a promotion and a r
 test: tools ## Run every test
 	cargo test --locked --workspace --no-fail-fast
 
-lint: tools ## Check formatting, clippy, Python and shell scripts
+lint: tools ## Check formatting, clippy, Python, shell scripts and the dashboard
 	@scripts/packages $(LINT_PACKAGES)
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
@@ -32,6 +32,8 @@ lint: tools ## Check formatting, clippy, Python and shell scripts
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy --strict --scripts-are-modules $(PYTHON_SOURCE)
 	shellcheck .ci/run scripts/* deploy/make-certificate
+	cargo run --locked --quiet --example openapi >dashboard/openapi.json
+	cd dashboard && npm ci --ignore-scripts --no-audit --no-fund && npm run lint
 
 install: build-tools ## Install quorate in ~/.cargo/bin
 	cargo install --locked --path cli

@@ -29,6 +29,8 @@ pub struct Cohort {
 pub struct GenerationState {
     pub generation: Generation,
     pub state: String,
+    /// Of an applied generation: `wrong_digest` or `unhealthy`.
+    pub fault: Option<NoEvidence>,
 }
 
 /// The ends of update attempts that instances have reported since the leader loaded its state.

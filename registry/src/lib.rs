@@ -9,9 +9,11 @@ pub mod http;
 mod leader;
 mod metrics;
 pub mod node;
+mod patch;
 mod settings;
 pub mod store;
 pub mod term;
 mod webhook;
 
+pub use patch::patch;
 pub use settings::Settings;

@@ -1,6 +1,6 @@
 //! `quorate diff`: what differs between two generations, or a generation and a folder.
 
-use std::{collections::BTreeMap, path::Path, process::ExitCode, time::Duration};
+use std::{collections::BTreeMap, path::Path, process::ExitCode};
 
 use anyhow::{Context, Result};
 use console::style;
@@ -22,8 +22,6 @@ use crate::{
 const MAX_TEXT_BYTES: u64 = 8 << 20;
 /// Both sides of this many files are in memory together.
 const AT_ONCE: usize = 4;
-/// After this long on one file, a correct but longer patch will do.
-const SEARCH_TIME: Duration = Duration::from_millis(500);
 
 /// Shows what differs between two generations, or a generation and a folder
 #[derive(clap::Args)]
@@ -140,8 +138,10 @@ impl Diff {
             [_, None] => "removed",
             _ => "changed",
         };
-        let text = async |index: usize| {
-            let read = sides[index].text(client, &self.config, files[index]).await;
+        let content = async |index: usize| {
+            let read = sides[index]
+                .content(client, &self.config, files[index])
+                .await;
             read.with_context(|| format!("cannot read {path} of {}", sides[index].name()))
         };
         let mut patch = None;
@@ -150,13 +150,8 @@ impl Diff {
                 .iter()
                 .flatten()
                 .all(|file| file.length <= MAX_TEXT_BYTES)
-            && let Some(new) = text(1).await?
-            && let Some(old) = text(0).await?
         {
-            let lines = similar::TextDiff::configure()
-                .timeout(SEARCH_TIME)
-                .diff_lines(&old, &new);
-            patch = Some(lines.unified_diff().to_string());
+            patch = quorate_registry::patch(&content(0).await?, &content(1).await?);
         }
         Ok(Change {
             path,
@@ -182,13 +177,13 @@ impl Side {
         }
     }
 
-    /// Empty for a file that this side lacks, and none for a binary one.
-    async fn text(
+    /// Empty for a file that this side lacks.
+    async fn content(
         &self,
         client: &Client,
         config: &ConfigName,
         file: Option<&FileEntry>,
-    ) -> Result<Option<String>> {
+    ) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         match (self, file) {
             (_, None) => {}
@@ -197,9 +192,7 @@ impl Side {
                 transfer::download(client, config, file, &mut bytes).await?
             }
         }
-        Ok(String::from_utf8(bytes)
-            .ok()
-            .filter(|text| !text.contains('\0')))
+        Ok(bytes)
     }
 }
 

@@ -1,4 +1,5 @@
-//! The admin address: probes, metrics, `explain` and, under `serve`, the registry's API.
+//! The admin address: probes, metrics, `explain` and, under `serve`, the registry's API and the
+//! dashboard.
 
 use std::{io, net::TcpListener, sync::Arc};
 
@@ -46,7 +47,9 @@ pub fn serve(
             }
         }
     };
-    let routes = (node.map(Node::routes).unwrap_or_default())
+    let routes = node
+        .map(|node| node.routes().merge(quorate_dashboard::routes()))
+        .unwrap_or_default()
         .merge(router.admin())
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))

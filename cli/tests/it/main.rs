@@ -6,10 +6,12 @@
 mod access;
 mod agent;
 mod commands;
+mod dashboard;
 mod deploy;
 mod harness;
 mod help;
 mod instances;
+mod metrics;
 mod proxy;
 mod rollouts;
 mod routing;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Config;
-use crate::{Budget, Census, Cohort, GenerationState, InstanceName};
+use crate::{Budget, Census, Cohort, GenerationState, GenerationStatus, InstanceName, NoEvidence};
 
 impl Config {
     pub fn census(&self) -> Census {
@@ -12,7 +12,8 @@ impl Config {
             let (live, status) = (instance.is_live(), &instance.record.status);
             let trouble = self.trouble(name, instance).filter(|_| live);
             let states = status.generations.iter();
-            let states = states.map(|status| (status.generation, status.state.name()));
+            let states =
+                states.map(|status| (status.generation, (status.state.name(), self.fault(status))));
             let condition = (
                 &instance.profile().zone,
                 live,
@@ -25,9 +26,10 @@ impl Config {
         let cohorts = cohorts.into_iter().map(|(condition, instances)| {
             let (zone, live, presence, trouble, states) = condition;
             let states = states.into_iter();
-            let generations = states.map(|(generation, state)| GenerationState {
+            let generations = states.map(|(generation, (state, fault))| GenerationState {
                 generation,
                 state: state.to_owned(),
+                fault,
             });
             Cohort {
                 zone: zone.clone(),
@@ -41,6 +43,17 @@ impl Config {
         Census {
             cohorts: cohorts.collect(),
             attempts: self.attempts,
+        }
+    }
+
+    fn fault(&self, status: &GenerationStatus) -> Option<NoEvidence> {
+        let content = self.ledger.content(status.generation);
+        if !status.state.is_applied() {
+            None
+        } else if content.is_some_and(|content| content.digest != status.digest) {
+            Some(NoEvidence::WrongDigest)
+        } else {
+            (!status.state.is_healthy()).then_some(NoEvidence::Unhealthy)
         }
     }
 

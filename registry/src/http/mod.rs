@@ -8,6 +8,7 @@ pub(crate) mod extract;
 mod files;
 mod flagger;
 mod history;
+mod patches;
 mod peers;
 mod releases;
 
@@ -59,6 +60,7 @@ pub fn api() -> (axum::Router, utoipa::openapi::OpenApi) {
         .routes(routes!(controllers::get_verdict))
         .routes(routes!(flagger::call_hook))
         .routes(routes!(files::put_file, files::get_file))
+        .routes(routes!(patches::get_patch))
         .routes(routes!(history::get_release))
         .routes(routes!(history::get_rollout))
         .routes(routes!(history::list_receipts))

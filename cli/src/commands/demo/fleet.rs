@@ -103,11 +103,21 @@ impl Fleet {
             .await
     }
 
+    /// Opens the dashboard, signed in. A browser sends no fragment to any server.
+    pub fn dashboard(&self) -> String {
+        format!("{}/#token={}", self.url, self.token)
+    }
+
     pub fn invitation(&self) -> String {
         let (url, router, folder) = (&self.url, self.router, self.folder.path().display());
+        let dashboard = self.dashboard();
         format!(
             "
-The fleet runs until Ctrl-C. Its logs and bundles are in {folder}. In another terminal:
+The fleet runs until Ctrl-C. Its logs and bundles are in {folder}. Open the dashboard:
+
+  {dashboard}
+
+Or, in another terminal:
 
   export QUORATE_URL={url} QUORATE_TOKEN=$(cat '{folder}/admin.token')
   quorate status {CONFIG}

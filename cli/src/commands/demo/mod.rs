@@ -46,6 +46,7 @@ impl Demo {
 
     async fn show(&self, json: bool) -> Result<()> {
         let mut fleet = Fleet::start().await?;
+        terminal::note(format_args!("Watch it live: {}", fleet.dashboard()));
         let counts = story::tell(&mut fleet).await?;
         terminal::show(json, &counts, ToString::to_string)?;
         ensure!(

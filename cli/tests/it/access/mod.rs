@@ -7,7 +7,7 @@ mod tokens;
 use quorate_bench::Cli;
 
 /// Runs `quorate token create <name> --role <role> <flags>`, and returns a CLI that holds it.
-async fn holder(admin: &Cli, name: &str, role: &str, flags: &[&str]) -> Cli {
+pub async fn holder(admin: &Cli, name: &str, role: &str, flags: &[&str]) -> Cli {
     let args = [&["token", "create", name, "--role", role], flags].concat();
     admin.with_token(admin.ok(&args).await.trim())
 }

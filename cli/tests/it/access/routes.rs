@@ -46,6 +46,7 @@ const TABLE: &[(&str, &str)] = &[
     ),
     ("POST /v1/configs/{config}/missing-files", PUBLISHERS),
     ("POST /v1/configs/{config}/orders", STEERERS),
+    ("GET /v1/configs/{config}/patch", READERS),
     ("GET /v1/configs/{config}/receipts", READERS),
     ("GET /v1/configs/{config}/receipts/{number}", READERS),
     ("POST /v1/configs/{config}/releases", PUBLISHERS),

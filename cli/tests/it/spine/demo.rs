@@ -6,7 +6,7 @@ use quorate_bench::{Cli, Process, Signal, get, until};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::QUORATE;
+use crate::{QUORATE, dashboard::Browser};
 
 fn demo(flags: &[&str]) -> (Process, TempDir) {
     let folder = TempDir::new().unwrap();
@@ -50,6 +50,12 @@ async fn the_demo_tells_its_story_stays_to_be_explored_and_cleans_up() {
         get(router.parse().unwrap(), "/", &[]).await.generation(),
         Some(1)
     );
+
+    let link = story
+        .split_whitespace()
+        .find(|word| word.contains("/#token="));
+    let browser = Browser::open(link.unwrap()).await;
+    browser.shows("#fleet", &["6 instances in 3 zones"]).await;
 
     demo.signal(Signal::SIGINT);
     assert!(demo.exit().await.success());

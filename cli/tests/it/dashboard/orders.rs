@@ -1,0 +1,71 @@
+//! Orders given from the page.
+
+use quorate_bench::{CONFIG, MANUAL_PLAN};
+
+use super::{
+    browser::{Browser, ENTER},
+    canary, signed_in,
+};
+
+async fn begin(browser: &Browser, verb: &str, title: &str) {
+    browser
+        .click(&format!("#orders [value='{verb}']:enabled"))
+        .await;
+    browser.shows("#order-title", &[title]).await;
+}
+
+#[tokio::test]
+async fn each_order_takes_a_reason_which_the_audit_log_keeps() {
+    let (fleet, _puppets) = canary(&[]).await;
+    let browser = signed_in(&fleet.cli).await;
+    begin(&browser, "Pause", "Pause generation 2 of checkout").await;
+    browser.press(&format!("{ENTER}  {ENTER}")).await;
+    assert_eq!(browser.count("#order[open] #reason:invalid").await, 1);
+    assert_eq!(fleet.status().await["rollout"]["state"], "CANARY");
+    browser.press(&format!("odd graphs{ENTER}")).await;
+    assert_eq!(
+        fleet.rollout_is("PAUSED").await["rollout"]["reason"],
+        "paused by admin: odd graphs"
+    );
+
+    for (verb, shown) in [
+        ("Resume", "canary"),
+        ("Advance", "complete"),
+        ("Roll back", "rolled back"),
+    ] {
+        begin(&browser, verb, verb).await;
+        browser.press(&format!("time to {verb}{ENTER}")).await;
+        browser.shows("#summary", &[shown]).await;
+        browser
+            .shows("#events", &[&format!("admin: time to {verb}")])
+            .await;
+    }
+    browser.shows("#receipts", &["#3: 2 → 1 rollback"]).await;
+    fleet.active(1).await;
+    browser.assert_quiet().await;
+}
+
+#[tokio::test]
+async fn an_order_never_reaches_a_generation_that_its_giver_did_not_see() {
+    let (fleet, _puppets) = canary(&[]).await;
+    let browser = signed_in(&fleet.cli).await;
+    begin(&browser, "Abort", "Abort generation 2").await;
+    let (bundle, plan) = (fleet.app_bundle("v3"), fleet.file("plan.toml", MANUAL_PLAN));
+    fleet
+        .cli
+        .ok(&["publish", CONFIG, &bundle, "--plan", &plan, "--supersede"])
+        .await;
+    browser.shows("#summary", &["CANDIDATE 3"]).await;
+    browser.press(&format!("bad{ENTER}")).await;
+    browser
+        .shows("#order-refusal", &["expected generation 2, but it is 3"])
+        .await;
+    assert_eq!(fleet.status().await["rollout"]["state"], "CANARY");
+
+    browser.click("#order-cancel").await;
+    begin(&browser, "Abort", "Abort generation 3").await;
+    browser.press(&format!("bad too{ENTER}")).await;
+    browser
+        .shows("#done", &["aborted and revoked generation 3"])
+        .await;
+}

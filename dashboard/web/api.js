@@ -1,0 +1,56 @@
+// Calls the registry's API with this tab's token.
+
+/** @typedef {import("../openapi.js").components["schemas"]} Api */
+
+const TOKEN = "quorate-token";
+const TIMEOUT_MS = 10_000;
+
+export const session = {
+  token: () => sessionStorage.getItem(TOKEN),
+  /** @param {string} token */
+  start: (token) => sessionStorage.setItem(TOKEN, token.trim()),
+  end: () => sessionStorage.removeItem(TOKEN),
+};
+
+/** The registry answered, and said no. */
+export class Refusal extends Error {
+  /** @param {Api["Problem"]} problem */
+  constructor({ detail, status }) {
+    super(detail);
+    this.status = status;
+  }
+}
+
+/**
+ * A tag for templates, which escapes each part that is filled in.
+ * @param {TemplateStringsArray} fixed
+ * @param {(string | number)[]} parts
+ */
+export const path = (fixed, ...parts) => String.raw(fixed, ...parts.map(encodeURIComponent));
+
+/**
+ * @template T
+ * @param {string} route Under `/v1/`.
+ * @param {object} [body] Makes the call a POST.
+ * @returns {Promise<T>}
+ */
+export async function call(route, body) {
+  const response = await fetch(`v1/${route}`, {
+    method: body ? "POST" : "GET",
+    body: JSON.stringify(body),
+    // Escaped, so that a mistyped token is refused by the registry and not by the browser.
+    headers: { authorization: `Bearer ${encodeURI(session.token() ?? "")}` },
+    cache: "no-store",
+    signal: AbortSignal.timeout(TIMEOUT_MS),
+  }).catch(() => {
+    throw new Error("the registry does not answer");
+  });
+  if (response.ok) return response.json();
+  if (response.headers.get("content-type") === "application/problem+json") {
+    throw new Refusal(await response.json());
+  }
+  throw new Error(`something in front of the registry answered ${response.status}`);
+}
+
+/** @param {unknown} error */
+export const explain = (error) => (error instanceof Error ? error.message : String(error));

@@ -1,0 +1,73 @@
+// Why the rollout waits, who is concerned, and the command that would clear it.
+
+import { h } from "../dom.js";
+import { number, running, words } from "../format.js";
+import { link } from "../place.js";
+import { heading, muted, quoted } from "../widgets.js";
+
+/** @import { Api } from "../api.js" */
+/** @import { Snapshot } from "../snapshot.js" */
+
+/**
+ * These are part of a healthy rollout, or its end.
+ * @type {Partial<Record<Api["BlockerCode"], import("../widgets.js").Tone>>}
+ */
+const TONES = {
+  baking: "plain",
+  converting: "plain",
+  manual_stage: "plain",
+  breached: "bad",
+  frozen: "bad",
+  gate_out_of_bounds: "bad",
+  store_unavailable: "bad",
+};
+
+/** @param {Snapshot} snapshot */
+export function blockers({ status }) {
+  const isRunning = running(status);
+  const listed = status.rollout?.blockers ?? [];
+  const items = listed.map(blocker);
+  if (status.frozen && !isRunning) {
+    const remedy = `quorate confirm ${status.config}`;
+    items.unshift(blocker({ code: "frozen", message: status.frozen, remedy }));
+  }
+  // During a rollout the blockers name the instances that matter.
+  if (status.troubled.length > 0 && !isRunning) {
+    const title = h("h3", {}, "not healthy on the active generation");
+    items.push(h("li.warn", {}, title, concerns(status.troubled)));
+  }
+  return [
+    heading("Blockers", !isRunning && listed.length > 0 && "as the last rollout ended"),
+    items.length > 0 ? h("ul.blockers", {}, items) : muted("Nothing is waiting."),
+  ];
+}
+
+/** @param {Pick<Api["Blocker"], "code" | "message"> & Partial<Api["Blocker"]>} blocker */
+function blocker({ code, message, instances = [], more = 0, remedy }) {
+  return h(
+    `li.${TONES[code] ?? "warn"}`,
+    {},
+    h("h3", {}, words(code)),
+    h("p", {}, quoted(message)),
+    instances.length > 0 && concerns(instances),
+    more > 0 && muted(`and ${number(more)} more`),
+    remedy && h("code.command", {}, remedy),
+  );
+}
+
+/**
+ * Instances with the same trouble share a line.
+ * @param {Api["Concern"][]} instances
+ */
+function concerns(instances) {
+  const alike = Map.groupBy(instances, ({ reason, last_error }) => `${reason} ${last_error}`);
+  const rows = [...alike.values()].map((group) => {
+    const [{ reason, last_error }] = group;
+    const names = group.flatMap(({ name }) => [
+      " ",
+      h("a", { href: link({ instance: name }) }, name),
+    ]);
+    return h("li", {}, `${words(reason)}:`, names, last_error && muted(quoted(last_error)));
+  });
+  return h("ul.concerns", {}, rows);
+}

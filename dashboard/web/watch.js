@@ -1,0 +1,30 @@
+// Paces the page's reads: one round at a time, fewer when they cost more, none while hidden.
+
+const FASTEST_MS = 1000;
+const SLOWEST_MS = 10_000;
+/** A round may take up to this share of the time. */
+const DUTY = 1 / 10;
+
+/**
+ * Repeats `round` for as long as the page is open.
+ * @param {() => Promise<boolean>} round Says whether it succeeded.
+ * @returns {() => void} Asks for a round now.
+ */
+export function watch(round) {
+  let wake = () => {};
+  const refresh = () => wake();
+  document.addEventListener("visibilitychange", refresh);
+  void (async () => {
+    for (let failures = 0; ;) {
+      // Made first, so that a request during the round is not lost.
+      const woken = new Promise((resolve) => (wake = () => resolve(null)));
+      const start = performance.now();
+      if (!document.hidden) failures = (await round()) ? 0 : failures + 1;
+      const pause = Math.max(FASTEST_MS * 1.5 ** failures, (performance.now() - start) / DUTY);
+      const timer = setTimeout(wake, Math.min(pause, SLOWEST_MS));
+      await woken;
+      clearTimeout(timer);
+    }
+  })();
+  return refresh;
+}

@@ -1,0 +1,68 @@
+// The small parts that several panels are made of.
+
+import { h } from "./dom.js";
+import { shortDigest, since } from "./format.js";
+
+/** @import { Child } from "./dom.js" */
+/** @typedef {"good" | "warn" | "bad" | "plain" | "active" | "candidate"} Tone */
+
+/**
+ * @param {string} title
+ * @param {Child[]} asides
+ */
+export function heading(title, ...asides) {
+  return h("header", {}, h("h2", {}, title), h("span.muted", {}, ...asides));
+}
+
+/** @param {string} title */
+export const detailTitle = (title) => h("h1", { id: "detail-title" }, title);
+
+/**
+ * @param {Tone} tone
+ * @param {string} text
+ */
+export const badge = (tone, text) => h(`span.badge.${tone}`, {}, text);
+
+/** @param {Child[]} text */
+export const muted = (...text) => h("p.muted", {}, ...text);
+
+/**
+ * Text that a user wrote, kept from turning the direction of what stands around it.
+ * @param {string} text
+ */
+export const quoted = (text) => h("bdi", {}, text);
+
+/** @param {string} full */
+export const digest = (full) => h("code", { title: full }, shortDigest(full));
+
+/** @param {string} time */
+export const ago = (time) => h("time", { datetime: time, title: time }, `${since(time)} ago`);
+
+/**
+ * A bar beside a figure, which says the same in text.
+ * @param {Tone} tone
+ * @param {number} value
+ * @param {number} whole
+ * @param {number} [mark] A threshold.
+ */
+export function bar(tone, value, whole, mark) {
+  /** @param {number} part */
+  const share = (part) => `${whole > 0 ? Math.min(100, (100 * part) / whole) : 0}%`;
+  return h(
+    `svg.bar.${tone}`,
+    { "aria-hidden": true },
+    h("rect.track", { width: "100%", height: "100%", rx: 3 }),
+    h("rect.fill", { width: share(value), height: "100%", rx: 3 }),
+    mark !== undefined && h("rect.mark", { x: share(mark), y: "-35%", width: 2, height: "170%" }),
+  );
+}
+
+/**
+ * Leaves out the terms that have no value.
+ * @param {Record<string, Child>} terms
+ */
+export function facts(terms) {
+  const stated = Object.entries(terms).filter(([, value]) => value || value === 0);
+  const rows = stated.flatMap(([term, value]) => [h("dt", {}, term), h("dd", {}, value)]);
+  return h("dl.facts", {}, rows);
+}
