@@ -26,7 +26,7 @@ const TONES = {
 export function blockers({ status }) {
   const isRunning = running(status);
   const listed = status.rollout?.blockers ?? [];
-  const items = listed.map(blocker);
+  const items = listed.map((one, index) => blocker(withoutRepeats(one, listed.slice(0, index))));
   if (status.frozen && !isRunning) {
     const remedy = `quorate confirm ${status.config}`;
     items.unshift(blocker({ code: "frozen", message: status.frozen, remedy }));
@@ -40,6 +40,18 @@ export function blockers({ status }) {
     heading("Blockers", !isRunning && listed.length > 0 && "as the last rollout ended"),
     items.length > 0 ? h("ul.blockers", {}, items) : muted("Nothing is waiting."),
   ];
+}
+
+/**
+ * The same instances often hold up a zone, a role and the weight, and are named once.
+ * @param {Api["Blocker"]} one
+ * @param {Api["Blocker"][]} earlier
+ */
+function withoutRepeats(one, earlier) {
+  const named = new Set(earlier.flatMap(({ instances }) => instances.map(({ name }) => name)));
+  const instances = one.instances.filter(({ name }) => !named.has(name));
+  const remedy = earlier.some(({ remedy }) => remedy === one.remedy) ? null : one.remedy;
+  return { ...one, instances, remedy, more: instances.length > 0 ? one.more : 0 };
 }
 
 /** @param {Pick<Api["Blocker"], "code" | "message"> & Partial<Api["Blocker"]>} blocker */
