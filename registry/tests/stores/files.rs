@@ -14,18 +14,18 @@ use crate::{embedded, keys, noise};
 
 crate::on_both!(files_come_back_whole_and_a_bad_upload_harms_none);
 
-fn config() -> ConfigName {
+pub fn config() -> ConfigName {
     "checkout".parse().unwrap()
 }
 
-async fn upload(files: &Files, hash: Digest, content: &Bytes) -> Result<(), FilesError> {
+pub async fn upload(files: &Files, hash: Digest, content: &Bytes) -> Result<(), FilesError> {
     let pieces = content
         .chunks(100_000)
         .map(|piece| Ok::<_, String>(content.slice_ref(piece)));
     files.put(&config(), hash, stream::iter(pieces)).await
 }
 
-fn listing(hash: Digest, length: usize) -> Listing {
+pub fn listing(hash: Digest, length: usize) -> Listing {
     let (path, length) = ("a".parse().unwrap(), length as u64);
     vec![FileEntry { path, hash, length }].try_into().unwrap()
 }

@@ -7,6 +7,7 @@ mod conformance;
 mod embedded;
 mod etcd;
 mod files;
+mod retention;
 
 use std::sync::Arc;
 
