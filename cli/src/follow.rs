@@ -39,7 +39,7 @@ impl Followed {
         let mut text = format!("generation {} {outcome}", self.generation);
         if let Some(rollout) = self.rollout.as_ref().filter(|_| self.exit != Exit::Success) {
             text.extend(rollout.reason.iter().map(|why| format!(": {}", gist(why))));
-            text += &view::blockers(&rollout.blockers);
+            text += &view::blockers(rollout);
         }
         text
     }

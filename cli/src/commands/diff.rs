@@ -30,6 +30,7 @@ const AT_ONCE: usize = 4;
   quorate diff checkout 83 84
   quorate diff checkout             # what the latest release changed")]
 pub struct Diff {
+    /// The config, such as checkout
     config: ConfigName,
     /// Generations or folders. One is compared with the active generation
     #[arg(value_name = "GENERATION|FOLDER", num_args = 0..=2, action = clap::ArgAction::Set)]

@@ -19,6 +19,7 @@ use crate::{globals::Globals, progress, terminal, transfer, view};
   quorate fetch checkout ./config
   quorate fetch checkout ./old --generation 83")]
 pub struct Fetch {
+    /// The config, such as checkout
     config: ConfigName,
     /// A new or empty folder
     folder: PathBuf,

@@ -18,6 +18,7 @@ use crate::{
   quorate history checkout
   quorate history checkout --events --limit 200")]
 pub struct History {
+    /// The config, such as checkout
     config: ConfigName,
     /// Lists the audit log: every publish, stage and order, with who and why
     #[arg(long, visible_alias = "audit")]

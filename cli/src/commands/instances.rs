@@ -19,6 +19,7 @@ use crate::{
   quorate instances checkout
   quorate instances checkout web-4")]
 pub struct Instances {
+    /// The config, such as checkout
     config: ConfigName,
     /// Shows this instance, with its errors in full
     name: Option<InstanceName>,

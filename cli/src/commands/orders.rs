@@ -16,6 +16,7 @@ use crate::{
 /// What every order says besides its action.
 #[derive(clap::Args)]
 pub struct Ordering {
+    /// The config, such as checkout
     pub config: ConfigName,
     /// Why, for the audit log
     #[arg(long)]

@@ -27,6 +27,7 @@ use crate::{
 
 With --wait, the exit codes are those of `quorate wait`.")]
 pub struct Publish {
+    /// The config, such as checkout
     config: ConfigName,
     /// The folder that holds the bundle
     folder: PathBuf,

@@ -19,6 +19,7 @@ use crate::{
   quorate receipt checkout 12 --json > receipt.json
   quorate receipt --check receipt.json")]
 pub struct Receipt {
+    /// The config, such as checkout
     config: Option<ConfigName>,
     /// As `quorate history` lists it; without it, the latest
     number: Option<u64>,

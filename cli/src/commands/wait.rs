@@ -18,6 +18,7 @@ Exit codes:
   3  failed    4  aborted    5  superseded    6  rolled back
   7  timed out               8  paused by a breach")]
 pub struct Wait {
+    /// The config, such as checkout
     config: ConfigName,
     /// Follows this generation instead of the latest
     #[arg(long)]

@@ -12,6 +12,8 @@ pub use rollout::*;
 
 use crate::terminal::safe;
 
+const GIST_CHARS: usize = 200;
+
 /// Aligns cells in columns. The last cell of a row may be of any length.
 pub fn columns<const N: usize>(rows: &[[String; N]]) -> String {
     let width = |column: usize| {
@@ -66,10 +68,10 @@ pub fn or_dash(value: Option<impl Display>) -> String {
 
 /// An error's two ends, on one line: a crash's stderr names its cause last.
 pub fn gist(error: impl Display) -> String {
-    const HALF: usize = 100;
+    const HALF: usize = GIST_CHARS / 2;
     let words: Vec<_> = error.to_string().split_whitespace().map(safe).collect();
     let chars: Vec<_> = words.join(" ").chars().collect();
-    if chars.len() <= 2 * HALF {
+    if chars.len() <= GIST_CHARS {
         return String::from_iter(chars);
     }
     String::from_iter(

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use console::style;
 use quorate_policies::{
-    Blocker, Concern, Figures, GroupReport, QuorumReport, RolloutState, RolloutStatus, Verdict,
+    Concern, Figures, GroupReport, Outcome, QuorumReport, RolloutState, RolloutStatus, Verdict,
 };
 
-use super::{count, few, gist, or_dash};
+use super::{GIST_CHARS, count, few, gist, or_dash};
 use crate::terminal::safe;
 
 /// More would push the rest of a status off the screen.
@@ -92,8 +92,14 @@ pub fn verdict(verdict: &Verdict) -> Vec<[String; 2]> {
 
 /// Each line starts with a line break. An instance's trouble is told once, though it may count
 /// against its zone, its role and the weight.
-pub fn blockers(blockers: &[Blocker]) -> String {
+pub fn blockers(rollout: &RolloutStatus) -> String {
     let (mut text, mut told) = (String::new(), HashSet::new());
+    // What it was waiting for when a breach or an operator ended it is not why it ended.
+    let stalled = rollout.state == RolloutState::Failed && rollout.verdict.outcome != Outcome::Fail;
+    if rollout.state.has_ended() && !stalled {
+        return text;
+    }
+    let blockers = &rollout.blockers;
     for blocker in blockers.iter().take(MOST_BLOCKERS) {
         let code = style(blocker.code).yellow().bold();
         text += &format!("\n{code}: {}", gist(&blocker.message));
@@ -113,7 +119,22 @@ pub fn blockers(blockers: &[Blocker]) -> String {
         let more = count((blockers.len() - MOST_BLOCKERS) as u64, "more blocker");
         text += &format!("\nand {more}: --json lists all");
     }
-    text
+    text + &first_error(blockers.iter().flat_map(|blocker| &blocker.instances))
+}
+
+/// The first error whole, unless its gist was: the cause may be anywhere in it.
+pub fn first_error<'a>(concerns: impl IntoIterator<Item = &'a Concern>) -> String {
+    let with_error = |concern: &'a Concern| Some((&concern.name, concern.last_error.as_ref()?));
+    match concerns.into_iter().find_map(with_error) {
+        Some((name, error)) if error.chars().count() > GIST_CHARS => {
+            let lines = error.lines().map(|line| format!("\n  {}", safe(line)));
+            format!(
+                "\nthe error of {name} in full:{}",
+                lines.collect::<String>()
+            )
+        }
+        _ => String::new(),
+    }
 }
 
 /// A line for each distinct trouble, with the instances that have it.

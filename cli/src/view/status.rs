@@ -6,8 +6,8 @@ use console::style;
 use quorate_policies::{Outcome, RolloutState, RolloutStatus, Status};
 
 use super::{
-    ago, blockers, coloured_phase, columns, concerns, count, few, gist, or_dash, quorum, table,
-    verdict,
+    ago, blockers, coloured_phase, columns, concerns, count, few, first_error, gist, or_dash,
+    quorum, table, verdict,
 };
 use crate::terminal::safe;
 
@@ -65,9 +65,10 @@ pub fn screen(status: &Status) -> String {
     rows.add("routers", [routers(status)]);
     let blocked = status
         .rollout
-        .iter()
-        .map(|rollout| blockers(&rollout.blockers));
-    columns(&rows.0) + &blocked.collect::<String>()
+        .as_ref()
+        .map(blockers)
+        .filter(|text| !text.is_empty());
+    columns(&rows.0) + &blocked.unwrap_or_else(|| first_error(&status.troubled))
 }
 
 fn add_rollout(rows: &mut Rows, rollout: &RolloutStatus) {
@@ -107,7 +108,15 @@ fn add_rollout(rows: &mut Rows, rollout: &RolloutStatus) {
         "quorum",
         (!rollout.quorum.groups.is_empty()).then(|| quorum(&rollout.quorum)),
     );
-    if !rollout.state.has_ended() || rollout.verdict.outcome != Outcome::Pending {
+    let is_news = match rollout.verdict.outcome {
+        Outcome::Pending => !rollout.state.has_ended(),
+        // A plan without stages passes unmeasured, which should not read like a finding.
+        Outcome::Pass => {
+            rollout.verdict.candidate.requests > 0 || !rollout.verdict.gates.is_empty()
+        }
+        Outcome::Fail => true,
+    };
+    if is_news {
         rows.0.extend(verdict(&rollout.verdict));
     }
 }

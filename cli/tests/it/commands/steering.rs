@@ -18,6 +18,9 @@ async fn status_names_what_blocks_and_retiring_it_clears_the_way() {
     });
     fleet.publish(&fleet.app_bundle("two"), QUICK_PLAN).await;
     fleet.acknowledged(2, 1).await;
+    let unhealthy =
+        |status: &Value| status["rollout"]["blockers"][0]["instances"][0]["reason"] == "unhealthy";
+    fleet.status_when("web-b to report", unhealthy).await;
     let screen = ok(&fleet, "status", &[]).await;
     let blocker = [
         "zone_below_threshold",

@@ -67,16 +67,18 @@ async fn a_timeout_an_abort_and_a_supersession_each_have_their_code() {
     ok(&fleet, "abort", &["--reason", "wrong prices"]).await;
     let waiting = fleet.cli.spawn(&["wait", CONFIG]);
     ends(waiting, 4, &["generation 3 was aborted: wrong prices"]).await;
+    assert!(!ok(&fleet, "status", &[]).await.contains("_threshold"));
 }
 
 #[tokio::test]
 async fn a_rejected_candidate_fails_the_wait_with_the_instances_error() {
     let (fleet, puppets) = serving(&[("app.json", "1")]).await;
-    puppets[1].say(|status: &mut Value| {
+    let message = format!("{0}\nno such port\n{0}", "noise ".repeat(30));
+    puppets[1].say(move |status: &mut Value| {
         if status["generation"] == 2 {
             status["state"] = "REJECTED".into();
             status["failure"] =
-                json!({ "stage": "validate", "code": "invalid", "message": "no such port" });
+                json!({ "stage": "validate", "code": "invalid", "message": message });
         }
     });
     let waiting = publish_and_wait(&fleet, "two", QUICK_PLAN);
