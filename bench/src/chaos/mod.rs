@@ -2,6 +2,7 @@
 
 mod audit;
 mod compare;
+mod convergence;
 mod footprint;
 mod nginx;
 mod rig;

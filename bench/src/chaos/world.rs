@@ -1,9 +1,6 @@
 //! A rig under load, and the operator's moves that scenarios are written in.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use rand::{SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
@@ -282,39 +279,7 @@ impl World {
     /// Heals everything, and waits until the rollout has ended and all follow the pointer.
     pub async fn settle(&mut self) {
         self.rig.heal();
-        let (fleet, members) = (&self.rig.fleet, self.rig.members.len());
-        let routers = self.rig.routers.len();
-        let has_ended = |status: &Value| {
-            let state = status["rollout"]["state"].as_str().unwrap_or_default();
-            ["COMPLETE", "ABORTED", "FAILED", "ROLLED_BACK"].contains(&state)
-        };
-        let status = fleet.status_when("the rollout to end", has_ended).await;
-        let roster: BTreeSet<_> = self
-            .rig
-            .members
-            .iter()
-            .map(|member| member.process.name())
-            .collect();
-        let is_roster = |rows: &[Value]| {
-            let live = rows.iter().filter(|row| row["live"] == true);
-            live.filter_map(|row| row["name"].as_str())
-                .collect::<BTreeSet<_>>()
-                == roster
-        };
-        fleet
-            .instances_when("the roster, and no others", is_roster)
-            .await;
-        let active = status["active"]["generation"]
-            .as_u64()
-            .expect("an active generation");
-        fleet.acknowledged(active, members).await;
-        let is_followed = |status: &Value| {
-            status["routers_applied"] == true
-                && status["routers"]
-                    .as_array()
-                    .is_some_and(|live| live.len() > routers)
-        };
-        fleet.status_when("routers to follow", is_followed).await;
+        self.rig.converged().await;
         self.audit.digests(&self.rig).await;
         self.recovered().await;
     }

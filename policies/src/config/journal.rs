@@ -226,6 +226,9 @@ impl Config {
         for name in self.roster.keys().cloned().collect::<Vec<_>>() {
             self.index(&name, revision);
         }
+        if let Some(rollout) = &mut self.ledger.rollout {
+            rollout.clock.take_over(env.now);
+        }
         if let Some(rollout) = &mut self.ledger.rollout
             && let Phase::Guard { until, baseline } = &mut rollout.phase
         {

@@ -74,6 +74,11 @@ impl Clock {
         self.spent + self.running_since.map_or(Span::ZERO, |since| now - since)
     }
 
+    /// A start in the future, left by a wall clock that was ahead, would stop it until then.
+    pub fn take_over(&mut self, now: Timestamp) {
+        self.running_since = self.running_since.map(|since| since.min(now));
+    }
+
     pub fn run(&mut self, running: bool, now: Timestamp) {
         if running != self.running_since.is_some() {
             self.spent = self.read(now);
