@@ -143,11 +143,14 @@ impl Fleet {
 
     /// Publishes a folder under a plan, given as text, and returns its generation.
     pub async fn publish(&self, bundle: &str, plan: &str) -> u64 {
+        self.publish_with(bundle, plan, &[]).await
+    }
+
+    /// Like [`publish`](Self::publish), with further flags.
+    pub async fn publish_with(&self, bundle: &str, plan: &str, flags: &[&str]) -> u64 {
         let plan = self.file("plan.toml", plan);
-        let published = self
-            .cli
-            .json(&["publish", CONFIG, bundle, "--plan", &plan])
-            .await;
+        let args = [&["publish", CONFIG, bundle, "--plan", &plan], flags].concat();
+        let published = self.cli.json(&args).await;
         published["generation"].as_u64().expect("a generation")
     }
 

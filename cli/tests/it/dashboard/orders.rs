@@ -1,6 +1,6 @@
 //! Orders given from the page.
 
-use quorate_bench::{CONFIG, MANUAL_PLAN};
+use quorate_bench::MANUAL_PLAN;
 
 use super::{
     browser::{Browser, ENTER},
@@ -50,10 +50,8 @@ async fn an_order_never_reaches_a_generation_that_its_giver_did_not_see() {
     let (fleet, _puppets) = canary(&[]).await;
     let browser = signed_in(&fleet.cli).await;
     begin(&browser, "Abort", "Abort generation 2").await;
-    let (bundle, plan) = (fleet.app_bundle("v3"), fleet.file("plan.toml", MANUAL_PLAN));
     fleet
-        .cli
-        .ok(&["publish", CONFIG, &bundle, "--plan", &plan, "--supersede"])
+        .publish_with(&fleet.app_bundle("v3"), MANUAL_PLAN, &["--supersede"])
         .await;
     browser.shows("#summary", &["CANDIDATE 3"]).await;
     browser.press(&format!("bad{ENTER}")).await;

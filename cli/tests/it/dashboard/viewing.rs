@@ -112,21 +112,9 @@ async fn markup_in_what_users_wrote_stays_text() {
             }
         })
         .await;
-    let (bundle, plan) = (
-        fleet.bundle(&[(MARKUP, MARKUP)]),
-        fleet.file("plan.toml", MANUAL_PLAN),
-    );
+    let bundle = fleet.bundle(&[(MARKUP, MARKUP)]);
     fleet
-        .cli
-        .ok(&[
-            "publish",
-            CONFIG,
-            &bundle,
-            "--plan",
-            &plan,
-            "--message",
-            MARKUP,
-        ])
+        .publish_with(&bundle, MANUAL_PLAN, &["--message", MARKUP])
         .await;
     fleet.cli.ok(&["pause", CONFIG, "--reason", MARKUP]).await;
 
