@@ -64,7 +64,7 @@ pub async fn run(
         };
         // Whatever a router let through must fit, with the fields that it added.
         let limits = Limits {
-            header_bytes: 1 << 20,
+            header_bytes: 1000 << 10,
             ..Limits::default()
         };
         let options = Options {

@@ -58,8 +58,10 @@ impl Client {
     }
 
     pub async fn release(&self, config: &ConfigName, generation: Generation) -> Answer<Release> {
-        self.get(&format!("/v1/configs/{config}/releases/{generation}"))
-            .await
+        let path = format!("/v1/configs/{config}/releases/{generation}");
+        // A release never changes, so JSON that arrived whole and is no release is not worth a retry.
+        serde_json::from_value(self.get(&path).await?)
+            .map_err(|error| ClientError::InvalidRelease(error.to_string()))
     }
 
     pub async fn receipts(&self, config: &ConfigName, page: Page) -> Answer<Vec<Receipt>> {

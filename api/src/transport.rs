@@ -87,6 +87,8 @@ pub enum ClientError {
         "{url} did not answer as a quorate registry ({what}): point --url at its admin address"
     )]
     NotRegistry { url: String, what: String },
+    #[error("the registry sent a release that is not valid: {0}")]
+    InvalidRelease(String),
     #[error("the download fell silent: check the link to the registry")]
     Stalled,
     #[error(transparent)]
@@ -104,7 +106,7 @@ impl ClientError {
     /// Whether the same call may succeed later or on another node.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Settings(_) => false,
+            Self::Settings(_) | Self::InvalidRelease(_) => false,
             Self::Unreachable { .. } | Self::NotRegistry { .. } | Self::Stalled => true,
             Self::Refused(problem) => problem.status >= 500,
         }

@@ -131,3 +131,23 @@ pub(crate) fn reportable(text: &str, secrets: &Secrets) -> String {
     text.truncate(text.floor_char_boundary(LONGEST_TEXT));
     text
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{fs::File, io::Write};
+
+    use super::*;
+
+    #[test]
+    fn a_disk_without_room_is_told_from_one_that_fails_otherwise() {
+        let code = |mut file: File| {
+            let error = file.write_all(b"x").unwrap_err();
+            Fault::disk(Stage::Download, &error).failure.code
+        };
+        assert_eq!(
+            code(File::options().write(true).open("/dev/full").unwrap()),
+            "disk_full"
+        );
+        assert_eq!(code(File::open("/dev/full").unwrap()), "disk_error");
+    }
+}

@@ -3,7 +3,13 @@
 mod link;
 mod nginx;
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use quorate_policies::Address;
 use quorate_sdk::{Bundle, Fault, Host, Stage, Tenure, blocking};
@@ -24,6 +30,8 @@ pub struct Reload {
     command: Option<String>,
     proof: Proof,
     http: reqwest::Client,
+    /// Whether this boot has begun a switch, which may have failed and left no link behind.
+    has_switched: AtomicBool,
 }
 
 impl Host for Reload {
@@ -89,6 +97,7 @@ impl Reload {
             upstream: settings.upstream,
             command: settings.command,
             proof: settings.proof,
+            has_switched: AtomicBool::new(false),
             http: http
                 .build()
                 .map_err(|error| Error::Settings(error.to_string()))?,
@@ -112,7 +121,8 @@ impl Reload {
             self.link.point(&app.folder.path).map_err(disk)?;
         }
         if !is_running {
-            self.reload(app, was_proved).await?;
+            let is_untouched = !self.has_switched.swap(true, Relaxed) && is_first;
+            self.reload(app, was_proved || is_untouched).await?;
         }
         self.link.mark_proved(true).map_err(disk)?;
         let healthy = app.wait_for(|| app.probe(self.upstream.as_ref())).await;
@@ -122,15 +132,26 @@ impl Reload {
     /// A folder gives way only to its own copy, so that a mistaken `--current` destroys nothing.
     async fn check_adoption(&self, app: &App) -> Result<(), Fault> {
         let (bundle, folder) = (app.folder.bundle.clone(), self.link.path().to_owned());
-        blocking(Stage::Apply, move || bundle.verify(&folder).map_err(|difference| {
-let message = format!("{} is a folder with other files: publish it as it is, or move it away ({difference})", folder.display());
-Fault::new(Stage::Apply, "current_differs", message)
-})).await
+        let verify = move || {
+            bundle.verify(&folder).map_err(|difference| {
+                let remedy = "publish it as it is, or move it away";
+                let folder = folder.display();
+                let message =
+                    format!("{folder} is a folder with other files: {remedy} ({difference})");
+                Fault::new(Stage::Apply, "current_differs", message)
+            })
+        };
+        blocking(Stage::Apply, verify).await
     }
 
-    async fn reload(&self, app: &App, was_proved: bool) -> Result<(), Fault> {
+    async fn reload(&self, app: &App, is_settled: bool) -> Result<(), Fault> {
         if let Proof::Nginx { command, listen } = &self.proof {
-            return self.reload_nginx(app, command, *listen, was_proved).await;
+            // After a failed switch nginx may yet load the abandoned files, and start workers that
+            // one reload knows nothing of. A second sees those out too.
+            if !is_settled {
+                self.reload_nginx(app, command, *listen).await?;
+            }
+            return self.reload_nginx(app, command, *listen).await;
         }
         if let Some(command) = &self.command {
             app.shell(Stage::Apply, "reload", command).await?;
@@ -180,7 +201,7 @@ Fault::new(Stage::Apply, "current_differs", message)
                 .ask_nginx(*listen)
                 .await
                 .map_err(silent)?
-                .is_some_and(|answer| answer.contains(&digest))),
+                .is_some_and(|(shown, _)| shown == app.folder.bundle.digest())),
         }
     }
 

@@ -51,84 +51,96 @@ pub async fn validate(app: &App, nginx: &str) -> Result<(), Fault> {
 }
 
 impl Reload {
+    /// Starts or reloads nginx once, and waits until only its new workers accept.
     pub(super) async fn reload_nginx(
         &self,
         app: &App,
         nginx: &str,
         proof: SocketAddr,
-        was_proved: bool,
     ) -> Result<(), Fault> {
-        // After a failed switch nginx may yet load the abandoned files, and start workers that the
-        // first round knows nothing of. The second round sees those out too.
-        for _ in 0..if was_proved { 1 } else { 2 } {
-            let master = app
-                .wait_for(|| self.master(proof))
-                .await
-                .map_err(unproved)?;
-            let old = master.map(accepting_workers).unwrap_or_default();
-            match (&self.command, master) {
-                (Some(command), _) => drop(app.shell(Stage::Apply, "reload", command).await?),
-                (None, Some(master)) => {
-                    kill(Pid::from_raw(master), Signal::SIGHUP).map_err(|error| {
-                        Fault::new(
-                            Stage::Apply,
-                            "reload_failed",
-                            format!("cannot signal nginx: {error}"),
-                        )
-                    })?
-                }
-                (None, None) => {
-                    let file = self
-                        .link
-                        .path()
-                        .join("nginx.conf")
-                        .to_string_lossy()
-                        .replace('\'', r"'\''");
-                    app.shell(Stage::Apply, "start", &format!("{nginx} -c '{file}'"))
-                        .await?;
-                }
+        let master = app
+            .wait_for(|| self.master(proof))
+            .await
+            .map_err(unproved)?;
+        // Those of every nginx, since one that is being taken over has yet to show its master.
+        let old = accepting_workers();
+        match (&self.command, master) {
+            (Some(command), _) => drop(app.shell(Stage::Apply, "reload", command).await?),
+            (None, Some(master)) => {
+                kill(Pid::from_raw(master), Signal::SIGHUP).map_err(|error| {
+                    Fault::new(
+                        Stage::Apply,
+                        "reload_failed",
+                        format!("cannot signal nginx: {error}"),
+                    )
+                })?
             }
-            let has_switched = || async {
-                if old.iter().copied().any(is_accepting) {
-                    return Err("nginx kept its old config; its error log says why".to_owned());
-                }
-                self.prove(app).await
-            };
-            app.wait_for(has_switched).await.map_err(unproved)?;
-            if master.is_none() && self.command.is_none() {
-                break;
-            }
+            (None, None) => self.start_or_take_over(app, nginx, !old.is_empty()).await?,
         }
-        Ok(())
+        let has_switched = || async {
+            let kept = "nginx kept its old config; its error log says why";
+            let masters = [master, Some(self.master(proof).await?.ok_or(kept)?)];
+            if old
+                .iter()
+                .any(|&pid| masters.contains(&parent(pid)) && is_accepting(pid))
+            {
+                return Err(kept.to_owned());
+            }
+            self.prove(app).await
+        };
+        app.wait_for(has_switched).await.map_err(unproved)
     }
 
-    /// The digest and a worker's process id, unless nginx is not running.
-    pub(super) async fn ask_nginx(&self, proof: SocketAddr) -> reqwest::Result<Option<String>> {
+    /// `-s reload` signals whatever the pid file names, so it is only for an nginx that plainly runs.
+    async fn start_or_take_over(
+        &self,
+        app: &App,
+        nginx: &str,
+        host_has_nginx: bool,
+    ) -> Result<(), Fault> {
+        let upstream = self.upstream.as_ref();
+        let is_running = host_has_nginx && upstream.is_some() && app.probe(upstream).await.is_ok();
+        let (name, signal) = if is_running {
+            ("reload", "-s reload")
+        } else {
+            ("start", "")
+        };
+        let file = self.link.path().join("nginx.conf");
+        let file = file.to_string_lossy().replace('\'', r"'\''");
+        let command = format!("{nginx} -c '{file}' {signal}");
+        app.shell(Stage::Apply, name, &command).await.map(drop)
+    }
+
+    /// The digest and a worker's process id, unless no nginx has loaded the proof's server. Until
+    /// one has, a site that listens on every address answers in its place.
+    pub(super) async fn ask_nginx(
+        &self,
+        proof: SocketAddr,
+    ) -> reqwest::Result<Option<(Digest, i32)>> {
         match self.ask(&format!("http://{proof}/")).await {
-            Err(error) if error.is_connect() && !error.is_timeout() => Ok(None),
-            answer => answer.map(Some),
+            Err(error) if error.is_status() || error.is_connect() && !error.is_timeout() => {
+                Ok(None)
+            }
+            answer => Ok(answer?
+                .split_once(' ')
+                .and_then(|(digest, worker)| digest.parse().ok().zip(worker.parse().ok()))),
         }
     }
 
     async fn master(&self, proof: SocketAddr) -> Result<Option<i32>, String> {
-        let Some(answer) = self.ask_nginx(proof).await.map_err(silent)? else {
+        let Some((_, worker)) = self.ask_nginx(proof).await.map_err(silent)? else {
             return Ok(None);
         };
-        let worker = answer.rsplit(' ').next().and_then(|pid| pid.parse().ok());
-        let master = worker
-            .and_then(parent)
-            .filter(|master| title(*master).starts_with("nginx: master"));
+        let master = parent(worker).filter(|master| title(*master).starts_with("nginx: master"));
         let hidden = || format!("{proof} is not an nginx whose processes the agent can see");
         master.map(Some).ok_or_else(hidden)
     }
 }
 
-fn accepting_workers(master: i32) -> Vec<i32> {
+fn accepting_workers() -> Vec<i32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let processes = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    processes
-        .filter(|&pid| parent(pid) == Some(master) && is_accepting(pid))
-        .collect()
+    processes.filter(|&pid| is_accepting(pid)).collect()
 }
 
 /// A worker takes this title just before it closes its listeners, and accepts nothing in between.

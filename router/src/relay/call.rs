@@ -95,7 +95,7 @@ impl Call {
         worker: Rc<Worker>,
     ) -> Self {
         Self {
-            upload: Upload::new(client.has_body()),
+            upload: Upload::new(client.has_body(), worker.clone()),
             client,
             alarm,
             complete: false,

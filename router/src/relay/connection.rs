@@ -104,22 +104,26 @@ impl<H: Handler> Connection<H> {
 
     pub(super) async fn dispatch(&self, call: &mut Call) {
         let refusal = if self.surplus {
-            let detail = "the proxy is at its limit of connections; try again shortly";
-            Refusal::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "too_many_connections",
-                detail,
-            )
+            overloaded("too_many_connections")
         } else if let Err(refusal) = check(call.request()) {
             refusal
         } else {
             return self.handler.handle(call).await;
         };
-        let id = new_request_id();
-        self.handler.turned_away(&self.peer, &id, &refusal);
-        call.closing = true;
-        Box::pin(call.refuse(&refusal, &[Edit::set(REQUEST_ID, &id)])).await;
+        self.turn_away(call, &refusal).await;
     }
+
+    pub(super) async fn turn_away(&self, call: &mut Call, refusal: &Refusal) {
+        let id = new_request_id();
+        self.handler.turned_away(&self.peer, &id, refusal);
+        call.closing = true;
+        Box::pin(call.refuse(refusal, &[Edit::set(REQUEST_ID, &id)])).await;
+    }
+}
+
+pub fn overloaded(code: &'static str) -> Refusal {
+    let detail = "the proxy is at its limit; try again shortly";
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, code, detail)
 }
 
 pub fn malformed(detail: &'static str) -> Refusal {

@@ -11,7 +11,7 @@ use super::{
     Call, Handler,
     alarm::Alarm,
     client::Client,
-    connection::{Connection, DRAIN_IDLE},
+    connection::{Connection, DRAIN_IDLE, overloaded},
     wire::Wire,
 };
 
@@ -83,7 +83,13 @@ impl<H: Handler> Connection<H> {
             let client = Client::Http2 { session, body };
             let (peer, worker) = (self.peer.clone(), self.worker.clone());
             let mut call = Call::new(client, Alarm::default(), peer, worker);
-            self.dispatch(&mut call).await;
+            match self.worker.room_for_stream() {
+                Some(_room) => self.dispatch(&mut call).await,
+                None => {
+                    self.turn_away(&mut call, &overloaded("too_many_streams"))
+                        .await
+                }
+            }
             if let (Client::Http2 { session, .. }, false) = (&mut call.client, call.complete) {
                 session.shutdown();
             }

@@ -23,6 +23,7 @@ mod options;
 mod outflow;
 mod pool;
 mod probe;
+mod quota;
 mod refusal;
 mod running;
 mod send;

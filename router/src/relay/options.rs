@@ -21,6 +21,10 @@ pub struct Limits {
     /// Between requests, and while a client does not read.
     pub idle_time: Span,
     pub connections: usize,
+    /// HTTP/2 requests in progress, which the limit on connections does not hold down.
+    pub streams: usize,
+    /// Of all long request bodies that are kept for a retry.
+    pub replay_bytes: usize,
 }
 
 impl Default for Limits {
@@ -31,6 +35,8 @@ impl Default for Limits {
             // Balancers commonly keep a connection for 60 s, and should be the ones to close it.
             idle_time: Span::from_secs(75),
             connections: 50_000,
+            streams: 50_000,
+            replay_bytes: 256 << 20,
         }
     }
 }

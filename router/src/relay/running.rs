@@ -15,7 +15,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::{sync::mpsc, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Handler, Options, worker::Thread};
+use super::{Handler, Options, quota::Quota, worker::Thread};
 
 pub const BACKLOG: i32 = 8192;
 
@@ -33,6 +33,8 @@ pub struct Shared {
     pub options: ArcSwap<Options>,
     /// Open connections, by thread.
     pub loads: Vec<AtomicUsize>,
+    pub streams: Quota,
+    pub replay_bytes: Quota,
     pub draining: AtomicBool,
     /// One for each thread, so that idle connections of different threads share no lock.
     pub drain_signals: Vec<CancellationToken>,
@@ -57,6 +59,8 @@ impl Relay {
         let shared = Arc::new(Shared {
             options: ArcSwap::from_pointee(options),
             loads: numbers.clone().map(|_| AtomicUsize::new(0)).collect(),
+            streams: Quota::default(),
+            replay_bytes: Quota::default(),
             draining: AtomicBool::new(false),
             drain_signals: numbers.clone().map(|_| CancellationToken::new()).collect(),
             stop: CancellationToken::new(),

@@ -2,19 +2,25 @@
 
 use std::{
     io,
+    rc::Rc,
     task::{Context, Poll},
 };
 
 use bytes::Bytes;
 
-use super::{Failure, client::Client, link::Link};
+use super::{Failure, client::Client, link::Link, quota::Share, worker::Worker};
 
 const REPLAY_BYTES: usize = 256 * 1024;
+/// A body this short is always kept, so that a crowd of uploads costs other requests no retry.
+const SHORT_BYTES: usize = 16 * 1024;
 
 pub struct Upload {
     has_body: bool,
     /// All that was read, until that is too much or the response has begun.
     kept: Option<Vec<u8>>,
+    /// Held while a long body is kept.
+    share: Option<Share>,
+    worker: Rc<Worker>,
     received: u64,
     /// The client has sent its last byte.
     ended: bool,
@@ -30,10 +36,12 @@ enum Backlog {
 }
 
 impl Upload {
-    pub fn new(has_body: bool) -> Self {
+    pub fn new(has_body: bool, worker: Rc<Worker>) -> Self {
         Self {
             has_body,
             kept: Some(Vec::new()),
+            share: None,
+            worker,
             received: 0,
             ended: !has_body,
             backlog: Backlog::Empty,
@@ -77,7 +85,7 @@ impl Upload {
 
     /// There will be no other attempt. In a tunnel the client starts to send again.
     pub fn commit(&mut self, tunnel: bool) {
-        self.kept = None;
+        (self.kept, self.share) = (None, None);
         self.ended &= !tunnel;
     }
 
@@ -138,17 +146,26 @@ impl Upload {
         match &read {
             Poll::Ready(Ok(Some(data))) => {
                 self.received += data.len() as u64;
-                match &mut self.kept {
-                    Some(kept) if kept.len() + data.len() <= REPLAY_BYTES => {
-                        kept.extend_from_slice(data)
-                    }
-                    kept => *kept = None,
-                }
+                self.keep(data);
             }
             Poll::Ready(Ok(None)) => self.ended = true,
             _ => {}
         }
         read
+    }
+
+    fn keep(&mut self, data: &[u8]) {
+        let Some(kept) = &mut self.kept else { return };
+        let length = kept.len() + data.len();
+        self.share = None;
+        if (SHORT_BYTES + 1..=REPLAY_BYTES).contains(&length) {
+            self.share = self.worker.room_for_replay(length);
+        }
+        if length <= SHORT_BYTES || self.share.is_some() {
+            kept.extend_from_slice(data);
+        } else {
+            self.kept = None;
+        }
     }
 
     /// Reads past a short body that nobody wants, so that the connection can stay open.

@@ -21,6 +21,7 @@ use super::{
     Handler, Limits, Listener, Options,
     connection::Connection,
     pool::Pool,
+    quota::Share,
     running::{BACKLOG, Shared},
 };
 
@@ -44,6 +45,16 @@ impl Worker {
 
     pub fn limits(&self) -> Limits {
         self.shared.options.load().limits
+    }
+
+    pub fn room_for_stream(&self) -> Option<Share> {
+        self.shared.streams.take(1, self.limits().streams)
+    }
+
+    pub fn room_for_replay(&self, bytes: usize) -> Option<Share> {
+        self.shared
+            .replay_bytes
+            .take(bytes, self.limits().replay_bytes)
     }
 
     pub fn is_draining(&self) -> bool {

@@ -77,6 +77,8 @@ pub struct LimitSettings {
     pub header_time: Span,
     pub idle_time: Span,
     pub connections: usize,
+    pub streams: usize,
+    pub replay_bytes: usize,
     /// Requests of one config that wait for a holder.
     pub waiting: usize,
 }
@@ -89,6 +91,8 @@ impl Default for LimitSettings {
             header_time: relay.header_time,
             idle_time: relay.idle_time,
             connections: relay.connections,
+            streams: relay.streams,
+            replay_bytes: relay.replay_bytes,
             waiting: 10_000,
         }
     }
@@ -204,6 +208,8 @@ impl Settings {
                 header_time: self.limits.header_time,
                 idle_time: self.limits.idle_time,
                 connections: self.limits.connections,
+                streams: self.limits.streams,
+                replay_bytes: self.limits.replay_bytes,
             },
             server_tls: server_tls.transpose()?,
             client_tls: ClientTls::load(self.instance_tls.clone())?,
@@ -217,8 +223,9 @@ impl Settings {
             "set limits.header_bytes from 1024 to 1000000",
         )?;
         demand(
-            limits.connections > 0 && limits.header_time.min(limits.idle_time) > Span::ZERO,
-            "set limits.connections, limits.header_time and limits.idle_time above zero",
+            limits.connections.min(limits.streams) > 0
+                && limits.header_time.min(limits.idle_time) > Span::ZERO,
+            "set limits.connections, limits.streams, limits.header_time and limits.idle_time above zero",
         )?;
         demand(
             self.threads.is_none_or(|threads| threads.get() <= 1024),

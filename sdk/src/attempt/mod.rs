@@ -110,7 +110,11 @@ impl Preparation {
         error: ClientError,
         backoff: &mut Backoff,
     ) -> Result<(), Fault> {
-        let fault = Fault::of(stage, "download_failed", &error);
+        let code = match error {
+            ClientError::InvalidRelease(_) => "invalid_release",
+            _ => "download_failed",
+        };
+        let fault = Fault::of(stage, code, &error);
         if !error.is_transient() {
             return Err(fault);
         }

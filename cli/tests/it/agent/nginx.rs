@@ -283,3 +283,70 @@ async fn a_restarted_agent_adopts_the_running_config_without_a_reload() {
     assert_eq!(single.nginx.workers().await, workers);
     assert_eq!(single.body("/").await, "v1");
 }
+
+/// Starts nginx from a plain folder, without the proof, and then puts an agent in charge of it.
+async fn takes_over_with_one_reload(site_at_proof: bool, has_reload_command: bool) {
+    let (host, gate) = (Host::new().await, free_address());
+    let nginx = Nginx {
+        upstream: free_address(),
+        prefix: host.folder.path().to_owned(),
+        _folder: None,
+    };
+    let listen = format!("listen {};", nginx.upstream);
+    let conf = CONF
+        .replace("include .quorate/listen.conf;", &listen)
+        .replace("error.log;", "error.log notice;");
+    fs::create_dir_all(host.path("current/html")).unwrap();
+    host.write("current/html/page", "v1");
+    // As a site does that listens on every address.
+    let site = format!(
+        "server {{ listen 127.0.0.2:{}; return 200 home; }}",
+        nginx.upstream.port()
+    );
+    let instead = if site_at_proof { &site } else { "" };
+    host.write(
+        "current/nginx.conf",
+        &conf.replace("include .quorate/proof.conf;", instead),
+    );
+    let start = format!(
+        "nginx -e stderr -p {0} -c {0}/current/nginx.conf",
+        nginx.prefix.display()
+    );
+    assert!(
+        Command::new("sh")
+            .args(["-c", &start])
+            .status()
+            .unwrap()
+            .success()
+    );
+    assert_eq!(get(nginx.upstream, "/page", &[]).await.body, "v1");
+
+    host.write("current/nginx.conf", &conf);
+    let ([upstream, command], reload) = (nginx.flags(), format!("--reload={start} -s reload"));
+    let listen = format!("--listen={gate}");
+    let mut flags = vec![&*upstream, &command, &listen, "--current=current"];
+    flags.extend(has_reload_command.then_some(&*reload));
+    let _agent = host.agent(&flags);
+    host.registry
+        .activate(&[("nginx.conf", &conf), ("html/page", "v1")])
+        .await;
+    assert_eq!(get(gate, "/page", &[]).await.body, "v1");
+    assert_eq!(
+        host.read("error.log")
+            .await
+            .matches(": reconfiguring")
+            .count(),
+        1
+    );
+}
+
+#[tokio::test]
+async fn an_nginx_that_runs_without_the_proof_is_taken_over_with_one_reload() {
+    takes_over_with_one_reload(false, true).await;
+    takes_over_with_one_reload(false, false).await;
+}
+
+#[tokio::test]
+async fn a_site_that_answers_at_the_proofs_address_is_taken_over_too() {
+    takes_over_with_one_reload(true, false).await;
+}

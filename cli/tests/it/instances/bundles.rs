@@ -96,14 +96,19 @@ async fn with_a_trusted_key_only_its_signature_passes() {
 }
 
 #[tokio::test]
-async fn a_path_that_leaves_the_bundle_is_never_fetched() {
+async fn a_path_that_leaves_the_bundle_is_rejected_and_never_fetched() {
     let (registry, folder) = (Scripted::start().await, TempDir::new().unwrap());
     let generation = registry.store(&[APP]);
     registry.script().releases.get_mut(&generation).unwrap()["files"][0]["path"] =
         "../../../app.json".into();
     registry.assign(&[generation]);
     let _instance = start(&registry.cli, cached(&folder));
-    registry.trouble("must stay inside the bundle").await;
+    let failure = registry.rejection(generation).await;
+    assert!(
+        failure.code == "invalid_release"
+            && failure.message.contains("must stay inside the bundle"),
+        "{failure}"
+    );
     assert_eq!(registry.script().downloads, []);
 }
 

@@ -9,7 +9,7 @@ use quorate_bench::{CONFIG, Cli};
 use quorate_sdk::{Client, ClientSettings, Instance, Settings};
 use serde_json::Value;
 
-fn settings(name: &str) -> Settings {
+pub fn settings(name: &str) -> Settings {
     Settings::new(CONFIG, name).unwrap()
 }
 
@@ -18,6 +18,6 @@ fn client(cli: &Cli) -> Client {
 }
 
 /// An SDK instance whose config is its bundle's `app.json`.
-fn start(cli: &Cli, settings: Settings) -> Instance<Value> {
+pub fn start(cli: &Cli, settings: Settings) -> Instance<Value> {
     Instance::start(client(cli), settings, |bundle| Ok(bundle.json("app.json")?)).unwrap()
 }

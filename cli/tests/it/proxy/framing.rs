@@ -202,3 +202,28 @@ async fn what_is_no_valid_request_gets_a_named_and_counted_refusal() {
     .await;
     assert_eq!(origin.saw("/bad"), 0);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn trailers_over_http_1_stay_behind_and_cost_neither_body_nor_connection() {
+    const BODY: &str = "2\r\nhi\r\n0\r\nX-Sum: 42\r\n\r\n";
+    const CHUNKED: &str = "Transfer-Encoding: chunked\r\n";
+    let origin = Origin::start(|request, link| {
+        assert_eq!(link.body(request).unwrap(), "hi");
+        link.begin(request, "200 OK", CHUNKED);
+        link.send(BODY);
+    });
+    both_ways(&origin, async |rig| {
+        let (mut link, request) = (
+            rig.connect(),
+            format!("POST / HTTP/1.1\r\nHost: shop\r\n{CHUNKED}\r\n{BODY}"),
+        );
+        for _ in 0..2 {
+            let response = link.ask(&request);
+            assert!(
+                response.head.starts_with("HTTP/1.1 200") && response.body == "hi",
+                "{response:?}"
+            );
+        }
+    })
+    .await;
+}

@@ -4,7 +4,11 @@ use std::io::Read;
 
 use quorate_bench::{eventually, until};
 
-use super::{Rig, WAYS, Way, both_ways, curl, raw::Origin};
+use super::{
+    Rig, WAYS, Way, both_ways, curl,
+    raw::{Message, Origin},
+    streams::endless,
+};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_header_may_have_64_kib_and_no_more() {
@@ -97,6 +101,74 @@ async fn connections_past_the_limit_get_503_until_one_closes() {
     rig.get("/", "").refused("503", "too_many_connections");
     links.pop();
     until("room", async || rig.get("/", "").subject() == "200").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn http_2_requests_past_the_limit_get_503_until_one_ends() {
+    let origin = Origin::start(endless);
+    let rig = Rig::with(Way::Router, origin.address, "limits.streams = 1", "").await;
+    let url = format!("http://{}/", rig.address());
+    let mut reader = std::process::Command::new("curl");
+    reader.args([
+        "-sN",
+        "--noproxy",
+        "*",
+        "--http2-prior-knowledge",
+        &format!("{url}events"),
+    ]);
+    let reader = quorate_bench::Process::spawn("curl", reader);
+    reader.says("tick").await;
+    let ask = || curl(&["--http2-prior-knowledge", &url]);
+    assert!(ask().contains("too_many_streams"));
+    assert_eq!(rig.get("/", "").subject(), "200");
+    drop(reader);
+    until("room", async || ask().starts_with("GET /")).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn long_bodies_share_one_limit_for_retries_and_short_ones_are_always_kept() {
+    let (arrived, arrival) = std::sync::mpsc::channel();
+    // It never answers /hold, and refuses every other target the first time.
+    let refused = std::sync::Mutex::new(std::collections::HashSet::new());
+    let origin = Origin::start(move |request, link| {
+        let _ = link.body(request);
+        if request.subject() == "/hold" {
+            arrived.send(()).unwrap();
+        } else if refused.lock().unwrap().insert(request.subject().to_owned()) {
+            link.answer(
+                &Message::default(),
+                "421 Misdirected",
+                "X-Config-Refused: not_held\r\n",
+                "",
+            );
+        } else {
+            link.answer(request, "200 OK", "", "");
+        }
+    });
+    let rig = Rig::with(
+        Way::Router,
+        origin.address,
+        "limits.replay_bytes = 100000",
+        "",
+    )
+    .await;
+    let post = |target: &str, size| {
+        let head = format!("POST {target} HTTP/1.1\r\nHost: shop\r\nContent-Length: {size}");
+        format!("{head}\r\n\r\n{}", "x".repeat(size))
+    };
+    let mut count = 0;
+    let mut is_retried = |size| {
+        count += 1;
+        rig.ask(&post(&format!("/{count}"), size)).subject() == "200"
+    };
+    assert!(is_retried(100_000) && !is_retried(100_001));
+    let mut held = rig.connect();
+    held.send(post("/hold", 100_000));
+    arrival.recv_timeout(quorate_bench::PATIENCE).unwrap();
+    assert!(!is_retried(16_385));
+    assert!(is_retried(16_384));
+    drop(held);
+    until("room", async || is_retried(100_000)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,7 +1,9 @@
 //! The router and the gate as a reverse proxy, seen from outside. Nothing here knows their insides.
 
 mod failures;
+mod fence;
 mod framing;
+mod gate;
 mod headers;
 mod lifecycle;
 mod limits;

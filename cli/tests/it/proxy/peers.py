@@ -137,6 +137,16 @@ def grpc_client():
             print(error.code(), error.details(), error.trailing_metadata())
 
 
+def grpc_echo():
+    with channel() as link:
+        large = bytes(range(256)) * 4000
+        reply, call = link.unary_unary("/S/Unary").with_call(large, timeout=60)
+        print(reply == large, dict(call.trailing_metadata()))
+        outbox, say = conversation(link)
+        print([say(word) for word in (b"one", b"two")])
+        outbox.put(None)
+
+
 def grpc_refused():
     import grpc
 

@@ -2,7 +2,7 @@
 
 use std::{fs, net::SocketAddr, process::Command};
 
-use quorate_bench::{Process, Puppet, SdkApp, free_address, listening, python, until};
+use quorate_bench::{Process, Puppet, free_address, listening, python, until};
 use serde_json::{Value, json};
 
 use super::{Rig, WAYS, Way, curl, raw::Message, run, tls::Authority};
@@ -22,7 +22,7 @@ async fn server(function: &str) -> (SocketAddr, Process) {
     (address, process)
 }
 
-fn client(function: &str, address: SocketAddr) -> String {
+pub fn client(function: &str, address: SocketAddr) -> String {
     run(&python(), &[SCRIPT, function, &address.to_string()])
 }
 
@@ -228,22 +228,5 @@ async fn a_grpc_stream_survives_a_table_update_and_ends_at_the_drain_deadline() 
         until("more messages", async || heard() > before + 1).await;
         assert!(rig.fleet.serve.process.terminate().await.success());
         stream.says("cut").await;
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn the_sdks_fence_answers_over_http_2() {
-    let (fleet, _settings) = super::serve("", "").await;
-    let _app = SdkApp::with(&fleet.cli, "web-1", "a", &fleet.journal, |settings| {
-        settings.profile.address.as_mut().unwrap().http2 = true;
-    });
-    fleet.activate(&fleet.app_bundle("one")).await;
-    let url = format!("http://{}/", fleet.serve.listen);
-    for version in ["--http1.0", "--http1.1", "--http2-prior-knowledge"] {
-        let response = curl(&[version, "-i", "-d", "sent", &url]);
-        assert!(
-            response.contains("x-config-generation: 1") && response.contains("\"one\""),
-            "{response}"
-        );
     }
 }

@@ -6,7 +6,11 @@ use quorate_bench::{free_address, until};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use tempfile::TempDir;
 
-use super::{Rig, WAYS, Way, curl, raw::Origin};
+use super::{
+    Rig, WAYS, Way, curl,
+    raw::Origin,
+    streams::{Streams, endless},
+};
 
 /// An authority, and the folder that it writes `NAME.pem` and `NAME.key` to.
 pub struct Authority {
@@ -142,7 +146,8 @@ async fn a_listener_with_a_client_authority_admits_only_its_clients() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_instance_is_reached_only_when_each_side_has_verified_the_other() {
-    let (origin, authority, stranger) = (Origin::mirror(), Authority::new(), Authority::new());
+    let (origin, authority, stranger) =
+        (Origin::start(endless), Authority::new(), Authority::new());
     authority.issue("gate", "127.0.0.1");
     let (ca, cert, key) = (
         authority.path("ca.pem"),
@@ -170,6 +175,7 @@ async fn an_instance_is_reached_only_when_each_side_has_verified_the_other() {
     .await;
     let url = format!("http://{}/", rig.address());
     assert!(curl(&["--http2-prior-knowledge", "-d", "sent", &url]).ends_with("sent"));
+    Streams::open(&rig).assert_alive();
 
     // Each follows a request that left a verified connection in the pool.
     let wrong = [

@@ -1,11 +1,11 @@
-//! The router's own protection against a failing candidate, with the registry down.
+//! The router's own protection against a failing candidate, with the registry and without.
 
 use std::sync::{
     Arc,
     atomic::{AtomicU8, Ordering::SeqCst},
 };
 
-use quorate_bench::{Node, Puppet, until};
+use quorate_bench::{CONFIG, Node, Puppet, until};
 use serde_json::json;
 
 use super::{canary, first_release, holder};
@@ -16,6 +16,27 @@ use crate::proxy::{
 
 const CANDIDATE: u8 = 0b10;
 const BOTH: u8 = 0b11;
+
+fn origin(failing: Arc<AtomicU8>) -> Origin {
+    Origin::start(move |request, link| {
+        let generation: u8 = request
+            .field("x-config-generation")
+            .unwrap()
+            .parse()
+            .unwrap();
+        let fails = failing.load(SeqCst) & generation != 0;
+        link.answer(request, if fails { "500 Oops" } else { "200 OK" }, "", "");
+    })
+}
+
+/// Of `count` users' requests, how many the candidate got.
+fn to_candidate(router: &Node, count: usize) -> usize {
+    let mut link = Link::connect(router.listen);
+    let mut ask = |user: &usize| link.get("/", &format!("X-Canary-Key: {user}\r\n"));
+    (0..count)
+        .filter(|user| ask(user).field("x-config-generation") == Some("2"))
+        .count()
+}
 
 /// A router that splits evenly between generations 1 and 2, and has lost its registry.
 struct Orphan {
@@ -28,16 +49,7 @@ struct Orphan {
 impl Orphan {
     async fn start() -> Self {
         let failing = Arc::new(AtomicU8::new(0));
-        let bits = failing.clone();
-        let origin = Origin::start(move |request, link| {
-            let generation: u8 = request
-                .field("x-config-generation")
-                .unwrap()
-                .parse()
-                .unwrap();
-            let fails = bits.load(SeqCst) & generation != 0;
-            link.answer(request, if fails { "500 Oops" } else { "200 OK" }, "", "");
-        });
+        let origin = origin(failing.clone());
         let (mut fleet, _settings) = serve("", "").await;
         let (puppet, router) = (
             holder(&fleet, "web-1", &origin, json!({})),
@@ -53,13 +65,8 @@ impl Orphan {
         }
     }
 
-    /// Of `count` users' requests, how many the candidate got.
     fn to_candidate(&self, count: usize) -> usize {
-        let mut link = Link::connect(self.router.listen);
-        let mut ask = |user: &usize| link.get("/", &format!("X-Canary-Key: {user}\r\n"));
-        (0..count)
-            .filter(|user| ask(user).field("x-config-generation") == Some("2"))
-            .count()
+        to_candidate(&self.router, count)
     }
 
     async fn is_open(&self) -> bool {
@@ -91,4 +98,23 @@ async fn neither_a_shared_outage_nor_a_burst_costs_the_candidate_its_traffic() {
         orphan.to_candidate(300) == share
     })
     .await;
+}
+
+/// The breaker lets too few requests through for the figures to prove a breach by themselves.
+#[tokio::test(flavor = "multi_thread")]
+async fn an_open_breaker_fails_the_rollout() {
+    let origin = origin(Arc::new(AtomicU8::new(CANDIDATE)));
+    let (fleet, _settings) = serve("", "").await;
+    let _puppet = holder(&fleet, "web-1", &origin, json!({}));
+    first_release(&fleet, 1).await;
+    canary(&fleet, "two", "50%").await;
+    until("the rollout to fail", async || {
+        to_candidate(&fleet.serve, 50);
+        fleet.status().await["rollout"]["state"] == "FAILED"
+    })
+    .await;
+    let status = fleet.cli.ok(&["status", CONFIG]).await;
+    assert!(status.contains("breaker cut it off"), "{status}");
+    fleet.active(1).await;
+    assert_eq!(to_candidate(&fleet.serve, 50), 0);
 }

@@ -1,0 +1,30 @@
+//! Counts what all of a relay's threads hold of one thing, so that the total has a limit.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+#[derive(Default)]
+pub struct Quota(Arc<AtomicUsize>);
+
+/// Dropping it gives it back.
+pub struct Share {
+    used: Arc<AtomicUsize>,
+    amount: usize,
+}
+
+impl Quota {
+    /// None if the total would pass `limit`.
+    pub fn take(&self, amount: usize, limit: usize) -> Option<Share> {
+        let total = self.0.fetch_add(amount, Relaxed) + amount;
+        let used = self.0.clone();
+        Some(Share { used, amount }).filter(|_| total <= limit)
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.used.fetch_sub(self.amount, Relaxed);
+    }
+}
