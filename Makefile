@@ -1,7 +1,7 @@
 # Each target installs what it lacks first. `make help` lists them.
 
 BUILD_PACKAGES := build-essential cmake protobuf-compiler libprotobuf-dev
-TEST_PACKAGES := chromium chromium-driver curl etcd-server faketime nghttp2-client nginx openssl prometheus python3-venv systemd
+TEST_PACKAGES := chromium chromium-driver curl etcd-server faketime nghttp2-client nginx openssl prometheus python3-venv systemd wrk
 LINT_PACKAGES := npm shellcheck
 
 STORE := etcd
@@ -13,7 +13,7 @@ PYTHON_SOURCE = $(shell git ls-files '*.py' ':!:*/tests/*')
 # Debian keeps nginx off an ordinary user's path.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: help demo test lint install dist check-install chaos check-mutations fuzz build-tools tools
+.PHONY: help demo test lint install dist check-install chaos bench-proxy check-mutations fuzz build-tools tools
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -52,6 +52,12 @@ chaos: tools ## The long chaos run: 10 million requests and 200 pointer moves, o
 	cargo build --locked --release --workspace --bins
 	target/release/quorate-bench chaos --store $(STORE) --requests 10000000 --moves 200 \
 		--clients 32 --pause-ms 0
+
+bench-proxy: tools ## Measure the router against nginx, HAProxy, pingora and, if on the path, Envoy
+	@scripts/packages haproxy
+	cargo build --locked --release --package quorate
+	cargo build --locked --release --package quorate-bench --package plain-pingora --features peer
+	target/release/quorate-bench proxy --out target/bench
 
 check-mutations: tools ## Show that the chaos run fails when a safeguard is removed
 	scripts/check-mutations

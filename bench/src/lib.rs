@@ -7,6 +7,7 @@ pub mod chaos;
 pub mod check;
 pub mod failover;
 mod harness;
+pub mod proxy;
 pub mod simulation;
 pub mod verdicts;
 

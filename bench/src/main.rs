@@ -27,6 +27,7 @@ enum Command {
     Simulate(quorate_bench::simulation::Simulate),
     Verdicts(quorate_bench::verdicts::Verdicts),
     Failover(failover::Failover),
+    Proxy(quorate_bench::proxy::Proxy),
     #[command(hide = true)]
     App(App),
 }
@@ -52,6 +53,7 @@ fn main() -> Result<ExitCode> {
         Command::Simulate(simulate) => simulate.run(json),
         Command::Verdicts(verdicts) => verdicts.run(&binary()?, json),
         Command::Failover(failover) => failover.run(&binary()?, json),
+        Command::Proxy(proxy) => proxy.run(&binary()?, json),
         Command::App(app) => app.run().map(|()| ExitCode::SUCCESS),
     }
 }

@@ -13,6 +13,7 @@ mod ports;
 mod process;
 mod puppet;
 mod sdk_app;
+mod usage;
 mod wait;
 
 pub use app::{Execution, Journal, python};
@@ -28,5 +29,6 @@ pub use node::{Node, metric};
 pub use ports::free_address;
 pub use process::Process;
 pub use puppet::Puppet;
+pub(crate) use puppet::honest_statuses;
 pub use sdk_app::{App, SdkApp};
 pub use wait::{PATIENCE, eventually, listening, until};

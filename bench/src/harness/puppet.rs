@@ -95,7 +95,7 @@ async fn follow(
     }
 }
 
-async fn honest_statuses(cli: &Cli, assignment: &Value) -> Option<Vec<Value>> {
+pub async fn honest_statuses(cli: &Cli, assignment: &Value) -> Option<Vec<Value>> {
     let mut statuses = Vec::new();
     for assigned in assignment["generations"].as_array()? {
         let path = format!("/v1/configs/{CONFIG}/releases/{}", assigned["generation"]);

@@ -1,0 +1,210 @@
+//! What a request costs through quorate, and through its peers in the same run.
+//!
+//! The proxy has one core. The load generator, the origin and the registry share another.
+
+mod canary;
+mod load;
+mod origin;
+mod peer;
+mod report;
+mod server;
+mod workload;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::{ValueEnum, value_parser};
+use tokio::process::Command;
+
+use self::{
+    load::Load,
+    origin::Origin,
+    report::{Report, Row, Sample},
+    server::{Server, Size},
+    workload::{Contender, Workload, name},
+};
+
+const USUAL: Size = Size {
+    instances: 4,
+    routes: 1,
+};
+const CROWDED: Size = Size {
+    instances: 10_000,
+    routes: 1_000,
+};
+
+/// Measure CPU per request and latency against nginx, HAProxy, plain pingora and Envoy.
+#[derive(clap::Args)]
+pub struct Proxy {
+    /// [default: all]
+    #[arg(long, value_delimiter = ',')]
+    workload: Vec<Workload>,
+    /// [default: all that are installed]
+    #[arg(long, value_delimiter = ',')]
+    proxy: Vec<Contender>,
+    /// How often each proxy takes its turn at a workload.
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// The length of a turn.
+    #[arg(long, default_value_t = 2, value_parser = value_parser!(u32).range(1..=60))]
+    seconds: u32,
+    #[arg(long, default_value = "envoy", value_name = "FILE")]
+    envoy: PathBuf,
+    /// The core for the proxy.
+    #[arg(long, default_value_t = 0)]
+    proxy_core: u32,
+    /// The core for everything else.
+    #[arg(long, default_value_t = 1)]
+    load_core: u32,
+    /// Also write proxy.txt, proxy.json and proxy.svg there.
+    #[arg(long, value_name = "FOLDER")]
+    out: Option<PathBuf>,
+}
+
+impl Proxy {
+    #[tokio::main(flavor = "current_thread")]
+    pub async fn run(self, quorate: &Path, json: bool) -> Result<ExitCode> {
+        if let Some(out) = &self.out {
+            fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
+        }
+        which::which("nginx").context("the origin is nginx: install it")?;
+        pin(std::process::id(), self.load_core).await?;
+        let origin = Origin::start().await?;
+        let (proxies, missing): (Vec<_>, _) = or_all(&self.proxy)
+            .iter()
+            .partition(|proxy| **proxy == Contender::Quorate || self.program(**proxy).is_ok());
+        let mut rows = Vec::new();
+        for &workload in or_all(&self.workload) {
+            eprintln!("measuring {}", name(workload));
+            let contenders = workload.contenders(&proxies);
+            rows.extend(self.compare(quorate, &origin, workload, contenders).await?);
+        }
+        let report = Report { missing, rows };
+        let data = serde_json::to_string_pretty(&report)? + "\n";
+        let table = report.to_string();
+        print!("{}", if json { &data } else { &table });
+        if let Some(out) = &self.out {
+            for (kind, text) in [("txt", table), ("json", data), ("svg", report.chart()?)] {
+                fs::write(out.join(format!("proxy.{kind}")), text)?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn program(&self, peer: Contender) -> Result<PathBuf> {
+        Ok(which::which(match peer {
+            Contender::Envoy => self.envoy.clone(),
+            Contender::Pingora => std::env::current_exe()?.with_file_name("plain-pingora"),
+            _ => name(peer).into(),
+        })?)
+    }
+
+    async fn start(
+        &self,
+        quorate: &Path,
+        origin: &Origin,
+        workload: Workload,
+        contender: Contender,
+    ) -> Result<Server> {
+        let router = async |size| Server::router(quorate, origin, workload, size).await;
+        let server = match contender {
+            Contender::Quorate | Contender::Shifting => router(USUAL).await,
+            Contender::Crowded => router(CROWDED).await,
+            Contender::Gate => Server::gate(quorate, origin).await,
+            Contender::Direct => return Server::direct().await,
+            peer => peer::start(peer, &self.program(peer)?, origin, workload).await?,
+        };
+        pin(server.process.id(), self.proxy_core).await?;
+        Ok(server)
+    }
+
+    /// The contenders take turns, so that a drift in the machine's speed touches all alike.
+    async fn compare(
+        &self,
+        quorate: &Path,
+        origin: &Origin,
+        workload: Workload,
+        contenders: Vec<Contender>,
+    ) -> Result<Vec<Row>> {
+        let (mut entrants, mut slowest) = (Vec::new(), f64::INFINITY);
+        for contender in contenders {
+            let server = self.start(quorate, origin, workload, contender).await?;
+            let load = Load {
+                origin,
+                server: &server,
+                workload,
+                seconds: if workload == Workload::Scale { 2 } else { 1 },
+            };
+            slowest = slowest.min(load.inspect().await.context(name(contender))?);
+            entrants.push((contender, server, Vec::new()));
+        }
+        for _ in 0..self.rounds {
+            for (contender, server, rounds) in &mut entrants {
+                if let Some(canary) = &mut server.canary {
+                    canary.keep_alive().await;
+                }
+                let load = Load {
+                    origin,
+                    server,
+                    workload,
+                    seconds: self.seconds,
+                };
+                let sample = measure(&load, *contender, slowest / 2.0).await;
+                rounds.push(sample.context(name(*contender))?);
+            }
+        }
+        let mut rows = Vec::new();
+        for (contender, server, rounds) in entrants {
+            if let Some(canary) = &server.canary {
+                canary.fleet.rollout_is("CANARY").await;
+            }
+            rows.push(Row {
+                workload,
+                contender,
+                median: Sample::median(&rounds),
+                peak_mib: server.process.peak_mib(),
+                rounds,
+            });
+        }
+        Ok(rows)
+    }
+}
+
+async fn measure(load: &Load<'_>, contender: Contender, pace: f64) -> Result<Sample> {
+    let before = load.server.process.cpu_time();
+    let run = match &load.server.canary {
+        Some(canary) if contender == Contender::Shifting => tokio::select! {
+            run = load.run(pace) => run?,
+            never = canary.shift() => match never {},
+        },
+        _ => load.run(pace).await?,
+    };
+    let used = load.server.process.cpu_time() - before;
+    ensure!(run.requests > 0, "no request was answered");
+    let percentile = |percent| run.latencies.get(run.latencies.len() * percent / 100);
+    Ok(Sample {
+        cpu: used.as_secs_f64() * 1e6 / run.requests as f64,
+        requests_per_second: run.requests as f64 / run.seconds,
+        p50: percentile(50).map(|micros| *micros as f64),
+        p99: percentile(99).map(|micros| *micros as f64),
+    })
+}
+
+fn or_all<T: ValueEnum>(chosen: &[T]) -> &[T] {
+    match chosen {
+        [] => T::value_variants(),
+        _ => chosen,
+    }
+}
+
+/// Moves every thread of a process to `core`. What it starts later inherits that.
+async fn pin(pid: u32, core: u32) -> Result<()> {
+    let mut taskset = Command::new("taskset");
+    taskset.args(["-a", "-p", "-c", &core.to_string(), &pid.to_string()]);
+    let advice = "choose cores with --proxy-core and --load-core";
+    load::output(taskset).await.context(advice).map(drop)
+}
