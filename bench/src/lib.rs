@@ -6,6 +6,7 @@
 pub mod chaos;
 pub mod check;
 pub mod failover;
+pub mod fleet;
 mod harness;
 pub mod proxy;
 pub mod simulation;

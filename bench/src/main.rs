@@ -4,7 +4,11 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
-use quorate_bench::{App, chaos, failover};
+use quorate_bench::{App, chaos, failover, fleet};
+
+/// The instances that a benchmark runs in this process share its cores with the server.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Measure and test the quorate binary, on loopback only.
 #[derive(Parser)]
@@ -28,6 +32,8 @@ enum Command {
     Verdicts(quorate_bench::verdicts::Verdicts),
     Failover(failover::Failover),
     Proxy(quorate_bench::proxy::Proxy),
+    Fleet(fleet::Converge),
+    Large(fleet::Large),
     #[command(hide = true)]
     App(App),
 }
@@ -54,6 +60,8 @@ fn main() -> Result<ExitCode> {
         Command::Verdicts(verdicts) => verdicts.run(&binary()?, json),
         Command::Failover(failover) => failover.run(&binary()?, json),
         Command::Proxy(proxy) => proxy.run(&binary()?, json),
+        Command::Fleet(fleet) => fleet.run(&binary()?, json),
+        Command::Large(large) => large.run(&binary()?, json),
         Command::App(app) => app.run().map(|()| ExitCode::SUCCESS),
     }
 }

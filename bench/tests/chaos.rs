@@ -1,4 +1,4 @@
-//! The short chaos run. It drives the `quorate` binary that `cargo test --workspace` builds.
+//! Short runs of each command. They drive the `quorate` binary that `cargo test --workspace` builds.
 
 use std::process::Command;
 
@@ -45,4 +45,28 @@ fn a_rolling_reload_mixes_requests_behind_plain_nginx_and_none_behind_quorate() 
         "{report}"
     );
     assert_busy(&report["quorate"], 2);
+}
+
+#[test]
+fn a_small_fleet_converges_on_quorate_and_on_etcd() {
+    let rows = report("fleet --instances 5 --rounds 1 --idle 1");
+    for server in ["quorate", "etcd"] {
+        let samples = &rows[0][server];
+        assert_eq!(samples["milliseconds"].as_array().map(Vec::len), Some(3));
+        assert!(samples["peak_mib"][0].as_f64() > Some(1.0), "{rows}");
+    }
+}
+
+#[test]
+fn each_large_input_is_timed_at_two_sizes() {
+    for run in ["--shrink 1000", "--shrink 1000 --store etcd --inputs files"] {
+        let rows = report(&format!("large {run}"));
+        let rows = rows.as_array().expect("rows");
+        let is_timed = |row: &Value| {
+            ["tenth", "whole"]
+                .iter()
+                .all(|size| row[size].as_f64() > Some(0.0))
+        };
+        assert!(rows.len() >= 7 && rows.iter().all(is_timed), "{rows:?}");
+    }
 }

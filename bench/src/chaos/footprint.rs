@@ -33,14 +33,11 @@ pub struct Footprint {
 impl Samples {
     pub fn take(&mut self, process: &Process) {
         let folder = format!("/proc/{}", process.id());
-        let status = fs::read_to_string(format!("{folder}/status")).expect("/proc");
-        let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-        let resident = resident.and_then(|rest| rest.split_whitespace().next()?.parse().ok());
         self.0
             .entry(process.name().to_owned())
             .or_default()
             .push(Usage {
-                resident_kib: resident.expect("a resident size"),
+                resident_kib: process.resident_kib(),
                 descriptors: fs::read_dir(format!("{folder}/fd")).expect("/proc").count() as u64,
             });
     }

@@ -1,0 +1,113 @@
+//! The usual way to converge a fleet: instances watch a key in etcd and write their status, and a
+//! controller swaps a pointer once all have acknowledged.
+
+use anyhow::{Context, Result, ensure};
+use etcd_client::{Client, Compare, CompareOp, Txn, TxnOp, WatchOptions, WatchStream};
+use futures::{StreamExt, TryStreamExt, stream};
+use quorate_policies::Digest;
+
+use super::converge::Contender;
+use crate::{EtcdCluster, PATIENCE, Process};
+
+const RELEASE: &str = "release";
+const POINTER: &str = "pointer";
+const STATUSES: &str = "status/";
+const CONNECTING_AT_ONCE: usize = 64;
+
+pub struct Baseline {
+    etcd: EtcdCluster,
+    controller: Client,
+    statuses: WatchStream,
+    instances: usize,
+    moves: i64,
+}
+
+impl Baseline {
+    /// Each instance has its own connection, and writes `records` statuses for each release.
+    pub async fn start(instances: usize, records: u8) -> Result<Self> {
+        let etcd = EtcdCluster::start(1, &[]).await;
+        let address = etcd.members[0].address.to_string();
+        let join = async |number| {
+            let (client, releases) = watch(&address, RELEASE).await?;
+            tokio::spawn(follow(client, releases, number, records));
+            anyhow::Ok(())
+        };
+        let joins = stream::iter(0..instances).map(join);
+        joins
+            .buffer_unordered(CONNECTING_AT_ONCE)
+            .try_collect::<()>()
+            .await?;
+        let (controller, statuses) = watch(&address, STATUSES).await?;
+        Ok(Self {
+            etcd,
+            controller,
+            statuses,
+            instances,
+            moves: 0,
+        })
+    }
+}
+
+impl Contender for Baseline {
+    fn server(&self) -> &Process {
+        &self.etcd.members[0].process
+    }
+
+    async fn release(&mut self, content: Vec<u8>) -> Result<()> {
+        let digest = Digest::of(&content);
+        self.controller.put(RELEASE, content, None).await?;
+        let (ack, mut acks) = (status(0, digest), 0);
+        while acks < self.instances {
+            let news = tokio::time::timeout(PATIENCE, self.statuses.message()).await??;
+            let news = news.context("etcd ended the watch")?;
+            let records = news.events().iter().filter_map(|event| event.kv());
+            acks += records
+                .filter(|record| record.value() == ack.as_bytes())
+                .count();
+        }
+        let swap = Txn::new()
+            .when([Compare::version(POINTER, CompareOp::Equal, self.moves)])
+            .and_then([TxnOp::put(POINTER, digest.to_string(), None)]);
+        ensure!(
+            self.controller.txn(swap).await?.succeeded(),
+            "the pointer has moved"
+        );
+        self.moves += 1;
+        Ok(())
+    }
+
+    async fn settle(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+async fn watch(address: &str, prefix: &str) -> Result<(Client, WatchStream)> {
+    let mut client = Client::connect([address], None).await?;
+    let options = WatchOptions::new().with_prefix();
+    let mut news = client.watch(prefix, Some(options)).await?;
+    news.message().await?.context("etcd refused the watch")?;
+    Ok((client, news))
+}
+
+async fn follow(
+    mut client: Client,
+    mut releases: WatchStream,
+    number: usize,
+    records: u8,
+) -> Result<()> {
+    let key = format!("{STATUSES}web-{number}");
+    while let Some(news) = releases.message().await? {
+        for release in news.events().iter().filter_map(|event| event.kv()) {
+            let digest = Digest::of(release.value());
+            for steps_left in (0..records).rev() {
+                client.put(&*key, status(steps_left, digest), None).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// With no steps left, an ACK.
+fn status(steps_left: u8, digest: Digest) -> String {
+    format!("{steps_left} {digest}")
+}
