@@ -1,13 +1,16 @@
 //! What the registry tells an instance to hold.
 
+use std::{collections::BTreeMap, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Digest, Generation, MembershipEpoch, RolloutEpoch, Version};
+use crate::{Digest, Generation, MembershipEpoch, Release, RolloutEpoch, Version};
 
 /// An instance's whole assignment. It drops any generation that is not listed, once it has
 /// applied `current`, and ignores an assignment of a lower version than the one it follows.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Assignment {
     pub version: Version,
     pub membership_epoch: MembershipEpoch,
@@ -22,6 +25,28 @@ pub struct Assignment {
     pub drain_confirmed: bool,
     /// A held answer comes within half of this, so a silence this long means a dead link.
     pub lease_ms: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub enclosure: Option<Arc<Enclosure>>,
+}
+
+/// A small update, sent along to spare a fleet its downloads. It is checked as they would be.
+#[derive(Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Enclosure {
+    pub release: Release,
+    /// The files that the release's predecessor lacks, by hash, in base64.
+    files: BTreeMap<Digest, String>,
+}
+
+impl Enclosure {
+    pub fn new(release: Release, files: &[(Digest, Vec<u8>)]) -> Self {
+        let encode = |(hash, content): &(Digest, _)| (*hash, BASE64_STANDARD.encode(content));
+        let files = files.iter().map(encode).collect();
+        Self { release, files }
+    }
+
+    pub fn file(&self, hash: Digest) -> Option<Vec<u8>> {
+        BASE64_STANDARD.decode(self.files.get(&hash)?).ok()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

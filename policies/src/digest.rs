@@ -6,6 +6,8 @@ use sha2::{Digest as _, Sha256};
 
 use crate::text::{ParseError, as_text};
 
+const PREFIX: &str = "sha256:";
+
 /// Identifies a file, a bundle, a schema or a validator by its content.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest([u8; 32]);
@@ -45,7 +47,7 @@ impl FromStr for Digest {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let mut bytes = [0; 32];
-        text.strip_prefix("sha256:")
+        text.strip_prefix(PREFIX)
             .and_then(|digits| hex::decode_to_slice(digits, &mut bytes).ok())
             .ok_or_else(|| ParseError::new(text, "a digest", "write sha256: and 64 hex digits"))?;
         Ok(Self(bytes))
@@ -54,7 +56,12 @@ impl FromStr for Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "sha256:{}", self.hex())
+        // In one piece and on the stack, since every report and record holds several.
+        let mut text = [0; PREFIX.len() + 64];
+        let (prefix, digits) = text.split_at_mut(PREFIX.len());
+        prefix.copy_from_slice(PREFIX.as_bytes());
+        hex::encode_to_slice(self.0, digits).map_err(|_| fmt::Error)?;
+        f.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)
     }
 }
 

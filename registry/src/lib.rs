@@ -3,6 +3,7 @@
 pub mod access;
 mod archive;
 pub mod backup;
+mod enclosures;
 pub mod files;
 mod gates;
 pub mod http;

@@ -3,13 +3,15 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use quorate_api::{Backoff, Client, ClientError, Code};
-use quorate_policies::{Assignment, BootId, InstanceReport};
+use quorate_policies::{Assignment, BootId, InstanceReport, Presence};
 use tokio::sync::mpsc;
 
 use crate::instance::Shared;
 
 /// How long a report waits for work under way, so that a quick update is one report and not five.
 const COALESCE: Duration = Duration::from_millis(100);
+/// The same after a new assignment, when a whole fleet is at work; a tenth of a lease at most.
+const COALESCE_UPDATE: Duration = Duration::from_secs(1);
 
 type Answer = Result<Assignment, ClientError>;
 
@@ -33,15 +35,22 @@ impl Link {
         }
     }
 
-    /// One report is always held open for news; changes meanwhile go beside it.
+    /// A report is held open for news, and dropped for a newer one. Sending that beside it would
+    /// double the registry's connections in each rollout.
     pub async fn run(mut self) -> Infallible {
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut may_wait) = (Backoff::default(), false);
         loop {
-            let report = self.settled_report(self.lease.is_some()).await;
+            let report = self.report(may_wait);
             let answer = tokio::select! {
+                biased;
                 answer = self.send(&report) => answer,
-                never = self.push_changes(report.sequence), if report.wait => never,
+                () = self.changed(report.sequence), if report.wait => {
+                    // The next one is answered, however often the status changes.
+                    may_wait = false;
+                    continue;
+                }
             };
+            may_wait = answer.is_ok();
             self.lease = answer
                 .as_ref()
                 .ok()
@@ -53,40 +62,38 @@ impl Link {
                 self.supersedes = problem.boot.clone();
                 continue;
             }
-            // A registry that is behind answers at once, since its version differs from `seen`.
-            let is_news = answer
-                .as_ref()
-                .is_ok_and(|assignment| Some(assignment.version) >= report.seen);
+            let version = answer.as_ref().ok().map(|assignment| assignment.version);
             self.deliver(answer).await;
-            if is_news {
-                backoff.reset();
-            } else {
+            // A registry that is behind answers at once, since its version differs from `seen`.
+            if version.is_none() || version < report.seen {
                 backoff.wait().await;
+                continue;
+            }
+            backoff.reset();
+            if version > report.seen {
+                let lease = self.lease.unwrap_or_default();
+                self.settle(COALESCE_UPDATE.min(lease / 10)).await;
             }
         }
     }
 
-    async fn push_changes(&self, mut sent: u64) -> ! {
+    async fn changed(&self, sent: u64) {
         let mut news = self.shared.standing.subscribe();
-        let mut backoff = Backoff::default();
-        loop {
-            let _ = news.wait_for(|standing| standing.sequence > sent).await;
-            let report = self.settled_report(false).await;
-            match self.send(&report).await {
-                Ok(assignment) => {
-                    sent = report.sequence;
-                    self.deliver(Ok(assignment)).await;
-                }
-                // The held report meets whatever lasts, and reports it.
-                Err(_) => backoff.wait().await,
-            }
-        }
+        let _ = news.wait_for(|standing| standing.sequence > sent).await;
+        self.settle(COALESCE).await;
     }
 
-    async fn settled_report(&self, wait: bool) -> InstanceReport {
+    /// Waits for the work under way, unless routers should stop sending requests.
+    async fn settle(&self, patience: Duration) {
         let mut news = self.shared.standing.subscribe();
-        let _ = tokio::time::timeout(COALESCE, news.wait_for(|standing| !standing.is_busy)).await;
-        let standing = news.borrow().clone();
+        let settled = news.wait_for(|standing| {
+            !standing.is_busy || standing.status.presence != Presence::Serving
+        });
+        let _ = tokio::time::timeout(patience, settled).await;
+    }
+
+    fn report(&self, wait: bool) -> InstanceReport {
+        let standing = self.shared.standing.borrow().clone();
         InstanceReport {
             boot: self.shared.boot.clone(),
             supersedes: self.supersedes.clone(),

@@ -14,23 +14,30 @@ pub struct Sockets {
     pub tls: Option<TcpListener>,
 }
 
+/// A fleet reconnects all at once, and a connection that finds no room waits a second to retry.
+const BACKLOG: i32 = 4096;
+
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = TcpListener::bind(address)?;
+    rustix::net::listen(&socket, BACKLOG)?;
+    Ok(socket)
+}
+
 impl Sockets {
     /// Takes each of the `inherited` sockets whose address is still wanted. Default ports are
     /// 8080 and 9080, plus `offset`.
     pub fn open(settings: &Settings, offset: u16, inherited: Vec<TcpListener>) -> Result<Self> {
         let local = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port + offset));
         let mut inherited = inherited.into_iter();
-        let mut bind =
-            |key: &str, wanted: SocketAddr| {
-                let fits =
-                    |had: SocketAddr| had == wanted || wanted == SocketAddr::new(had.ip(), 0);
-                let kept = inherited
-                    .next()
-                    .filter(|socket| socket.local_addr().is_ok_and(fits));
-                kept.map_or_else(|| TcpListener::bind(wanted), Ok).with_context(|| {
+        let mut bind = |key: &str, wanted: SocketAddr| {
+            let fits = |had: SocketAddr| had == wanted || wanted == SocketAddr::new(had.ip(), 0);
+            let kept = inherited
+                .next()
+                .filter(|socket| socket.local_addr().is_ok_and(fits));
+            kept.map_or_else(|| listen(wanted), Ok).with_context(|| {
                 format!("cannot listen on {wanted}: free that port, or choose another with {key}")
             })
-            };
+        };
         Ok(Self {
             admin: bind("--admin", settings.admin.unwrap_or(local(9080)))?,
             plain: bind("--listen", settings.listen.unwrap_or(local(8080)))?,

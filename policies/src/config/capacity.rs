@@ -52,7 +52,7 @@ impl Config {
                 *capacity.entry(member.role.clone()).or_default() += u64::from(member.weight);
             }
         }
-        for (role, live) in self.traffic_weight(|_, instance| instance.is_live()) {
+        for (role, live) in traffic_weight(&self.roster, |_, instance| instance.is_live()) {
             if membership.roles.contains(role) {
                 let greatest = capacity.entry(role.clone()).or_default();
                 *greatest = live.max(*greatest);
@@ -60,28 +60,13 @@ impl Config {
         }
     }
 
-    fn traffic_weight(
-        &self,
-        counts: impl Fn(&InstanceName, &Instance) -> bool,
-    ) -> BTreeMap<&Role, u64> {
-        let mut sums = BTreeMap::new();
-        for (name, instance) in &self.roster {
-            let profile = instance.profile();
-            if profile.address.is_some() && counts(name, instance) {
-                *sums.entry(&profile.role).or_default() += u64::from(profile.weight);
-            }
-        }
-        sums
-    }
-
     pub(super) fn bounds(
         &self,
         capacity: &Capacity,
         holds: impl Fn(&InstanceName, &Instance) -> bool,
     ) -> Bounds {
-        let holders = self.traffic_weight(&holds);
-        let converted =
-            self.traffic_weight(|name, one| one.profile().is_in_place() && holds(name, one));
+        let holders = traffic_weight(&self.roster, &holds);
+        let converted = traffic_weight(self.in_place(), &holds);
         let share = |(role, total)| {
             (
                 Weight::ratio(holders.get(role).copied().unwrap_or(0), total),
@@ -139,7 +124,7 @@ impl Config {
             return;
         };
         let sum = |counts: &dyn Fn(&Instance) -> bool| {
-            self.traffic_weight(|_, instance| counts(instance))
+            traffic_weight(&self.roster, |_, instance| counts(instance))
                 .values()
                 .sum::<u64>()
         };
@@ -150,4 +135,18 @@ impl Config {
             spill: Weight::ratio(behind.saturating_sub(ahead), behind + ahead),
         });
     }
+}
+
+fn traffic_weight<'a>(
+    instances: impl IntoIterator<Item = (&'a InstanceName, &'a Instance)>,
+    counts: impl Fn(&InstanceName, &Instance) -> bool,
+) -> BTreeMap<&'a Role, u64> {
+    let mut sums = BTreeMap::new();
+    for (name, instance) in instances {
+        let profile = instance.profile();
+        if profile.address.is_some() && counts(name, instance) {
+            *sums.entry(&profile.role).or_default() += u64::from(profile.weight);
+        }
+    }
+    sums
 }

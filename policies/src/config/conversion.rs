@@ -39,10 +39,10 @@ struct Carriers {
 }
 
 impl Config {
-    fn in_place(&self) -> impl Iterator<Item = (&InstanceName, &Instance)> {
-        self.roster
-            .iter()
-            .filter(|(_, instance)| instance.profile().is_in_place())
+    pub(super) fn in_place(&self) -> impl Iterator<Item = (&InstanceName, &Instance)> {
+        let mut roll = self.roll();
+        let names = self.in_place.iter();
+        names.filter_map(move |name| Some((name, roll.find(name)?)))
     }
 
     /// The in-place instances that, with the side-by-side ones in reach, carry `weight` in each role.
@@ -140,7 +140,7 @@ impl Config {
     /// Starts the moves that there is room for: a quarter of a pool at a time toward a candidate,
     /// half toward the active generation, and always at least one.
     pub(super) fn convert(&mut self, env: &Env) {
-        if self.in_place().next().is_none() {
+        if self.in_place.is_empty() {
             self.unconverted = 0;
             return;
         }

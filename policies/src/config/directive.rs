@@ -142,6 +142,7 @@ impl Config {
             generations,
             drain_confirmed: instance.record.drain_confirmed,
             lease_ms: env.settings.lease.millis(),
+            enclosure: None,
         })
     }
 }

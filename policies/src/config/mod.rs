@@ -15,6 +15,7 @@ mod planning;
 mod pointer;
 mod promoter;
 mod publish;
+mod roll;
 mod roll_call;
 mod rollout;
 mod roster;
@@ -22,7 +23,7 @@ mod status;
 mod table;
 mod turnover;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use analysis::GateQuery;
 
@@ -56,6 +57,8 @@ pub(crate) struct Config {
     /// Instances that wait for the routers to apply the revision that took them out of service.
     draining: BTreeMap<InstanceName, Revision>,
     analysis: analysis::Analysis,
+    /// The instances that convert in place, so that no step searches the roster for them.
+    in_place: BTreeSet<InstanceName>,
     /// In-place instances that wait for room in a batch.
     unconverted: u64,
     /// Since when too few members have been present for a quorum.
@@ -88,6 +91,7 @@ impl Config {
             directed_at: Revision::default(),
             draining: BTreeMap::new(),
             analysis: Default::default(),
+            in_place: BTreeSet::new(),
             unconverted: 0,
             short_since: None,
             attempts: Default::default(),

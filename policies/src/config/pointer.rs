@@ -1,6 +1,6 @@
 //! Moves the active pointer, always with a receipt, and ends rollouts.
 
-use super::{Config, Env, PROMOTER, analysis::Analysis, rollout::Phase};
+use super::{Config, Env, PROMOTER, analysis::Analysis, roll::witness, rollout::Phase};
 use crate::{
     ActiveStatus, EventKind, Evidence, Generation, Grounds, Outgoing, QuorumReport, Receipt,
     ReceiptKind, RolloutState, Verdict, Weight,
@@ -65,8 +65,9 @@ impl Config {
             return;
         };
         let (generation, digest) = (rollout.expected.generation, rollout.expected.digest);
+        let mut roll = self.roll();
         let evidence = |(name, member)| {
-            let instance = self.witness(rollout, name, member, true).ok()?;
+            let instance = witness(rollout, roll.find(name), member, true).ok()?;
             Some(Evidence {
                 instance: name.clone(),
                 boot: instance.record.boot.clone(),

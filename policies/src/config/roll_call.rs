@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::{
     Config,
+    roll::{attendance, witness},
     rollout::{Phase, Rollout},
     roster::Instance,
 };
@@ -21,30 +22,10 @@ pub(super) struct RollCall {
 }
 
 impl Config {
-    /// The member's instance if it gives evidence: an ACK or, for a shadow stage, a staged bundle.
-    pub(super) fn witness(
-        &self,
-        rollout: &Rollout,
-        name: &InstanceName,
-        member: &Member,
-        needs_ack: bool,
-    ) -> Result<&Instance, NoEvidence> {
-        let instance = self.attendance(name, member)?;
-        instance.heard_at.ok_or(NoEvidence::NotHeardFrom)?;
-        let status = instance.status_of(rollout.expected.generation);
-        let checked = if needs_ack {
-            rollout.expected.acknowledged(status)
-        } else {
-            rollout.expected.staged(status)
-        };
-        checked.map(|()| instance)
-    }
-
     fn call(&self, rollout: &Rollout, membership: &Membership, needs_ack: bool) -> RollCall {
-        let mut missing = Vec::new();
+        let (mut missing, mut roll) = (Vec::new(), self.roll());
         let report = QuorumReport::count(membership, &rollout.plan.quorum, |name, member| {
-            let witness = self.witness(rollout, name, member, needs_ack);
-            witness
+            witness(rollout, roll.find(name), member, needs_ack)
                 .map_err(|why| missing.push((name.clone(), member.clone(), why)))
                 .is_ok()
         });
@@ -75,13 +56,19 @@ impl Config {
             true => instance.record.pinned == Some(rollout.expected.generation),
             false => reach.rank(instance.profile()).is_some(),
         };
-        let mut reached = Membership::default();
-        for (name, member) in &self.membership.members {
-            if self.roster.get(name).is_some_and(applies) && !self.has_departed(name, member) {
-                reached.admit(name.clone(), member.clone());
-            }
-        }
-        Cow::Owned(reached)
+        let mut roll = self.roll();
+        let is_reached = |(name, member): &(&InstanceName, &Member)| {
+            let instance = roll.find(name);
+            instance.is_some_and(applies)
+                && (attendance(instance, member).is_ok() || !self.has_departed(name, member))
+        };
+        let reached = self.membership.members.iter().filter(is_reached);
+        Cow::Owned(Membership {
+            members: reached
+                .map(|(name, member)| (name.clone(), member.clone()))
+                .collect(),
+            ..Membership::default()
+        })
     }
 
     /// Why the rollout must fail, if rejections have put its quorum or its stage's out of reach.

@@ -253,6 +253,7 @@ impl Config {
             .map(|instance| &mut instance.record)
         else {
             self.draining.remove(name);
+            self.in_place.remove(name);
             self.table.note(name, env.pending.revision);
             return;
         };
@@ -284,6 +285,11 @@ impl Config {
         let record = &instance.record;
         if record.status.presence != Presence::Serving && !record.drain_confirmed {
             self.draining.entry(name.clone()).or_insert(revision);
+        }
+        if record.profile.is_in_place() {
+            self.in_place.insert(name.clone());
+        } else {
+            self.in_place.remove(name);
         }
         let endpoint = super::table::endpoint(record, &self.ledger);
         if endpoint.as_ref() != instance.endpoint.as_deref() {

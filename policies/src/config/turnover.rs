@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Config, Env, PROMOTER, rollout::Phase, rollout::Rollout, roster::Instance};
+use super::{
+    Config, Env, PROMOTER, roll::attendance, rollout::Phase, rollout::Rollout, roster::Instance,
+};
 use crate::{
     EventKind, Group, InstanceName, Member, Membership, NoEvidence, Plan, QuorumReport, Refusal,
     Retiree,
@@ -52,31 +54,10 @@ impl Config {
         self.log(EventKind::MembershipChanged, by, message, reason, env);
     }
 
-    /// The member's instance, if that is still around to give evidence.
-    pub(super) fn attendance(
-        &self,
-        name: &InstanceName,
-        member: &Member,
-    ) -> Result<&Instance, NoEvidence> {
-        let instance = self
-            .roster
-            .get(name)
-            .filter(|instance| !instance.has_left());
-        let instance = instance.ok_or(NoEvidence::Departed)?;
-        let profile = instance.profile();
-        if instance.record.lapsed_at.is_some() {
-            Err(NoEvidence::DeadBoot)
-        } else if (&profile.zone, &profile.role) != (&member.zone, &member.role) {
-            Err(NoEvidence::Moved)
-        } else {
-            Ok(instance)
-        }
-    }
-
     /// It went away in good order. One that failed on the candidate first stays in the count.
     pub(super) fn has_departed(&self, name: &InstanceName, member: &Member) -> bool {
         matches!(
-            self.attendance(name, member),
+            attendance(self.roster.get(name), member),
             Err(NoEvidence::Departed | NoEvidence::Moved)
         ) && !self.has_failed(name)
     }
@@ -116,8 +97,9 @@ impl Config {
             let message = format!("{} instances have registered", mustered.members.len());
             next = (mustered.members != self.membership.members).then_some((mustered, message));
         } else {
+            let mut roll = self.roll();
             let present = QuorumReport::count(&self.membership, policy, |name, member| {
-                self.attendance(name, member).is_ok()
+                attendance(roll.find(name), member).is_ok()
             });
             if present.is_met() {
                 self.short_since = None;

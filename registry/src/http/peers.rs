@@ -1,18 +1,31 @@
 //! The calls that instances and routers keep open.
 
-use axum::Json;
+use axum::{Extension, Json};
 use quorate_policies::{Assignment, ConfigName, Feed, InstanceName, InstanceReport, RouterReport};
 
 use super::extract::{Answer, Body, Caller, Path, Term};
+use crate::node::Parking;
 
 /// Takes an instance's whole status and answers with its whole assignment.
 #[utoipa::path(put, path = "/v1/configs/{config}/instances/{name}", request_body = InstanceReport, responses((status = OK, body = Assignment)))]
 pub async fn sync_instance(
     term: Term,
     Path((config, name)): Path<(ConfigName, InstanceName)>,
-    Body(report): Body<InstanceReport>,
+    parking: Option<Extension<Parking>>,
+    Body(report): Body<Box<InstanceReport>>,
 ) -> Answer<Assignment> {
-    Ok(Json(term.leader.sync_instance(config, name, report).await?))
+    if let Some(parking) = parking {
+        parking.ask();
+    }
+    let (seen, reported) = (report.seen, report.status.generations.iter());
+    let known: Vec<_> = reported.map(|status| status.generation).collect();
+    let synced = term.leader.sync_instance(config.clone(), name, report);
+    let mut assignment = synced.await?;
+    if seen != Some(assignment.version) {
+        // Boxed, so that held calls stay small.
+        assignment.enclosure = Box::pin(term.enclosure(&config, &known, &assignment)).await;
+    }
+    Ok(Json(assignment))
 }
 
 /// Takes what a router has seen and answers with a snapshot or a delta of its table.

@@ -73,9 +73,9 @@ impl Leader {
         &self,
         config: ConfigName,
         name: InstanceName,
-        report: InstanceReport,
+        report: Box<InstanceReport>,
     ) -> Result<Assignment, Problem> {
-        self.ask(|reply| Job::Instance(config, name, Box::new(report), reply))
+        self.ask(|reply| Job::Instance(config, name, report, reply))
             .await
     }
 

@@ -2,11 +2,8 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
 use quorate_api::tls::ServerTls;
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     sync::Semaphore,
 };
@@ -15,16 +12,12 @@ use tokio_rustls::{
     rustls::{ServerConfig, ServerConnection},
 };
 use tokio_util::sync::CancellationToken;
-use tower::ServiceExt;
 
+use super::connection::{HEADER_TIMEOUT, serve};
 use crate::access::SpiffeId;
 
 /// Further clients wait in the kernel's backlog.
 const MOST_CONNECTIONS: usize = 60_000;
-/// For a handshake, and for each request's header, idle time before it included.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
-const HEADER_BYTES: usize = 64 << 10;
-const BUFFER_BYTES: usize = 2 * HEADER_BYTES;
 /// For when the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -87,33 +80,4 @@ fn spiffe_id(connection: &ServerConnection) -> Option<SpiffeId> {
         [id] if id.starts_with("spiffe://") => Some(SpiffeId(id.into())),
         _ => None,
     }
-}
-
-async fn serve(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    id: Option<SpiffeId>,
-    routes: axum::Router,
-    stop: CancellationToken,
-) -> io::Result<()> {
-    let service = service_fn(move |mut request: Request<Incoming>| {
-        if let Some(id) = &id {
-            request.extensions_mut().insert(id.clone());
-        }
-        routes.clone().oneshot(request)
-    });
-    let connection = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEADER_TIMEOUT)
-        .max_header_size(HEADER_BYTES)
-        .max_buf_size(BUFFER_BYTES)
-        .serve_connection(TokioIo::new(stream), service);
-    let mut connection = std::pin::pin!(connection);
-    let outcome = match stop.run_until_cancelled(connection.as_mut()).await {
-        Some(outcome) => outcome,
-        None => {
-            connection.as_mut().graceful_shutdown();
-            connection.await
-        }
-    };
-    outcome.map_err(io::Error::other)
 }

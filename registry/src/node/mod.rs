@@ -2,6 +2,7 @@
 
 mod campaign;
 mod cancel;
+mod connection;
 mod follower;
 mod listener;
 mod scrape;
@@ -10,6 +11,7 @@ use std::{
     io,
     net::Ipv4Addr,
     path::PathBuf,
+    pin::pin,
     sync::{Arc, OnceLock},
 };
 
@@ -20,6 +22,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{any, get},
 };
+use futures::FutureExt;
 use parking_lot::Mutex;
 use quorate_api::{ClientSettings, Code, Credential, Dialer, Problem, new_secret};
 use tokio::{net::TcpListener, task::JoinSet, time::Instant};
@@ -36,6 +39,7 @@ use crate::{
     term::Term,
 };
 pub(crate) use cancel::unless_cancelled;
+pub(crate) use connection::Parking;
 pub use listener::listen;
 pub use scrape::Scraper;
 
@@ -226,10 +230,13 @@ impl Shared {
     async fn answer(&self, term: Arc<Term>, mut request: Request) -> Response {
         let ended = term.ended.clone();
         request.extensions_mut().insert(term);
-        let call = async {
-            let Ok(response) = self.api.clone().oneshot(request).await;
-            response
-        };
+        // Pinned here, or each layer below would keep a copy for as long as a call is held.
+        let call = pin!(
+            self.api
+                .clone()
+                .oneshot(request)
+                .map(|Ok(response)| response)
+        );
         let response = unless_cancelled(ended, leader_changed, call).await;
         // A process that was paused may get here before it has noticed anything.
         if self.lease_has_ended() {

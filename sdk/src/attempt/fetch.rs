@@ -5,7 +5,6 @@ use std::{
     collections::HashMap,
     fs, io,
     path::{Path, PathBuf},
-    pin::pin,
     sync::Arc,
 };
 
@@ -147,11 +146,14 @@ impl Preparation {
         file: &FileEntry,
         sink: &mut (impl AsyncWrite + Unpin),
     ) -> Result<Digest, Broken> {
-        let mut chunks = pin!(
-            self.client
-                .download(&self.settings.config, file.hash)
+        let (config, enclosure) = (&self.settings.config, self.enclosure.as_ref());
+        let mut chunks = match enclosure.and_then(|sent| sent.file(file.hash)) {
+            Some(content) => stream::iter([Ok(content.into())]).boxed(),
+            // Boxed, so that a file which needs no download does not carry the state of one.
+            None => Box::pin(self.client.download(config, file.hash))
                 .await?
-        );
+                .boxed(),
+        };
         let (mut hasher, mut length) = (Hasher::default(), 0);
         // An overlong file cannot match its hash, so the rest of it is not worth a full disk.
         while length <= file.length

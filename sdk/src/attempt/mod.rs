@@ -6,7 +6,7 @@ mod terms;
 use std::sync::Arc;
 
 use quorate_api::{Backoff, Client, ClientError};
-use quorate_policies::{Assigned, Release, verify_signature};
+use quorate_policies::{Assigned, Enclosure, Release, verify_signature};
 
 use crate::{
     Bundle, Fault, Host, Secrets, Settings, Stage, cache::Cache, driver::Reporter,
@@ -18,6 +18,7 @@ pub(crate) struct Preparation {
     pub client: Client,
     pub cache: Option<Arc<Cache>>,
     pub assigned: Assigned,
+    pub enclosure: Option<Arc<Enclosure>>,
     /// Other generations, whose files need not travel again.
     pub neighbours: Vec<Bundle>,
     pub reporter: Reporter,
@@ -65,8 +66,10 @@ impl Preparation {
             .cache
             .as_ref()
             .and_then(|cache| cache.release(generation));
-        if let Some(saved) = saved.filter(|saved| self.check(saved).is_ok()) {
-            return Ok(saved);
+        let enclosed = self.enclosure.iter().map(|sent| sent.release.clone());
+        let mut at_hand = saved.into_iter().chain(enclosed);
+        if let Some(release) = at_hand.find(|release| self.check(release).is_ok()) {
+            return Ok(release);
         }
         let mut backoff = Backoff::default();
         let release = loop {

@@ -119,6 +119,7 @@ impl<H: Host> Driver<H> {
             self.needs_sweep |= matches!(work, Work::Discard(_));
             self.workshop.start(work);
         }
+        self.workshop.enclosure = None;
         // Until the work is done, old generations may still spare it a download.
         if let Some(assignment) = self.machine.assignment()
             && may_step
@@ -157,7 +158,8 @@ impl<H: Host> Driver<H> {
         self.has_asked = true;
         let was_cut_off = std::mem::replace(&mut self.is_cut_off, answer.is_err());
         match answer {
-            Ok(assignment) => {
+            Ok(mut assignment) => {
+                self.workshop.enclosure = assignment.enclosure.take();
                 if was_cut_off {
                     tracing::info!("the registry answers again");
                 }

@@ -8,7 +8,7 @@ use std::{
 
 use futures::FutureExt;
 use quorate_api::Client;
-use quorate_policies::{Assigned, Generation};
+use quorate_policies::{Assigned, Enclosure, Generation};
 use tokio::{
     sync::{mpsc::UnboundedSender, oneshot},
     task::AbortHandle,
@@ -41,6 +41,8 @@ pub(super) struct Workshop<H: Host> {
     outcomes: UnboundedSender<(Attempt, Outcome)>,
     tasks: HashMap<Attempt, Task<H::Config>>,
     staged: BTreeMap<Generation, Arc<Staged<H::Config>>>,
+    /// Of the assignment that has just come, for the attempts that it starts.
+    pub enclosure: Option<Arc<Enclosure>>,
 }
 
 impl<H: Host> Workshop<H> {
@@ -59,6 +61,7 @@ impl<H: Host> Workshop<H> {
             outcomes,
             tasks: HashMap::new(),
             staged: BTreeMap::new(),
+            enclosure: None,
         }
     }
 
@@ -148,6 +151,7 @@ impl<H: Host> Workshop<H> {
             client: self.client.clone(),
             cache: self.cache.clone(),
             assigned,
+            enclosure: self.enclosure.clone(),
             neighbours: self
                 .staged
                 .values()

@@ -180,9 +180,12 @@ impl Machine {
 
     /// Whether the status is about to change by itself, so that a report may as well wait.
     pub fn is_busy(&self) -> bool {
-        self.slots
-            .values()
-            .any(|slot| matches!(slot.phase, Phase::Preparing(_) | Phase::Starting(_)))
+        self.slots.values().any(|slot| {
+            matches!(
+                slot.phase,
+                Phase::Preparing(_) | Phase::Starting(_) | Phase::Stopping
+            )
+        })
     }
 
     /// The next moment at which time alone changes something.

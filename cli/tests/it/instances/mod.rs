@@ -2,6 +2,7 @@
 
 mod bundles;
 mod conformance;
+mod economy;
 mod embedding;
 pub mod scripted;
 
