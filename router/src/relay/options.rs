@@ -1,6 +1,7 @@
 //! The limits, timeouts and certificates that a relay works with.
 
 use quorate_policies::Span;
+use serde::Deserialize;
 
 use super::{ClientTls, ServerTls};
 
@@ -13,7 +14,8 @@ pub struct Options {
 }
 
 /// What clients may ask of a relay.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Limits {
     pub header_bytes: usize,
     /// From a request's first byte to the end of its header; also for a TLS handshake.
@@ -25,6 +27,8 @@ pub struct Limits {
     pub streams: usize,
     /// Of all long request bodies that are kept for a retry.
     pub replay_bytes: usize,
+    /// Requests of one config that wait for a holder. The handler enforces this one.
+    pub waiting: usize,
 }
 
 impl Default for Limits {
@@ -37,6 +41,7 @@ impl Default for Limits {
             connections: 50_000,
             streams: 50_000,
             replay_bytes: 256 << 20,
+            waiting: 10_000,
         }
     }
 }

@@ -36,7 +36,7 @@ pub struct Settings {
     pub drain: Span,
     /// How long to keep accepting after SIGTERM, for balancers to see that it is unready.
     pub drain_delay: Span,
-    pub limits: LimitSettings,
+    pub limits: Limits,
     pub tls: Option<TlsSettings>,
     pub instance_tls: ClientTlsSettings,
     pub otlp: Option<OtlpSettings>,
@@ -60,40 +60,12 @@ impl Default for Settings {
             access_log: None,
             drain: Span::from_secs(25),
             drain_delay: Span::ZERO,
-            limits: LimitSettings::default(),
+            limits: Limits::default(),
             tls: None,
             instance_tls: ClientTlsSettings::default(),
             otlp: None,
             routes: Vec::new(),
             registry: serde::de::IgnoredAny,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct LimitSettings {
-    pub header_bytes: usize,
-    pub header_time: Span,
-    pub idle_time: Span,
-    pub connections: usize,
-    pub streams: usize,
-    pub replay_bytes: usize,
-    /// Requests of one config that wait for a holder.
-    pub waiting: usize,
-}
-
-impl Default for LimitSettings {
-    fn default() -> Self {
-        let relay = Limits::default();
-        Self {
-            header_bytes: relay.header_bytes,
-            header_time: relay.header_time,
-            idle_time: relay.idle_time,
-            connections: relay.connections,
-            streams: relay.streams,
-            replay_bytes: relay.replay_bytes,
-            waiting: 10_000,
         }
     }
 }
@@ -203,14 +175,7 @@ impl Settings {
             })
         });
         Ok(Options {
-            limits: Limits {
-                header_bytes: self.limits.header_bytes,
-                header_time: self.limits.header_time,
-                idle_time: self.limits.idle_time,
-                connections: self.limits.connections,
-                streams: self.limits.streams,
-                replay_bytes: self.limits.replay_bytes,
-            },
+            limits: self.limits,
             server_tls: server_tls.transpose()?,
             client_tls: ClientTls::load(self.instance_tls.clone())?,
         })
