@@ -41,7 +41,7 @@ impl Trip<'_> {
             Edit::set(INSTANCE, if_trusted(&holder.instance.name_field)),
             Edit::set(BOOT, if_trusted(&holder.instance.boot_field)),
             Edit::remove(REFUSED),
-            Edit::set(REQUEST_ID, &self.record.id),
+            Edit::set(REQUEST_ID, &self.origin.request_id),
             Edit::set(header::VARY, merged_vary.as_ref().or(own_vary)),
         ]);
         edits.extend(

@@ -42,8 +42,9 @@ impl Handler for Proxy {
         let route = rules
             .routes
             .find(authority(request).unwrap_or(b""), request.uri.path());
-        let record = Record::of(request, origin.client, rules.trace_sample());
+        let record = Record::new(&origin.request_id, origin.client);
         let mut record = self.journal.open(call.peer().thread, record);
+        record.describe(request, rules.trace_sample());
         record.config = route.map(|route| route.lane.config.name.clone());
         let found = route.ok_or_else(no_route).and_then(|route| {
             let needs = Needs::of(route, request).map_err(|error| {
@@ -69,7 +70,9 @@ impl Handler for Proxy {
             let cookies = cookies
                 .iter()
                 .map(|one| Edit::append(http::header::SET_COOKIE, one));
-            let edits: Vec<_> = cookies.chain([Edit::set(REQUEST_ID, &record.id)]).collect();
+            let edits: Vec<_> = cookies
+                .chain([Edit::set(REQUEST_ID, &origin.request_id)])
+                .collect();
             Box::pin(call.refuse(&refusal, &edits)).await;
         }
         record.body_bytes = call.body_bytes();
@@ -77,7 +80,7 @@ impl Handler for Proxy {
 
     fn turned_away(&self, peer: &Peer, request_id: &HeaderValue, refusal: &Refusal) {
         self.metrics.refused(None, refusal.code);
-        let record = Record::new(request_id.clone(), peer.address.ip());
+        let record = Record::new(request_id, peer.address.ip());
         let mut record = self.journal.open(peer.thread, record);
         record.conclude(refusal.status, Some(refusal.code));
     }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use http::{HeaderValue, header, request::Parts};
 use quorate_policies::{Generation, ParseError, Requirement};
+use smallvec::SmallVec;
 
 use super::rules::Route;
 use crate::settings::Source;
@@ -18,7 +19,7 @@ pub struct Needs<'r> {
 }
 
 /// Every value that `source` has in `request`.
-fn values<'q>(source: &Source, request: &'q Parts) -> Vec<Cow<'q, [u8]>> {
+fn values<'q>(source: &Source, request: &'q Parts) -> SmallVec<[Cow<'q, [u8]>; 1]> {
     let fields = |name| {
         request
             .headers

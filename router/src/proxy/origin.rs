@@ -3,10 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use http::{HeaderMap, HeaderName, HeaderValue, request::Parts};
+use quorate_api::headers::REQUEST_ID;
 
 use crate::{
     Settings,
-    relay::{Edit, Peer, authority, tokens},
+    relay::{Edit, Peer, authority, new_request_id, tokens},
     settings::Network,
 };
 
@@ -15,10 +16,12 @@ const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const FORWARDED_ANY: HeaderName = HeaderName::from_static("x-forwarded-");
 const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+const LONGEST_ID: usize = 128;
 static HTTP: HeaderValue = HeaderValue::from_static("http");
 static HTTPS: HeaderValue = HeaderValue::from_static("https");
 
 pub struct Origin {
+    pub request_id: HeaderValue,
     pub client: IpAddr,
     /// It may require a shadow candidate, and is told which instance served it.
     pub trusted: bool,
@@ -45,6 +48,7 @@ impl Origin {
             false => (Some(ip), peer.ip.clone()),
         };
         Self {
+            request_id: own_id(&request.headers).unwrap_or_else(new_request_id),
             client: client.unwrap_or(ip),
             trusted: client.is_some_and(|ip| Network::any_holds(&settings.trusted_clients, ip)),
             secure: proto == HTTPS,
@@ -67,6 +71,7 @@ impl Origin {
 
     pub fn edits<'a>(&'a self, edits: &mut Vec<Edit<'a>>) {
         edits.extend([
+            Edit::set(REQUEST_ID, &self.request_id),
             Edit::set(FORWARDED_FOR, &self.chain),
             Edit::set(FORWARDED_HOST, self.host.as_ref()),
             Edit::set(FORWARDED_PROTO, &self.proto),
@@ -79,6 +84,13 @@ impl Origin {
             ]);
         }
     }
+}
+
+/// A client's own request id, if it is one plain word.
+fn own_id(fields: &HeaderMap) -> Option<HeaderValue> {
+    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:=+/@".contains(byte);
+    let id = fields.get(REQUEST_ID)?;
+    ((1..=LONGEST_ID).contains(&id.len()) && id.as_bytes().iter().all(plain)).then(|| id.clone())
 }
 
 /// The nearest address in `X-Forwarded-For` that is no trusted proxy, unknown if that entry is

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use http::{HeaderValue, StatusCode};
-use quorate_api::headers::{BOOT, DIGEST, GENERATION, INSTANCE, REFUSED, REQUEST_ID};
+use quorate_api::headers::{BOOT, DIGEST, GENERATION, INSTANCE, REFUSED};
 use quorate_policies::{Attestation, Stamp};
 
 use super::{Route, Rules, needs::Needs, origin::Origin, placement::Search};
@@ -109,7 +109,6 @@ impl<'a> Trip<'a> {
             Edit::set(INSTANCE, &holder.instance.name_field),
             Edit::remove(BOOT),
             Edit::remove(REFUSED),
-            Edit::set(REQUEST_ID, &self.record.id),
         ]);
         edits.extend(parent.as_ref().map(|parent| Edit::set(TRACEPARENT, parent)));
         self.origin.edits(&mut edits);

@@ -1,6 +1,13 @@
 //! One request as a handler sees it: what it can read of it, and the answers it can give by itself.
 
-use std::{future::poll_fn, io, net::SocketAddr, rc::Rc, sync::Arc, task::Poll};
+use std::{
+    future::poll_fn,
+    io,
+    net::SocketAddr,
+    rc::Rc,
+    sync::Arc,
+    task::{Context, Poll},
+};
 
 use http::{HeaderValue, Method, StatusCode};
 use pingora_http::{RequestHeader, ResponseHeader};
@@ -9,7 +16,8 @@ use super::{
     Edit, Refusal, Timeouts, Upstream,
     alarm::Alarm,
     client::{Client, Head},
-    fields::{self, Fields, Source},
+    edit::{Fields, Source},
+    fields,
     link::Link,
     upload::Upload,
     worker::Worker,
@@ -157,6 +165,15 @@ impl Call {
         let own = own.map(|(name, value)| Edit::set(name.clone(), value));
         let edits: Vec<_> = own.chain(edits.iter().cloned()).collect();
         self.reply(rendered.status, &edits, &rendered.body).await;
+    }
+
+    /// Notices a client that left. Only an attempt that is about to wait needs to look.
+    pub(super) fn watch_client(&mut self, cx: &mut Context, link: &Link) -> Result<(), Failure> {
+        // The end of a tunnel's upload is the client's leaving, and no failure.
+        match !link.is_tunnel() && self.client.is_gone(cx) {
+            true => Err(Failure::ClientGone),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn write_head(

@@ -12,7 +12,8 @@ use pingora_core::protocols::http::{v1, v2};
 use pingora_http::{RequestHeader, ResponseHeader};
 
 use super::{
-    fields::{self, Fields, Source},
+    edit::{Fields, Source},
+    fields,
     outflow::{Outflow, started},
     wire::{Wire, at_once, poll_once},
 };

@@ -10,7 +10,8 @@ use http::{HeaderValue, StatusCode};
 use super::{
     Answer, Call, Edit, Failure,
     call::gone,
-    fields::{self, Fields, Source},
+    edit::{Fields, Source},
+    fields,
     link::{Link, Piece},
     refusal::GRPC_STATUS,
 };
@@ -52,6 +53,7 @@ impl Call {
             if download.ended || tunnel && self.upload.is_delivered() {
                 return Poll::Ready(Ok(()));
             }
+            self.watch_client(cx, link)?;
             let (limit, failure) = match self.client.outflow().poll_flush(cx).map_err(gone)? {
                 Poll::Ready(()) if !blocked => (answer.timeouts.stream, Failure::TimedOut),
                 _ => (self.worker.limits().idle_time, Failure::ClientStalled),

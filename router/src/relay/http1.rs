@@ -33,6 +33,9 @@ const LINGER: Duration = Duration::from_secs(2);
 impl<H: Handler> Connection<H> {
     pub(super) async fn serve_http1(&self, wire: Wire) {
         let mut alarm = Alarm::default();
+        // Polled once, to wake this task when a drain begins. Each request then only reads a flag.
+        let mut draining = pin!(self.worker.draining());
+        let _ = futures::poll!(&mut draining);
         let (mut stream, mut pipelined) = (wire.gathering(), None);
         let unread = loop {
             let mut session = v1::server::HttpSession::new(stream);
@@ -95,7 +98,6 @@ impl<H: Handler> Connection<H> {
         let idle_since = Instant::now();
         let (mut begun, mut received) = (None, 0);
         let mut read = pin!(session.read_request());
-        let mut draining = pin!(self.worker.draining());
         wire.take_received();
         poll_fn(|cx| {
             let parsed = read.as_mut().poll(cx);
@@ -118,8 +120,7 @@ impl<H: Handler> Connection<H> {
                     detail,
                 ))?;
             }
-            let patience = match self.worker.is_draining() || draining.as_mut().poll(cx).is_ready()
-            {
+            let patience = match self.worker.is_draining() {
                 true => DRAIN_IDLE,
                 false => limits.idle_time.duration(),
             };

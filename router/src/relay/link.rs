@@ -20,7 +20,8 @@ use tokio_rustls::TlsConnector;
 
 use super::{
     ClientTls, Edit,
-    fields::{self, Fields, Source},
+    edit::{Fields, Source},
+    fields,
     outflow::{Outflow, started},
     wire::{Socket, Wire, at_once, poll_once},
 };

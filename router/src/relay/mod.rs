@@ -14,6 +14,7 @@ mod alarm;
 mod call;
 mod client;
 mod connection;
+mod edit;
 mod fields;
 mod forward;
 mod http1;
@@ -32,7 +33,7 @@ mod wire;
 mod worker;
 
 pub use call::{Answer, Call, Failure, Peer};
-pub use fields::Edit;
+pub use edit::Edit;
 pub(crate) use fields::{authority, tokens};
 pub use options::{Limits, Options, Timeouts};
 pub use pingora_http::{RequestHeader, ResponseHeader};

@@ -10,12 +10,7 @@ use std::{
 use pingora_http::ResponseHeader;
 use tokio::time::timeout;
 
-use super::{
-    Answer, Call, Edit, Failure, Timeouts, Upstream,
-    call::gone,
-    fields::{self},
-    link::Link,
-};
+use super::{Answer, Call, Edit, Failure, Timeouts, Upstream, call::gone, fields, link::Link};
 
 impl Call {
     /// Sends the request and waits for the response header.
@@ -108,6 +103,7 @@ impl Call {
             if self.poll_final_head(cx, link)?.is_ready() {
                 return Poll::Ready(Ok(()));
             }
+            self.watch_client(cx, link)?;
             ready!(self.alarm.poll_silence(cx, timeouts.response.duration()));
             Poll::Ready(Err(match self.upload.awaits_client() {
                 true => Failure::ClientStalled,

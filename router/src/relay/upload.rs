@@ -89,7 +89,7 @@ impl Upload {
         self.ended &= !tunnel;
     }
 
-    /// Moves what has arrived, as far as the upstream has room, and notices a client that left.
+    /// Moves what has arrived, as far as the upstream has room.
     pub fn advance(
         &mut self,
         cx: &mut Context,
@@ -102,10 +102,6 @@ impl Upload {
                 Poll::Ready(Err(_)) => Backlog::Closed,
                 Poll::Pending => Backlog::Unsent,
             };
-        }
-        // The end of a tunnel's upload is the client's leaving, and no failure.
-        if !link.is_tunnel() && client.is_gone(cx) {
-            return Err(Failure::ClientGone);
         }
         Ok(())
     }

@@ -14,7 +14,8 @@ use quorate_policies::{
 
 use super::{
     Config, Holder, Instance, Lane, Served, View,
-    holders::{Class, Shelves, Tier},
+    holders::{Class, Tier},
+    shelves::Shelves,
 };
 use crate::metrics::Metrics;
 

@@ -1,15 +1,19 @@
-//! The holders of each generation, arranged so that neither a pick nor a change looks at them all.
+//! The holders of each generation, arranged so that a pick need not look at them all.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cell::Cell, sync::Arc};
 
-use quorate_policies::Generation;
 use rpds::VectorSync;
-use rustc_hash::FxHashMap;
 
 use super::Holder;
 
 /// Random draws before a pick falls back to looking at every holder.
 const DRAWS: usize = 12;
+/// In a larger fleet, a thread first tries for an idle holder among this many neighbours. Drawn from
+/// all, nearly every request would meet a connection that is cold, or closed by now.
+const WINDOW: usize = 256;
+const WINDOW_DRAWS: usize = 3;
+/// The window moves on by one holder after this many draws, so all have the same share in the end.
+const DRAWS_PER_STEP: u64 = 32;
 
 /// A later tier serves only when no earlier one can.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,11 +31,11 @@ pub struct Class {
 }
 
 /// A persistent vector: a copy shares all but what later changes.
-type Members = VectorSync<Arc<Holder>>;
+pub type Members = VectorSync<Arc<Holder>>;
 
 /// Of one generation.
 #[derive(Clone, Default)]
-pub struct Holders(Vec<(Class, Members)>);
+pub struct Holders(pub(super) Vec<(Class, Members)>);
 
 impl Holders {
     pub fn count(&self) -> usize {
@@ -48,6 +52,18 @@ impl Holders {
     }
 }
 
+/// Maps any of `count` places to one in this thread's window, and moves the window.
+fn in_window(place: usize, count: usize) -> usize {
+    thread_local! {
+        /// As a fraction of the way round, so that it stays put when the count changes.
+        static START: Cell<u64> = Cell::new(rand::random());
+    }
+    let start = START.get();
+    START.set(start.wrapping_add(u64::MAX / (DRAWS_PER_STEP * count as u64)));
+    let first = (u128::from(start) * count as u128) >> u64::BITS;
+    (first as usize + place % WINDOW) % count
+}
+
 fn pick_within(
     tier: &[(Class, Members)],
     usable: impl Fn(&Arc<Holder>) -> bool,
@@ -55,7 +71,7 @@ fn pick_within(
     let share =
         |(class, members): &(Class, Members)| u64::from(class.weight) * members.len() as u64;
     let total: u64 = tier.iter().map(share).sum();
-    let draw = || {
+    let draw = |windowed: bool| {
         let mut point = rand::random_range(0..total);
         let (class, members) = tier.iter().find(|class| {
             let beyond = point.checked_sub(share(class));
@@ -63,10 +79,20 @@ fn pick_within(
             beyond.is_none()
         })?;
         let weight = u64::from(class.weight);
-        Some((members.get((point / weight) as usize)?, weight))
+        let place = match (point / weight) as usize {
+            place if windowed && members.len() > WINDOW => in_window(place, members.len()),
+            place => place,
+        };
+        Some((members.get(place)?, weight))
     };
+    if tier.iter().any(|(_, members)| members.len() > WINDOW) {
+        let mut near = (0..WINDOW_DRAWS).filter_map(|_| Some(draw(true)?.0));
+        if let Some(idle) = near.find(|near| near.instance.in_flight() == 0 && usable(near)) {
+            return Some(idle);
+        }
+    }
     let mut drawn = (0..DRAWS)
-        .filter_map(|_| draw())
+        .filter_map(|_| draw(false))
         .filter(|(holder, _)| usable(holder));
     let Some((first, first_weight)) = drawn.next() else {
         let all = tier.iter().flat_map(|(_, members)| members);
@@ -86,92 +112,45 @@ fn pick_within(
     Some(lighter.map_or(first, |(second, _)| second))
 }
 
-/// Keeps [`Holders`] up to date, one holding at a time.
-#[derive(Default)]
-pub struct Shelves {
-    pub by_generation: BTreeMap<Generation, Holders>,
-    /// Each holder's index in its class, by the holder's address in memory.
-    positions: FxHashMap<usize, usize>,
-}
-
-fn identity(holder: &Arc<Holder>) -> usize {
-    Arc::as_ptr(holder).addr()
-}
-
-impl Shelves {
-    pub fn insert(&mut self, generation: Generation, class: Class, holder: &Arc<Holder>) {
-        let classes = &mut self.by_generation.entry(generation).or_default().0;
-        let at = classes.partition_point(|(other, _)| *other < class);
-        if classes.get(at).is_none_or(|(other, _)| *other != class) {
-            classes.insert(at, (class, Members::new_sync()));
-        }
-        let members = &mut classes[at].1;
-        self.positions.insert(identity(holder), members.len());
-        members.push_back_mut(holder.clone());
-    }
-
-    pub fn remove(&mut self, generation: Generation, class: Class, holder: &Arc<Holder>) {
-        let Some(position) = self.positions.remove(&identity(holder)) else {
-            return;
-        };
-        let classes = &mut self.by_generation.entry(generation).or_default().0;
-        let at = classes.partition_point(|(other, _)| *other < class);
-        let members = &mut classes[at].1;
-        if let Some(last) = members.last().filter(|last| !Arc::ptr_eq(last, holder)) {
-            self.positions.insert(identity(last), position);
-            members.set_mut(position, last.clone());
-        }
-        members.drop_last_mut();
-        if members.is_empty() {
-            classes.remove(at);
-        }
-        if classes.is_empty() {
-            self.by_generation.remove(&generation);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use rand::{RngExt, SeedableRng, rngs::StdRng};
+    use std::collections::HashMap;
 
     use super::*;
     use crate::table::Instance;
 
+    const FLEET: usize = 2000;
+
+    fn fleet() -> Holders {
+        let members = (0..FLEET).map(|_| Holder::new(Instance::example()));
+        let (tier, weight) = (Tier::Near, 1);
+        Holders(vec![(Class { tier, weight }, members.collect())])
+    }
+
     #[test]
-    fn after_any_changes_exactly_the_present_holders_can_be_picked_and_old_views_stand() {
-        let endpoint = r#"{"boot":"b","address":"a:1","zone":"z","role":"r","weight":1,"holds":[],"lapsed":false}"#;
-        let instance = Instance::new(
-            &"web".parse().unwrap(),
-            &serde_json::from_str(endpoint).unwrap(),
-        );
-        let holders: Vec<_> = (0..40).map(|_| Holder::new(instance.clone())).collect();
-        let (generation, mut shelves) = (Generation::new(1), Shelves::default());
-        let (mut random, mut classes) = (StdRng::seed_from_u64(84), [None; 40]);
-        for _ in 0..500 {
-            let view = shelves
-                .by_generation
-                .get(&generation)
-                .cloned()
-                .unwrap_or_default();
-            let before = classes;
-            let at = random.random_range(0..holders.len());
-            match classes[at].take() {
-                Some(class) => shelves.remove(generation, class, &holders[at]),
-                None => {
-                    let tier = [Tier::Near, Tier::Far, Tier::Unhealthy][random.random_range(0..3)];
-                    let class = classes[at].insert(Class {
-                        tier,
-                        weight: random.random_range(1..3),
-                    });
-                    shelves.insert(generation, *class, &holders[at]);
-                }
+    fn a_large_idle_fleet_is_used_a_few_at_a_time_and_all_alike_in_the_end() {
+        let holders = fleet();
+        let shares = |picks: usize| {
+            let mut shares = HashMap::<_, u64>::new();
+            for _ in 0..picks {
+                let picked = holders.pick(|_| true).unwrap();
+                *shares.entry(Arc::as_ptr(picked)).or_default() += 1;
             }
-            assert_eq!(view.count(), before.iter().flatten().count());
-            for (holder, class) in holders.iter().zip(before) {
-                let picked = view.pick(|other| Arc::ptr_eq(other, holder));
-                assert_eq!(picked.is_some(), class.is_some());
-            }
-        }
+            shares
+        };
+        assert!(shares(1000).len() < 2 * WINDOW);
+        let two_rounds = shares(2 * FLEET * DRAWS_PER_STEP as usize);
+        assert_eq!(two_rounds.len(), FLEET);
+        assert!(two_rounds.values().all(|share| (12..140).contains(share)));
+    }
+
+    #[test]
+    fn requests_that_last_spread_beyond_the_window() {
+        let holders = fleet();
+        let picks = (0..FLEET).map(|_| holders.pick(|_| true).unwrap().instance.enter());
+        let _in_flight: Vec<_> = picks.collect();
+        let members = holders.0[0].1.iter();
+        let busy = members.filter(|holder| holder.instance.in_flight() > 0);
+        assert!(busy.count() > FLEET / 2);
     }
 }

@@ -77,6 +77,13 @@ impl Instance {
         })
     }
 
+    #[cfg(test)]
+    pub fn example() -> Arc<Self> {
+        let endpoint = r#"{"boot":"b","address":"a:1","zone":"z","role":"r","weight":1,"holds":[],"lapsed":false}"#;
+        let endpoint = serde_json::from_str(endpoint).unwrap();
+        Self::new(&"web".parse().unwrap(), &endpoint)
+    }
+
     pub fn is_down(&self) -> bool {
         self.down.load(Relaxed)
     }

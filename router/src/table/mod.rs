@@ -4,6 +4,7 @@ mod book;
 mod breaker;
 mod holders;
 mod instance;
+mod shelves;
 mod view;
 
 use std::{collections::BTreeMap, sync::Arc};

@@ -5,7 +5,6 @@ use std::{
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
     path::Path,
-    sync::Arc,
     time::Duration,
 };
 
@@ -33,7 +32,7 @@ pub fn open(path: &Path) -> io::Result<Sink> {
 }
 
 /// Runs until the queue is closed and empty.
-pub fn write(mut sink: Sink, mut queue: mpsc::Receiver<Arc<Record>>, dropped: &IntCounter) {
+pub fn write(mut sink: Sink, mut queue: mpsc::Receiver<Record>, dropped: &IntCounter) {
     let (mut batch, mut lines) = (Vec::new(), Vec::new());
     while queue.blocking_recv_many(&mut batch, BATCH) > 0 {
         let count = batch.len();

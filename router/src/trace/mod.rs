@@ -28,7 +28,7 @@ const LAST_WRITES: Duration = Duration::from_secs(2);
 
 pub struct Journal {
     /// A thread takes only its own lock, so it meets none but a rare search there.
-    recent: Vec<Mutex<[VecDeque<Arc<Record>>; 2]>>,
+    recent: Vec<Mutex<[VecDeque<Record>; 2]>>,
     outlets: ArcSwap<Outlets>,
     writers: TaskTracker,
     metrics: Arc<Metrics>,
@@ -36,8 +36,8 @@ pub struct Journal {
 
 #[derive(Default)]
 struct Outlets {
-    log: Option<mpsc::Sender<Arc<Record>>>,
-    spans: Option<mpsc::Sender<Arc<Record>>>,
+    log: Option<mpsc::Sender<Record>>,
+    spans: Option<mpsc::Sender<Record>>,
 }
 
 /// A record that is filed when it is dropped, so a request that is cut off still leaves one.
@@ -92,7 +92,7 @@ impl Journal {
         }
     }
 
-    fn file(&self, thread: usize, record: Arc<Record>) {
+    fn file(&self, thread: usize, record: Record) {
         let outlets = self.outlets.load();
         let traced = record.trace.as_ref().is_some_and(spans::Trace::is_recorded);
         for (outlet, dropped) in [
@@ -114,10 +114,13 @@ impl Journal {
     }
 
     /// The latest request with this id.
-    pub fn find(&self, id: &str) -> Option<Arc<Record>> {
-        let latest = |recent: &Mutex<[VecDeque<Arc<Record>>; 2]>| {
+    pub fn find(&self, id: &str) -> Option<Record> {
+        let latest = |recent: &Mutex<[VecDeque<Record>; 2]>| {
             let recent = recent.lock();
-            let namesakes = recent.iter().flatten().filter(|record| record.id == id);
+            let namesakes = recent
+                .iter()
+                .flatten()
+                .filter(|record| record.id() == id.as_bytes());
             namesakes.max_by_key(|record| record.started).cloned()
         };
         self.recent
@@ -152,7 +155,7 @@ impl Drop for OpenRecord<'_> {
     fn drop(&mut self) {
         if let Some(mut record) = self.record.take() {
             record.duration = record.started.elapsed();
-            self.journal.file(self.thread, Arc::new(record));
+            self.journal.file(self.thread, record);
         }
     }
 }

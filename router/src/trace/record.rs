@@ -1,4 +1,7 @@
 //! What happened to one request. It holds no query string, credential or bucket key.
+//!
+//! A usual record owns no allocation. Thousands are remembered, and their small blocks would
+//! scatter every later request's allocations over memory that the processor no longer has cached.
 
 use std::{
     net::IpAddr,
@@ -7,32 +10,31 @@ use std::{
 };
 
 use http::{HeaderValue, Method, StatusCode, request::Parts};
-use quorate_api::headers::REQUEST_ID;
 use quorate_policies::{
     BootId, Bucket, ConfigName, Digest, Generation, InstanceName, Timestamp, Weight,
 };
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::spans::Trace;
 use crate::{
-    relay::{authority, new_request_id},
+    relay::authority,
     table::{Instance, Served, Target},
 };
 
 /// How a request ends unless its handler lives to say otherwise.
 pub const CUT: &str = "cut_at_drain_deadline";
-const LONGEST_ID: usize = 128;
 const LONGEST_HOST: usize = 260;
 const LONGEST_PATH: usize = 1024;
 
+#[derive(Clone)]
 pub struct Record {
-    pub id: HeaderValue,
     pub started: Instant,
     pub duration: Duration,
     pub config: Option<ConfigName>,
     pub bucket: Option<Bucket>,
     pub fallback: bool,
-    pub attempts: Vec<Attempt>,
+    pub attempts: SmallVec<[Attempt; 1]>,
     pub status: Option<StatusCode>,
     pub code: Option<&'static str>,
     /// Received and sent.
@@ -40,11 +42,13 @@ pub struct Record {
     pub trace: Option<Trace>,
     client: IpAddr,
     method: Option<Method>,
-    /// Copied, since a slice would keep the whole header in memory.
-    host_and_path: Vec<u8>,
+    /// The id, the host and the path. Copied, since a slice would keep the whole header in memory.
+    text: SmallVec<[u8; 128]>,
+    id_length: usize,
     host_length: usize,
 }
 
+#[derive(Clone)]
 pub struct Attempt {
     pub served: Arc<Served>,
     pub instance: Arc<Instance>,
@@ -53,49 +57,43 @@ pub struct Attempt {
 }
 
 impl Record {
-    pub fn new(id: HeaderValue, client: IpAddr) -> Self {
+    pub fn new(id: &HeaderValue, client: IpAddr) -> Self {
         Self {
-            id,
             started: Instant::now(),
             duration: Duration::ZERO,
             config: None,
             bucket: None,
             fallback: false,
-            attempts: Vec::new(),
+            attempts: SmallVec::new(),
             status: None,
             code: Some(CUT),
             body_bytes: (0, 0),
             trace: None,
             client,
             method: None,
-            host_and_path: Vec::new(),
+            text: SmallVec::from_slice(id.as_bytes()),
+            id_length: id.len(),
             host_length: 0,
         }
     }
 
-    /// Keeps a client's own request id if it is one plain word. `sample` is set if spans are wanted.
-    pub fn of(request: &Parts, client: IpAddr, sample: Option<Weight>) -> Self {
-        let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:=+/@".contains(byte);
-        let given = request.headers.get(REQUEST_ID).map(HeaderValue::as_bytes);
-        let given = given.filter(|id| (1..=LONGEST_ID).contains(&id.len()) && id.iter().all(plain));
-        let id = given.and_then(|id| HeaderValue::from_bytes(id).ok());
-        let (host, path) = (
-            authority(request).unwrap_or(b""),
-            request.uri.path().as_bytes(),
-        );
-        let host = &host[..host.len().min(LONGEST_HOST)];
-        Self {
-            trace: Trace::of(&request.headers, sample),
-            method: Some(request.method.clone()),
-            host_and_path: [host, &path[..path.len().min(LONGEST_PATH)]].concat(),
-            host_length: host.len(),
-            ..Self::new(id.unwrap_or_else(new_request_id), client)
-        }
+    /// `sample` is set if spans are wanted.
+    pub fn describe(&mut self, request: &Parts, sample: Option<Weight>) {
+        let (host, path) = (authority(request).unwrap_or(b""), request.uri.path());
+        self.trace = Trace::of(&request.headers, sample);
+        self.method = Some(request.method.clone());
+        self.host_length = host.len().min(LONGEST_HOST);
+        self.text.extend_from_slice(&host[..self.host_length]);
+        let path = &path.as_bytes()[..path.len().min(LONGEST_PATH)];
+        self.text.extend_from_slice(path);
+    }
+
+    pub fn id(&self) -> &[u8] {
+        &self.text[..self.id_length]
     }
 
     pub fn begin_attempt(&mut self, target: &Target) -> Instant {
         let began = Instant::now();
-        self.attempts.reserve_exact(1);
         self.attempts.push(Attempt {
             served: target.served.clone(),
             instance: target.holder.instance.clone(),
@@ -130,7 +128,7 @@ impl Record {
 
     pub fn entry(&self) -> Entry {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        let (host, path) = self.host_and_path.split_at(self.host_length);
+        let (host, path) = self.text[self.id_length..].split_at(self.host_length);
         let last = self.attempts.last();
         let attempt = |attempt: &Attempt| AttemptEntry {
             instance: attempt.instance.name.clone(),
@@ -140,7 +138,7 @@ impl Record {
         };
         Entry {
             time: self.wall_time().into(),
-            request_id: text(self.id.as_bytes()),
+            request_id: text(self.id()),
             trace_id: self.trace.as_ref().map(Trace::id),
             client: self.client,
             method: self.method.as_ref().map(Method::to_string),

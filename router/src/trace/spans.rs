@@ -1,9 +1,6 @@
 //! W3C trace context, and spans for a collector that takes OTLP as JSON over HTTP.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant, UNIX_EPOCH},
-};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use prometheus::IntCounter;
@@ -23,6 +20,7 @@ const SERVER: u8 = 2;
 const CLIENT: u8 = 3;
 const ERROR: u8 = 2;
 
+#[derive(Clone)]
 pub struct Trace {
     id: u128,
     parent: Option<u64>,
@@ -160,7 +158,7 @@ fn spans(record: &Record) -> Option<Vec<Value>> {
 }
 
 /// Runs until the queue is closed and empty.
-pub async fn export(url: Url, mut queue: mpsc::Receiver<Arc<Record>>, dropped: IntCounter) {
+pub async fn export(url: Url, mut queue: mpsc::Receiver<Record>, dropped: IntCounter) {
     let mut builder = quorate_api::http_client().timeout(TIMEOUT);
     if url.scheme() == "http" {
         builder = builder.tls_certs_only([]);

@@ -4,8 +4,9 @@
 //! streams both ways. A wire therefore takes every write at once and leaves flushing, and so
 //! backpressure, to the relay. That also puts a small message into one packet.
 
+mod port;
+
 use std::{
-    fmt,
     io::{self, IoSlice},
     mem::MaybeUninit,
     pin::{Pin, pin},
@@ -13,13 +14,9 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
-use async_trait::async_trait;
 use bytes::{Buf, BytesMut};
 use parking_lot::Mutex;
-use pingora_core::protocols::{
-    self, GetProxyDigest, GetSocketDigest, GetTimingDigest, SocketDigest, Stream, TimingDigest,
-    raw_connect::ProxyDigest,
-};
+use pingora_core::protocols::Stream;
 use socket2::SockRef;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
@@ -27,6 +24,8 @@ use tokio::{
 };
 use tokio_rustls::TlsStream;
 use tokio_util::either::Either;
+
+use self::port::Port;
 
 /// Smaller writes are gathered; larger ones go straight to the socket.
 const GATHER: usize = 16 * 1024;
@@ -170,96 +169,5 @@ impl State {
             }
         }
         self.unsent.extend_from_slice(data);
-    }
-}
-
-/// A wire as pingora sees it.
-struct Port<const GATHERS: bool>(Wire);
-
-impl<const GATHERS: bool> AsyncRead for Port<GATHERS> {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context,
-        buf: &mut ReadBuf,
-    ) -> Poll<io::Result<()>> {
-        let mut state = self.0.0.lock();
-        let before = buf.filled().len();
-        if state.ahead.is_empty() {
-            match ready!(Pin::new(&mut state.socket).poll_read(cx, buf)) {
-                // Many servers close TLS without notice; HTTP framing still catches a cut body.
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
-                read => read?,
-            }
-        } else {
-            let count = state.ahead.len().min(buf.remaining());
-            let rest = state.ahead[count..].into();
-            buf.put_slice(&std::mem::replace(&mut state.ahead, rest)[..count]);
-        }
-        state.received = state.received.wrapping_add(buf.filled().len() - before);
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl<const GATHERS: bool> AsyncWrite for Port<GATHERS> {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context, data: &[u8]) -> Poll<io::Result<usize>> {
-        let mut state = self.0.0.lock();
-        if GATHERS {
-            state.gather(cx, data);
-            return Poll::Ready(Ok(data.len()));
-        }
-        Pin::new(&mut state.socket).poll_write(cx, data)
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        if GATHERS {
-            return Poll::Ready(Ok(()));
-        }
-        Pin::new(&mut self.0.0.lock().socket).poll_flush(cx)
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        if GATHERS {
-            return Poll::Ready(Ok(()));
-        }
-        Pin::new(&mut self.0.0.lock().socket).poll_shutdown(cx)
-    }
-}
-
-impl<const GATHERS: bool> fmt::Debug for Port<GATHERS> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("Port")
-    }
-}
-
-#[async_trait]
-impl<const GATHERS: bool> protocols::Shutdown for Port<GATHERS> {
-    async fn shutdown(&mut self) {}
-}
-
-impl<const GATHERS: bool> protocols::UniqueID for Port<GATHERS> {
-    fn id(&self) -> protocols::UniqueIDType {
-        0
-    }
-}
-
-impl<const GATHERS: bool> protocols::Ssl for Port<GATHERS> {}
-
-impl<const GATHERS: bool> protocols::Peek for Port<GATHERS> {}
-
-impl<const GATHERS: bool> GetTimingDigest for Port<GATHERS> {
-    fn get_timing_digest(&self) -> Vec<Option<TimingDigest>> {
-        Vec::new()
-    }
-}
-
-impl<const GATHERS: bool> GetProxyDigest for Port<GATHERS> {
-    fn get_proxy_digest(&self) -> Option<Arc<ProxyDigest>> {
-        None
-    }
-}
-
-impl<const GATHERS: bool> GetSocketDigest for Port<GATHERS> {
-    fn get_socket_digest(&self) -> Option<Arc<SocketDigest>> {
-        None
     }
 }
