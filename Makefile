@@ -65,7 +65,7 @@ check-mutations: tools ## Show that the chaos run fails when a safeguard is remo
 fuzz: ## Fuzz each of quorate's own parsers for ten minutes; needs `cargo install cargo-fuzz`
 	for target in $(notdir $(wildcard fuzz/seeds/*)); do \
 		mkdir -p fuzz/corpus/$$target && \
-		cargo fuzz run --sanitizer none --features libfuzzer-sys $$target \
+		CARGO_PROFILE_RELEASE_LTO=off cargo fuzz run --sanitizer none --features libfuzzer-sys $$target \
 			fuzz/corpus/$$target fuzz/seeds/$$target -- -max_total_time=600 || exit; \
 	done
 

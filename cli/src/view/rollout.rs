@@ -112,7 +112,13 @@ pub fn blockers(rollout: &RolloutStatus) -> String {
             text += &format!("\n  and {} more", blocker.more);
         }
         if let Some(remedy) = &blocker.remedy {
-            text += &format!("\n  to clear it: {}", style(safe(remedy)).bold());
+            let is_loss = remedy.starts_with("quorate retire");
+            let otherwise = if is_loss {
+                "bring the instances back, or "
+            } else {
+                ""
+            };
+            text += &format!("\n  to clear it: {otherwise}{}", style(safe(remedy)).bold());
         }
     }
     if blockers.len() > MOST_BLOCKERS {

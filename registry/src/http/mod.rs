@@ -126,3 +126,19 @@ pub async fn no_such_call(uri: Uri) -> Refused {
     )
     .into()
 }
+
+#[cfg(test)]
+mod tests {
+    /// A change to the wire shows up in review as a change to this snapshot.
+    #[test]
+    fn the_openapi_document_is_as_reviewed_and_whole() {
+        let document = super::api().1;
+        let json = document.to_pretty_json().unwrap();
+        let schemas = document.components.unwrap().schemas;
+        for reference in json.split("#/components/schemas/").skip(1) {
+            let name = reference.split('"').next().unwrap();
+            assert!(schemas.contains_key(name), "{name} is not described");
+        }
+        insta::assert_snapshot!("openapi", json);
+    }
+}
