@@ -4,6 +4,7 @@
 use anyhow::{Context, Result, ensure};
 use etcd_client::{Client, Compare, CompareOp, Txn, TxnOp, WatchOptions, WatchStream};
 use futures::{StreamExt, TryStreamExt, stream};
+use quorate_api::Backoff;
 use quorate_policies::Digest;
 
 use super::converge::Contender;
@@ -100,7 +101,11 @@ async fn follow(
         for release in news.events().iter().filter_map(|event| event.kv()) {
             let digest = Digest::of(release.value());
             for steps_left in (0..records).rev() {
-                client.put(&*key, status(steps_left, digest), None).await?;
+                // etcd refuses writes while 5,000 wait to be applied.
+                let (status, mut backoff) = (status(steps_left, digest), Backoff::default());
+                while client.put(&*key, &*status, None).await.is_err() {
+                    backoff.wait().await;
+                }
             }
         }
     }
