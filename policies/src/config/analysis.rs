@@ -1,17 +1,10 @@
 //! Gathers what routers and gates say of a rollout into its verdict.
 
-use std::collections::BTreeMap;
-
-use super::{Config, Env, rollout::Rollout};
-use crate::{
-    BlockerCode, Gate, GateReading, Generation, Judge, Outcome, Span, Timestamp, Traffic, Verdict,
-};
+use super::{Config, Env, gates::Gates, rollout::Rollout};
+use crate::{BlockerCode, Generation, Judge, Outcome, Span, Timestamp, Traffic, Verdict};
 
 /// A router's report is stale after this long.
 const REPORT_FRESH: Span = Span::from_secs(3);
-const GATE_FRESH: Span = Span::from_secs(30);
-/// This many readings out of bounds in a row are a breach.
-const GATE_STRIKES: u32 = 3;
 /// A breaker that stays open this long is a breach, though it let too little through for proof.
 const TRIPPED_TOO_LONG: Span = Span::from_secs(5);
 
@@ -19,15 +12,8 @@ const TRIPPED_TOO_LONG: Span = Span::from_secs(5);
 #[derive(Debug, Default)]
 pub(super) struct Analysis {
     pub judge: Judge,
-    gates: BTreeMap<String, GateState>,
+    pub gates: Gates,
     tripped_since: Option<Timestamp>,
-}
-
-#[derive(Debug)]
-struct GateState {
-    reading: GateReading,
-    at: Timestamp,
-    strikes: u32,
 }
 
 /// A reason for a rollout to wait, with what it has and needs.
@@ -39,7 +25,7 @@ pub(super) struct Doubt {
 }
 
 impl Doubt {
-    fn new(code: BlockerCode, message: String) -> Self {
+    pub fn new(code: BlockerCode, message: String) -> Self {
         Self {
             code,
             message,
@@ -56,39 +42,6 @@ impl Analysis {
             ..Self::default()
         }
     }
-
-    fn gate_doubt(&self, gate: &Gate, now: Timestamp) -> Option<Doubt> {
-        let state = self
-            .gates
-            .get(&gate.name)
-            .filter(|state| now - state.at <= GATE_FRESH);
-        let name = &gate.name;
-        match state.map(|state| (state.reading.value, state)) {
-            Some((Some(_), GateState { strikes: 0, .. })) => None,
-            Some((Some(value), _)) => Some(Doubt::new(
-                BlockerCode::GateOutOfBounds,
-                format!("gate {name} reads {value}, out of bounds"),
-            )),
-            unread => {
-                let why = unread
-                    .and_then(|(_, state)| state.reading.error.as_deref())
-                    .unwrap_or("no answer yet");
-                Some(Doubt::new(
-                    BlockerCode::GateWithoutData,
-                    format!("gate {name} has no data: {why}"),
-                ))
-            }
-        }
-    }
-}
-
-/// A gate's query, ready to send.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct GateQuery {
-    pub config: crate::ConfigName,
-    pub generation: Generation,
-    pub name: String,
-    pub query: String,
 }
 
 impl Config {
@@ -104,79 +57,6 @@ impl Config {
         } else if self.ledger.active() == Some(generation) {
             self.analysis.judge.observe_baseline(traffic);
         }
-    }
-
-    pub fn gate_queries(&self) -> Vec<GateQuery> {
-        let Some(rollout) = self
-            .ledger
-            .rollout
-            .as_ref()
-            .filter(|rollout| !rollout.is_shadow())
-        else {
-            return Vec::new();
-        };
-        let generation = rollout.expected.generation;
-        let predecessor = self
-            .ledger
-            .retained
-            .get(&generation)
-            .and_then(|kept| kept.predecessor);
-        let fill = |gate: &Gate| GateQuery {
-            config: self.name.clone(),
-            generation,
-            name: gate.name.clone(),
-            query: (gate.prometheus.replace("$config", self.name.as_str()))
-                .replace("$candidate", &generation.to_string())
-                .replace("$predecessor", &predecessor.unwrap_or_default().to_string()),
-        };
-        rollout.plan.gate.iter().map(fill).collect()
-    }
-
-    pub fn read_gate(&mut self, query: &GateQuery, answer: Result<f64, String>, now: Timestamp) {
-        let rollout = self
-            .ledger
-            .rollout
-            .iter()
-            .filter(|rollout| rollout.expected.generation == query.generation);
-        let Some(gate) = rollout
-            .flat_map(|rollout| &rollout.plan.gate)
-            .find(|gate| gate.name == query.name)
-        else {
-            return;
-        };
-        let answer = answer.and_then(|value| match value.is_finite() {
-            true => Ok(value),
-            false => Err(format!("the query yields {value}")),
-        });
-        let before = self
-            .analysis
-            .gates
-            .get(&gate.name)
-            .map_or(0, |state| state.strikes);
-        let strikes = match answer {
-            Ok(value)
-                if gate.min.is_some_and(|min| value < min)
-                    || gate.max.is_some_and(|max| value > max) =>
-            {
-                before + 1
-            }
-            Ok(_) => 0,
-            Err(_) => before,
-        };
-        let reading = GateReading {
-            name: gate.name.clone(),
-            value: answer.clone().ok(),
-            error: answer.err(),
-        };
-        self.analysis.gates.insert(
-            gate.name.clone(),
-            GateState {
-                reading,
-                at: now,
-                strikes,
-            },
-        );
-        self.is_stirred = true;
     }
 
     /// Judges the traffic since the last call.
@@ -197,16 +77,8 @@ impl Config {
     /// The proven breach, if there is one, with its figures.
     pub(super) fn breach(&self, rollout: &Rollout, env: &Env) -> Option<String> {
         let analysis = &self.analysis;
-        if let Some(state) = analysis
-            .gates
-            .values()
-            .find(|state| state.strikes >= GATE_STRIKES)
-        {
-            let GateReading { name, value, .. } = &state.reading;
-            let value = value.map_or(String::new(), |value| format!(", last at {value}"));
-            return Some(format!(
-                "gate {name} was out of bounds {GATE_STRIKES} times in a row{value}"
-            ));
+        if let Some(breach) = analysis.gates.breach() {
+            return Some(breach);
         }
         let is_cut_off =
             |since| analysis.judge.doubts_errors() || env.now - since >= TRIPPED_TOO_LONG;
@@ -269,7 +141,7 @@ impl Config {
                 .plan
                 .gate
                 .iter()
-                .filter_map(|gate| self.analysis.gate_doubt(gate, env.now)),
+                .filter_map(|gate| self.analysis.gates.doubt(gate, env.now)),
         );
         doubts
     }
@@ -302,12 +174,7 @@ impl Config {
             (None, None) => (Outcome::Pass, None),
         };
         let (candidate, baseline) = self.analysis.judge.figures();
-        let gates = self
-            .analysis
-            .gates
-            .values()
-            .map(|state| state.reading.clone())
-            .collect();
+        let gates = self.analysis.gates.readings();
         Verdict {
             outcome,
             reason,

@@ -7,6 +7,7 @@ mod census;
 mod conversion;
 mod directive;
 mod freeze;
+mod gates;
 mod journal;
 mod ledger;
 mod operations;
@@ -15,6 +16,8 @@ mod planning;
 mod pointer;
 mod promoter;
 mod publish;
+mod reports;
+mod retirement;
 mod roll;
 mod roll_call;
 mod rollout;
@@ -25,7 +28,7 @@ mod turnover;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use analysis::GateQuery;
+pub use gates::GateQuery;
 
 use crate::{
     ConfigName, Generation, Incarnation, InstanceName, Membership, Refusal, Revision, Timestamp,

@@ -83,12 +83,10 @@ impl Config {
         let Some(rollout) = &self.ledger.rollout else {
             return;
         };
-        if let Some(reason) = self
-            .ledger
-            .candidacy()
-            .and_then(|rollout| self.rejection(rollout))
-        {
-            return self.abandon(RolloutState::Failed, PROMOTER, Some(&reason), env);
+        // In the guard they are a breach: requests that find no holder count in no verdict.
+        let rejection = self.rejection(rollout);
+        if rejection.is_some() && !rollout.is_promoted() {
+            return self.abandon(RolloutState::Failed, PROMOTER, rejection.as_deref(), env);
         }
         let is_late = !rollout.is_promoted() && rollout.clock.read(env.now) >= rollout.deadline;
         let late =
@@ -97,8 +95,8 @@ impl Config {
             .pause
             .as_ref()
             .is_some_and(|pause| pause.after_breach);
-        let Some(reason) = self
-            .breach(rollout, env)
+        let Some(reason) = rejection
+            .or_else(|| self.breach(rollout, env))
             .or_else(late)
             .filter(|_| !is_answered)
         else {

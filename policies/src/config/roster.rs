@@ -1,4 +1,4 @@
-//! A config's instances: their boots, leases and latest reports.
+//! A config's instances: what is known of each, and their leases.
 
 use std::sync::Arc;
 
@@ -6,12 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Config, Env};
 use crate::{
-    BootId, Endpoint, EventKind, Generation, GenerationStatus, InstanceName, InstanceReport,
-    InstanceStatus, Lifecycle, Presence, Profile, Refusal, Revision, Span, Timestamp,
+    BootId, Endpoint, Generation, GenerationStatus, InstanceName, InstanceStatus, Lifecycle,
+    Presence, Profile, Revision, Span, Timestamp,
 };
 
-pub const MAX_INSTANCES: usize = 50_000;
-const FORMER_BOOTS_KEPT: usize = 8;
 /// How long a silent instance that no router can reach stays listed.
 const FORGET_AFTER: Span = Span::from_secs(600);
 const LEASE_CHECK_EVERY: Span = Span::from_millis(100);
@@ -43,7 +41,7 @@ pub(super) struct Instance {
     pub pinned_at: Timestamp,
     pub endpoint: Option<Arc<Endpoint>>,
     /// The former boot whose late report was last logged.
-    late_boot: Option<BootId>,
+    pub late_boot: Option<BootId>,
 }
 
 impl Instance {
@@ -93,156 +91,7 @@ impl Instance {
     }
 }
 
-fn check(report: &InstanceReport) -> Result<(), Refusal> {
-    let profile = &report.profile;
-    let generations = &report.status.generations;
-    let is_repeated = |(index, status): (usize, &GenerationStatus)| {
-        generations[..index]
-            .iter()
-            .any(|other| other.generation == status.generation)
-    };
-    let fault = if !(1..=1_000_000).contains(&profile.weight) {
-        "an instance's weight must be from 1 to 1,000,000"
-    } else if profile.max_generations == 0 {
-        "max_generations must be 1 or more"
-    } else if profile.labels.len() > 64 {
-        "an instance may have at most 64 labels"
-    } else if generations.len() > 32 {
-        "a report may list at most 32 generations"
-    } else if generations.iter().enumerate().any(is_repeated) {
-        "a report must list each generation once"
-    } else {
-        return Ok(());
-    };
-    Err(Refusal::Invalid(fault.to_owned()))
-}
-
 impl Config {
-    /// Takes in a report and renews the instance's lease.
-    pub fn hear(
-        &mut self,
-        name: &InstanceName,
-        report: InstanceReport,
-        env: &Env,
-    ) -> Result<(), Refusal> {
-        check(&report)?;
-        let is_new = self.check_boot(name, &report, env)?;
-        let known = self.roster.get_mut(name);
-        let Some(instance) = known.filter(|_| !is_new) else {
-            self.enrol(name, report, env);
-            return Ok(());
-        };
-        instance.heard_at = Some(env.now);
-        let record = &mut instance.record;
-        let was_lapsed = record.lapsed_at.take().is_some();
-        let is_news = report.sequence > record.sequence;
-        if is_news {
-            if report.profile != record.profile || report.status.presence != record.status.presence
-            {
-                record.drain_confirmed = false;
-                instance.assigned_at = env.pending.revision;
-                self.draining.remove(name);
-                self.journal.reassigned.insert(name.clone());
-            }
-            record.sequence = report.sequence;
-            record.profile = report.profile;
-            let before = std::mem::replace(&mut record.status, report.status);
-            self.attempts.add(&before, &record.status);
-            self.log_late_acks(name, &before, env);
-        }
-        if is_news || was_lapsed {
-            self.touch(name, env);
-        }
-        Ok(())
-    }
-
-    /// Whether the report starts a new boot, which takes the name by compare-and-swap.
-    fn check_boot(
-        &mut self,
-        name: &InstanceName,
-        report: &InstanceReport,
-        env: &Env,
-    ) -> Result<bool, Refusal> {
-        let is_full = self.roster.len() >= MAX_INSTANCES;
-        let Some(instance) = self.roster.get_mut(name) else {
-            let limit = || format!("{} has reached the limit of 50,000 instances", self.name);
-            return if is_full {
-                Err(Refusal::LimitReached(limit()))
-            } else {
-                Ok(true)
-            };
-        };
-        let (boot, present) = (&report.boot, instance.record.boot.clone());
-        if *boot == present {
-            return Ok(false);
-        }
-        if instance.record.former_boots.contains(boot) {
-            if instance.late_boot.replace(boot.clone()).as_ref() != Some(boot) {
-                let message = format!("ignored a report from superseded boot {boot}");
-                self.log_aside(EventKind::LateMessage, name, message, env);
-            }
-            return Err(Refusal::Superseded(present));
-        }
-        if report.supersedes.as_ref() != Some(&present) {
-            return Err(Refusal::BootConflict(present));
-        }
-        if instance.is_live() {
-            let message = format!("boot {boot} replaced boot {present}, whose lease still ran");
-            self.log_aside(EventKind::BootSuperseded, name, message, env);
-        }
-        Ok(true)
-    }
-
-    /// A new boot inherits its place in a rollout, and no evidence.
-    fn enrol(&mut self, name: &InstanceName, report: InstanceReport, env: &Env) {
-        let mut record = Record {
-            boot: report.boot,
-            former_boots: Vec::new(),
-            sequence: report.sequence,
-            profile: report.profile,
-            status: report.status,
-            lapsed_at: None,
-            pinned: None,
-            failed_on: None,
-            drain_confirmed: false,
-        };
-        if let Some(Instance { record: old, .. }) = self.roster.remove(name) {
-            record.former_boots = [old.boot]
-                .into_iter()
-                .chain(old.former_boots)
-                .take(FORMER_BOOTS_KEPT)
-                .collect();
-            record.pinned = old.pinned;
-            record.failed_on = old.failed_on;
-        }
-        let mut instance = Instance::new(record, env.now);
-        instance.heard_at = Some(env.now);
-        instance.assigned_at = env.pending.revision;
-        self.roster.insert(name.clone(), instance);
-        self.draining.remove(name);
-        self.journal.reassigned.insert(name.clone());
-        self.touch(name, env);
-    }
-
-    /// Logs an ACK that is new from this boot, for a generation that has since been revoked.
-    fn log_late_acks(&mut self, name: &InstanceName, before: &InstanceStatus, env: &Env) {
-        let is_ack =
-            |status: &GenerationStatus| matches!(status.state, Lifecycle::HealthyAcked { .. });
-        let reported = self
-            .roster
-            .get(name)
-            .into_iter()
-            .flat_map(|one| &one.record.status.generations);
-        let late = reported
-            .filter(|status| is_ack(status) && !before.of(status.generation).is_some_and(is_ack))
-            .map(|status| status.generation)
-            .find(|generation| self.ledger.revoked.contains_key(generation));
-        if let Some(generation) = late {
-            let message = format!("ignored an ACK for revoked generation {generation}");
-            self.log_aside(EventKind::LateMessage, name, message, env);
-        }
-    }
-
     /// Follows up a change to an instance's record.
     pub(super) fn touch(&mut self, name: &InstanceName, env: &Env) {
         self.is_stirred = true;

@@ -5,10 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     Config, Env, PROMOTER, roll::attendance, rollout::Phase, rollout::Rollout, roster::Instance,
 };
-use crate::{
-    EventKind, Group, InstanceName, Member, Membership, NoEvidence, Plan, QuorumReport, Refusal,
-    Retiree,
-};
+use crate::{EventKind, Group, InstanceName, Member, Membership, NoEvidence, Plan, QuorumReport};
 
 impl Config {
     /// The live instances in the plan's target, and the zones and roles that must answer for them.
@@ -41,7 +38,13 @@ impl Config {
     }
 
     /// Gives the changed membership a new epoch, which voids the ACKs so far.
-    fn renew_membership(&mut self, by: &str, message: String, reason: Option<&str>, env: &Env) {
+    pub(super) fn renew_membership(
+        &mut self,
+        by: &str,
+        message: String,
+        reason: Option<&str>,
+        env: &Env,
+    ) {
         self.ledger.membership_epoch = self.ledger.membership_epoch.next();
         if let Some(rollout) = &mut self.ledger.rollout {
             rollout.expected.membership_epoch = self.ledger.membership_epoch;
@@ -226,69 +229,6 @@ impl Config {
                 format!("retired {retired} members that were silent for {timeout}"),
             )
         })
-    }
-
-    /// Takes an instance, a zone or a role out of the count, now and for later rollouts.
-    pub(super) fn retire(
-        &mut self,
-        retiree: &Retiree,
-        by: &str,
-        reason: Option<&str>,
-        env: &Env,
-    ) -> Result<String, Refusal> {
-        let (what, group) = match retiree {
-            Retiree::Instance(name) => (format!("instance {name}"), None),
-            Retiree::Zone(zone) => (format!("zone {zone}"), Some(Group::Zone(zone.clone()))),
-            Retiree::Role(role) => (format!("role {role}"), Some(Group::Role(role.clone()))),
-        };
-        let covers = |name: &InstanceName, member: &Member| match (retiree, &group) {
-            (Retiree::Instance(retired), _) => retired == name,
-            (_, group) => group.as_ref().is_some_and(|group| group.contains(member)),
-        };
-        let is_running = self.ledger.candidacy().is_some();
-        let (ledger, membership) = (&mut self.ledger, &mut self.membership);
-        let was_required = match retiree {
-            Retiree::Instance(_) => false,
-            Retiree::Zone(zone) => {
-                ledger.required_zones.remove(zone) | (is_running && membership.zones.remove(zone))
-            }
-            Retiree::Role(role) => {
-                ledger.required_roles.remove(role) | (is_running && membership.roles.remove(role))
-            }
-        };
-        let members: Vec<_> = membership
-            .members
-            .extract_if(.., |name, member| is_running && covers(name, member))
-            .collect();
-        let is_dead = |name: &InstanceName, one: &mut Instance| {
-            !one.is_live() && covers(name, &one.profile().into())
-        };
-        let forgotten: Vec<_> = self.roster.extract_if(.., is_dead).collect();
-        if !was_required && members.is_empty() && forgotten.is_empty() {
-            return Err(Refusal::WrongState(format!(
-                "{what} is neither counted by a rollout nor silent: see `quorate instances {}`",
-                self.name
-            )));
-        }
-        forgotten.iter().for_each(|(name, _)| self.touch(name, env));
-        if let Some(rollout) = &mut self.ledger.rollout {
-            rollout
-                .retired
-                .extend(members.into_iter().map(|(name, _)| name));
-        }
-        let message = format!("retired {what}");
-        if is_running {
-            self.renew_membership(by, message.clone(), reason, env);
-        } else {
-            self.log(
-                EventKind::MembershipChanged,
-                by,
-                message.clone(),
-                reason,
-                env,
-            );
-        }
-        Ok(message)
     }
 }
 

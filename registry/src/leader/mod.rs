@@ -2,6 +2,7 @@
 //! answers only what is durable.
 
 mod holds;
+mod round;
 mod rounds;
 
 use std::sync::Arc;

@@ -7,15 +7,10 @@ use std::{
 };
 
 use quorate_api::{Backoff, Code, Problem};
-use quorate_policies::{
-    Changes, Control, ControlSettings, Event, Feed, RouterReport, Span, Timestamp, keys,
-};
+use quorate_policies::{Changes, Control, ControlSettings, Event, Span, Timestamp, keys};
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{
-    Job, Reading, Reply, Settle,
-    holds::{Holds, InstanceCall},
-};
+use super::{Job, holds::Holds, round::Round};
 use crate::{
     metrics::Meter,
     store::{Batch, Commit, Store},
@@ -34,82 +29,6 @@ struct Clock(Timestamp, Instant);
 impl Clock {
     fn now(self) -> Timestamp {
         self.0 + Span::from(self.1.elapsed())
-    }
-}
-
-/// Calls that wait for the round's commit.
-#[derive(Default)]
-struct Round {
-    instances: Vec<InstanceCall>,
-    routers: Vec<(Box<RouterReport>, Reply<Feed>)>,
-    readings: Vec<Reading>,
-    /// At most one, which keeps a config's atomic group within a store's limits.
-    decision: Option<Settle>,
-    /// Something more than an instance's heartbeat came in.
-    is_eventful: bool,
-}
-
-impl Round {
-    fn take(&mut self, job: Job, control: &mut Control, now: Timestamp) {
-        match job {
-            Job::Instance(config, name, report, reply) => {
-                let (boot, seen, wait) = (report.boot.clone(), report.seen, report.wait);
-                let heard = control.hear_instance(&config, &name, *report, now);
-                self.is_eventful |= control.has_changes(&config);
-                match heard {
-                    Ok(()) => self.instances.push(InstanceCall {
-                        config,
-                        name,
-                        boot,
-                        seen,
-                        wait,
-                        reply,
-                    }),
-                    // The boot that a refusal names may not be durable yet, which costs a retry at worst.
-                    Err(refusal) => drop(reply.send(Err(refusal.into()))),
-                }
-            }
-            Job::Router(report, reply) => {
-                self.is_eventful = true;
-                match control.hear_router(&report, now) {
-                    Ok(()) => self.routers.push((report, reply)),
-                    Err(refusal) => drop(reply.send(Err(refusal.into()))),
-                }
-            }
-            Job::Decide(decision) => {
-                self.is_eventful = true;
-                self.decision = Some(decision(Ok(control), now));
-            }
-            Job::Read(reading) => self.readings.push(reading),
-        }
-    }
-
-    fn answer(self, holds: &mut Holds, control: &Control, now: Timestamp) {
-        self.decision.into_iter().for_each(|settle| settle(Ok(())));
-        for (report, reply) in self.routers {
-            holds.admit_router(report, reply, control, now);
-        }
-        self.instances
-            .into_iter()
-            .for_each(|call| holds.admit_instance(call, control, now));
-        self.readings
-            .into_iter()
-            .for_each(|reading| reading(Ok(control), now));
-    }
-
-    fn refuse(self, problem: &Problem, control: &Control, now: Timestamp) {
-        self.decision
-            .into_iter()
-            .for_each(|settle| settle(Err(problem.clone())));
-        self.instances
-            .into_iter()
-            .for_each(|call| drop(call.reply.send(Err(problem.clone()))));
-        self.routers
-            .into_iter()
-            .for_each(|(_, reply)| drop(reply.send(Err(problem.clone()))));
-        self.readings
-            .into_iter()
-            .for_each(|reading| reading(Ok(control), now));
     }
 }
 

@@ -54,6 +54,22 @@ fn a_spike_during_the_guard_rolls_back_even_across_a_restart() {
 }
 
 #[test]
+fn a_generation_that_crashes_its_instances_during_the_guard_is_rolled_back() {
+    let mut world = World::new("ab", 2, 3);
+    world.publish("two", CANARY);
+    world.run_until(RolloutState::Guard);
+    world.puppet("a1").edit = reject_second;
+    world.run(5);
+    assert_eq!(world.active(), 2);
+    world.puppet("a2").edit = reject_second;
+    world.beat();
+    assert_eq!(
+        (world.active(), world.rollout().state),
+        (1, RolloutState::RolledBack)
+    );
+}
+
+#[test]
 fn a_breach_can_pause_instead_and_resuming_judges_afresh() {
     let mut world = World::new("ab", 2, 3);
     world.failing.insert(2, 0.1);
