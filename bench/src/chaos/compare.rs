@@ -108,17 +108,16 @@ impl Compare {
 /// Reloads one server after another, each as soon as the one before answers from the new config.
 async fn reload_each(fleet: &Fleet, origins: &[Origin], number: u64) {
     for origin in origins {
-        listening(([127, 0, 0, 2], origin.address.port()).into()).await;
+        listening(origin.address).await;
         origin.repoint(&fleet.bundle(&[
             ("nginx.conf", &nginx::site(number, origins, &fleet.journal)),
             (
                 ".quorate/listen.conf",
                 &format!("listen {};", origin.address),
             ),
-            (".quorate/proof.conf", &nginx::proof(origin.address)),
+            (".quorate/proof.conf", ""),
         ]));
         origin.process.signal(Signal::SIGHUP);
-        listening(origin.address).await;
         let answers = async || get(origin.address, "/", &[]).await.generation() == Some(number);
         until("nginx to reload", answers).await;
     }

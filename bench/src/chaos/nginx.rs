@@ -13,11 +13,12 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// Starts nginx with no site yet, as an init system would before the first release.
+    /// Starts nginx with an empty site, as an init system would before the first release.
     pub fn start(fleet: &Fleet, name: &str) -> Self {
         let address = free_address();
+        let empty = conf(&format!("server {{ listen {address}; return 204; }}"));
         let (prefix, current) = (
-            fleet.bundle(&[("nginx.conf", &conf(&proof(address)))]),
+            fleet.bundle(&[("nginx.conf", &empty)]),
             fleet.path("current"),
         );
         symlink(&prefix, &current).expect("the link is made");
@@ -56,14 +57,6 @@ pub fn run(name: &str, prefix: &str, folder: &str) -> Process {
         &format!("{folder}/nginx.conf"),
     ]);
     Process::spawn(name, command)
-}
-
-/// A server where the agent looks for a running nginx, showing no release's digest.
-pub fn proof(origin: SocketAddr) -> String {
-    format!(
-        "server {{ listen 127.0.0.2:{}; return 200 'nothing $pid'; }}",
-        origin.port()
-    )
 }
 
 /// A whole `nginx.conf` around the contents of its `http` block, which needs no privilege.
