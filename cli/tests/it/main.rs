@@ -6,6 +6,7 @@
 mod access;
 mod agent;
 mod commands;
+mod connections;
 mod dashboard;
 mod deploy;
 mod harness;

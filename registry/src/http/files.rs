@@ -7,12 +7,12 @@ use axum::{
         StatusCode,
         header::{CONTENT_LENGTH, CONTENT_TYPE},
     },
-    response::IntoResponse,
 };
 use quorate_api::{Code, Problem, unpack};
 use quorate_policies::{ConfigName, Digest, MAX_FILES};
 
 use super::extract::{Answer, Body, Path, Refused, Term, Whole, bad_request};
+use crate::node::Later;
 
 /// Says which of the given hashes must be uploaded before a publish.
 #[utoipa::path(post, path = "/v1/configs/{config}/missing-files", request_body = Vec<Digest>, responses((status = OK, body = Vec<Digest>)))]
@@ -59,11 +59,14 @@ pub async fn put_small_files(
 pub async fn get_file(
     term: Term,
     Path((config, hash)): Path<(ConfigName, Digest)>,
-) -> Result<impl IntoResponse, Refused> {
-    let (length, chunks) = term.files.stream(&config, hash).await?;
-    let headers = [
-        (CONTENT_TYPE, "application/octet-stream".to_owned()),
-        (CONTENT_LENGTH, length.to_string()),
-    ];
-    Ok((headers, Stream::from_stream(chunks)))
+    _: Whole,
+) -> Later {
+    Later::new(async move {
+        let (length, chunks) = term.files.stream(&config, hash).await?;
+        let headers = [
+            (CONTENT_TYPE, "application/octet-stream".to_owned()),
+            (CONTENT_LENGTH, length.to_string()),
+        ];
+        Ok::<_, Refused>((headers, Stream::from_stream(chunks)))
+    })
 }

@@ -1,6 +1,6 @@
 //! Shows what has happened: releases, rollouts, receipts and the audit log.
 
-use axum::{Json, http::header::CONTENT_TYPE, response::IntoResponse};
+use axum::{Json, http::header::CONTENT_TYPE};
 use quorate_api::{Page, Problem};
 use quorate_policies::{
     ConfigName, Event, FullReceipt, Generation, Receipt, ReceiptKind, Refusal, Release,
@@ -9,20 +9,21 @@ use quorate_policies::{
 
 use super::{
     configs::status,
-    extract::{Answer, Path, Query, Refused, Term},
+    extract::{Answer, Path, Query, Refused, Term, Whole},
 };
-use crate::archive::parse;
+use crate::{archive::parse, node::Later};
 
 /// Shows a release.
 #[utoipa::path(get, path = "/v1/configs/{config}/releases/{generation}", responses((status = OK, body = Release)))]
 pub async fn get_release(
     term: Term,
     Path((config, generation)): Path<(ConfigName, Generation)>,
-) -> Result<impl IntoResponse, Refused> {
-    Ok((
-        [(CONTENT_TYPE, "application/json")],
-        term.history.release(&config, generation).await?,
-    ))
+    _: Whole,
+) -> Later {
+    Later::new(async move {
+        let release = term.history.release(&config, generation).await?;
+        Ok::<_, Refused>(([(CONTENT_TYPE, "application/json")], release))
+    })
 }
 
 /// Shows a rollout as it stands, or as it ended.

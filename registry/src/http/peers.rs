@@ -1,22 +1,27 @@
 //! The calls that instances and routers keep open.
 
-use axum::{Extension, Json};
+use axum::Json;
 use quorate_policies::{Assignment, ConfigName, Feed, InstanceName, InstanceReport, RouterReport};
 
 use super::extract::{Answer, Body, Caller, Path, Term};
-use crate::node::Parking;
+use crate::node::Later;
 
 /// Takes an instance's whole status and answers with its whole assignment.
 #[utoipa::path(put, path = "/v1/configs/{config}/instances/{name}", request_body = InstanceReport, responses((status = OK, body = Assignment)))]
 pub async fn sync_instance(
     term: Term,
     Path((config, name)): Path<(ConfigName, InstanceName)>,
-    parking: Option<Extension<Parking>>,
     Body(report): Body<Box<InstanceReport>>,
+) -> Later {
+    Later::new(assign(term, config, name, report))
+}
+
+async fn assign(
+    term: Term,
+    config: ConfigName,
+    name: InstanceName,
+    report: Box<InstanceReport>,
 ) -> Answer<Assignment> {
-    if let Some(parking) = parking {
-        parking.ask();
-    }
     let (seen, reported) = (report.seen, report.status.generations.iter());
     let known: Vec<_> = reported.map(|status| status.generation).collect();
     let synced = term.leader.sync_instance(config.clone(), name, report);

@@ -8,6 +8,7 @@ use futures::{StreamExt, stream};
 use quorate_api::Problem;
 use tokio_util::sync::CancellationToken;
 
+use super::Later;
 use crate::http::extract::Refused;
 
 /// Answers with `problem` if `call` is still held, and breaks off a body that is being streamed.
@@ -16,7 +17,23 @@ pub async fn unless_cancelled(
     problem: fn() -> Problem,
     call: impl Future<Output = Response>,
 ) -> Response {
-    let Some(response) = cancel.run_until_cancelled(call).await else {
+    let mut response = cancel.run_until_cancelled(call).await;
+    let Some(answer) = response.as_mut().and_then(Later::take) else {
+        return conclude(cancel, problem, response);
+    };
+    Later::new(async move {
+        let response = cancel.run_until_cancelled(answer).await;
+        conclude(cancel, problem, response)
+    })
+    .into_response()
+}
+
+fn conclude(
+    cancel: CancellationToken,
+    problem: fn() -> Problem,
+    response: Option<Response>,
+) -> Response {
+    let Some(response) = response else {
         return Refused(problem()).into_response();
     };
     if response.body().size_hint().exact().is_some() {

@@ -1,36 +1,34 @@
-//! Serves one connection. While a call is held, the connection is parked outside hyper, whose
-//! buffers would otherwise be half of what each instance costs the registry.
+//! Serves one connection. While its answer comes [`Later`], the connection is parked outside hyper,
+//! whose buffers would otherwise be most of what each instance costs the registry.
 
 use std::{
     convert::Infallible,
-    future::poll_fn,
+    future::pending,
     io,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    task::{Poll, ready},
     time::{Duration, SystemTime},
 };
 
-use axum::response::Response;
-use futures::{FutureExt, future::BoxFuture};
+use axum::{body::HttpBody, response::Response};
+use bytes::Buf;
+use futures::TryStreamExt;
 use hyper::{
-    Request, Version,
+    Method, Request, Version,
     body::Incoming,
     header::{CONNECTION, CONTENT_LENGTH},
+    http::response::Parts,
     server::conn::http1,
-    service::Service,
+    service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
-use parking_lot::Mutex;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader},
+    sync::mpsc,
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
+use super::later::{Later, Pending};
 use crate::access::SpiffeId;
 
 /// For a handshake, for each request's header, and for the idle time before it.
@@ -38,56 +36,9 @@ pub const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 const HEADER_BYTES: usize = 64 << 10;
 const BUFFER_BYTES: usize = 2 * HEADER_BYTES;
 
-type Call = BoxFuture<'static, Result<Response, Infallible>>;
-type UnderWay = Arc<Mutex<Option<Call>>>;
-
-/// On each request whose connection may be parked.
-#[derive(Clone, Default)]
-pub(crate) struct Parking(Arc<AtomicBool>);
-
-impl Parking {
-    /// For a route that has read its whole request, and whose answer is small and may take long.
-    pub fn ask(&self) {
-        self.0.store(true, Relaxed);
-    }
-}
-
-/// Hands requests to the routes, and keeps the call where it can outlive hyper.
-struct Calls {
-    id: Option<SpiffeId>,
-    routes: axum::Router,
-    parking: Parking,
-    under_way: UnderWay,
-}
-
-impl Service<Request<Incoming>> for Calls {
-    type Response = Response;
-    type Error = Infallible;
-    type Future = Call;
-
-    fn call(&self, mut request: Request<Incoming>) -> Call {
-        if let Some(id) = &self.id {
-            request.extensions_mut().insert(id.clone());
-        }
-        let option = request.headers().get(CONNECTION);
-        if request.version() == Version::HTTP_11 && option.is_none_or(|one| one == "keep-alive") {
-            request.extensions_mut().insert(self.parking.clone());
-        }
-        *self.under_way.lock() = Some(Box::pin(self.routes.clone().oneshot(request)));
-        let (parking, under_way) = (self.parking.clone(), self.under_way.clone());
-        Box::pin(poll_fn(move |context| {
-            let mut call = under_way.lock();
-            let response = ready!(call.as_mut().expect("a call").poll_unpin(context));
-            *call = None;
-            parking.0.store(false, Relaxed);
-            Poll::Ready(response)
-        }))
-    }
-}
-
 /// A call that hyper has let go of.
 struct Parked {
-    call: Call,
+    answer: Pending,
     /// The client had sent more, which went with hyper's buffer. It repeats that after a close.
     is_last: bool,
 }
@@ -107,13 +58,13 @@ pub async fn serve(
             () = stop.cancelled() => return Ok(()),
         }
         let served = Box::pin(serve_until_parked(&mut stream, &id, &routes, &stop)).await;
-        let Some(Parked { call, is_last }) = served.map_err(io::Error::other)? else {
+        let Some(Parked { answer, is_last }) = served.map_err(io::Error::other)? else {
             return Ok(());
         };
         let closed = async { !matches!(stream.fill_buf().await, Ok([_, ..])) };
         let response = tokio::select! {
             biased;
-            Ok(response) = call => response,
+            response = answer => response,
             true = closed => return Ok(()),
         };
         let is_last = is_last || stop.is_cancelled();
@@ -131,37 +82,54 @@ async fn serve_until_parked(
     routes: &axum::Router,
     stop: &CancellationToken,
 ) -> hyper::Result<Option<Parked>> {
-    let (parking, under_way) = (Parking::default(), UnderWay::default());
-    let service = Calls {
-        id: id.clone(),
-        routes: routes.clone(),
-        parking: parking.clone(),
-        under_way: under_way.clone(),
-    };
+    let (park, mut parked) = mpsc::channel(1);
+    let service = service_fn(|mut request: Request<Incoming>| {
+        if let Some(id) = id {
+            request.extensions_mut().insert(id.clone());
+        }
+        Box::pin(call(routes, request, &park))
+    });
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
         .max_header_size(HEADER_BYTES)
         .max_buf_size(BUFFER_BYTES)
         .serve_connection(TokioIo::new(stream), service);
-    let ended = poll_fn(|context| match connection.poll_unpin(context) {
-        Poll::Pending if parking.0.load(Relaxed) => Poll::Ready(None),
-        polled => polled.map(Some),
-    });
-    let outcome = tokio::select! {
-        biased;
-        outcome = ended => outcome,
-        () = stop.cancelled() => {
-            std::pin::Pin::new(&mut connection).graceful_shutdown();
-            Some((&mut connection).await)
+    let mut is_stopping = false;
+    let answer = loop {
+        tokio::select! {
+            biased;
+            ended = &mut connection => return ended.map(|()| None),
+            Some(answer) = parked.recv() => break answer,
+            () = stop.cancelled(), if !is_stopping => {
+                is_stopping = true;
+                std::pin::Pin::new(&mut connection).graceful_shutdown();
+            }
         }
     };
-    if let Some(outcome) = outcome {
-        return outcome.map(|()| None);
-    }
     let is_last = !connection.into_parts().read_buf.is_empty();
-    let call = under_way.lock().take();
-    Ok(call.map(|call| Parked { call, is_last }))
+    Ok(Some(Parked { answer, is_last }))
+}
+
+/// Never returns once it has sent an answer to `park`.
+async fn call(
+    routes: &axum::Router,
+    request: Request<Incoming>,
+    park: &mpsc::Sender<Pending>,
+) -> Result<Response, Infallible> {
+    let option = request.headers().get(CONNECTION);
+    let is_plain = request.version() == Version::HTTP_11
+        && request.method() != Method::HEAD
+        && option.is_none_or(|one| one == "keep-alive");
+    let mut response = routes.clone().oneshot(request).await?;
+    match Later::take(&mut response) {
+        Some(answer) if is_plain => {
+            let _ = park.send(answer).await;
+            pending().await
+        }
+        Some(answer) => Ok(answer.await),
+        None => Ok(response),
+    }
 }
 
 async fn send(
@@ -169,25 +137,32 @@ async fn send(
     response: Response,
     is_last: bool,
 ) -> io::Result<()> {
-    let (mut head, body) = response.into_parts();
-    let body = axum::body::to_bytes(body, usize::MAX).await;
-    let body = body.map_err(io::Error::other)?;
-    head.headers.insert(CONTENT_LENGTH, body.len().into());
-    let mut message = Vec::with_capacity(body.len() + 256);
+    let (mut parts, body) = response.into_parts();
+    if let Some(length) = body.size_hint().exact() {
+        parts.headers.insert(CONTENT_LENGTH, length.into());
+    }
+    let mut chunks = body.into_data_stream().map_err(io::Error::other);
+    let first = chunks.try_next().await?.unwrap_or_default();
+    let head = head(&parts, is_last);
+    let mut start = Buf::chain(&head[..], first);
+    stream.write_all_buf(&mut start).await?;
+    while let Some(chunk) = chunks.try_next().await? {
+        stream.write_all(&chunk).await?;
+    }
+    stream.flush().await
+}
+
+fn head(parts: &Parts, is_last: bool) -> Vec<u8> {
     let date = httpdate::HttpDate::from(SystemTime::now());
-    message.extend(format!("HTTP/1.1 {}\r\ndate: {date}\r\n", head.status).bytes());
-    for (name, value) in &head.headers {
-        for part in [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"] {
-            message.extend_from_slice(part);
+    let mut head = format!("HTTP/1.1 {}\r\ndate: {date}\r\n", parts.status).into_bytes();
+    for (name, value) in &parts.headers {
+        for piece in [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"] {
+            head.extend_from_slice(piece);
         }
     }
-    let end = if is_last {
-        "connection: close\r\n\r\n"
-    } else {
-        "\r\n"
-    };
-    message.extend_from_slice(end.as_bytes());
-    message.extend_from_slice(&body);
-    stream.write_all(&message).await?;
-    stream.flush().await
+    if is_last {
+        head.extend_from_slice(b"connection: close\r\n");
+    }
+    head.extend_from_slice(b"\r\n");
+    head
 }

@@ -4,6 +4,7 @@ mod campaign;
 mod cancel;
 mod connection;
 mod follower;
+mod later;
 mod listener;
 mod scrape;
 
@@ -11,7 +12,6 @@ use std::{
     io,
     net::Ipv4Addr,
     path::PathBuf,
-    pin::pin,
     sync::{Arc, OnceLock},
 };
 
@@ -39,7 +39,7 @@ use crate::{
     term::Term,
 };
 pub(crate) use cancel::unless_cancelled;
-pub(crate) use connection::Parking;
+pub(crate) use later::Later;
 pub use listener::listen;
 pub use scrape::Scraper;
 
@@ -227,18 +227,21 @@ impl Shared {
             .is_some_and(|end| Instant::now() >= end)
     }
 
-    async fn answer(&self, term: Arc<Term>, mut request: Request) -> Response {
+    async fn answer(self: Arc<Self>, term: Arc<Term>, mut request: Request) -> Response {
         let ended = term.ended.clone();
         request.extensions_mut().insert(term);
-        // Pinned here, or each layer below would keep a copy for as long as a call is held.
-        let call = pin!(
-            self.api
-                .clone()
-                .oneshot(request)
-                .map(|Ok(response)| response)
-        );
-        let response = unless_cancelled(ended, leader_changed, call).await;
-        // A process that was paused may get here before it has noticed anything.
+        let call = self.api.clone().oneshot(request).map(|Ok(answer)| answer);
+        let mut response = unless_cancelled(ended, leader_changed, call).await;
+        match Later::take(&mut response) {
+            Some(answer) => {
+                Later::new(answer.map(move |answer| self.vouch(answer))).into_response()
+            }
+            None => self.vouch(response),
+        }
+    }
+
+    /// A process that was paused may have an answer ready before it has noticed anything.
+    fn vouch(&self, response: Response) -> Response {
         if self.lease_has_ended() {
             return Refused(leader_changed()).into_response();
         }
