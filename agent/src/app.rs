@@ -89,7 +89,8 @@ impl App {
         command
     }
 
-    /// Runs the command called `name` to its end. Says whether it printed the bundle's digest.
+    /// Runs `script` to its end, and says whether it printed the bundle's digest. `name` goes into
+    /// the failure's code and message.
     pub async fn shell(&self, stage: Stage, name: &str, script: &str) -> Result<bool, Fault> {
         let (bundle, limit) = (&self.folder.bundle, self.settings.command_timeout);
         let failed = format!("{name}_failed");
@@ -114,7 +115,7 @@ impl App {
             stage,
             &code,
             process
-                .obituary(&format!("the {name} command {what_happened}"))
+                .kill_and_explain(&format!("the {name} command {what_happened}"))
                 .await,
         ))
     }
@@ -159,7 +160,8 @@ impl App {
     }
 
     /// Commits the generation and watches it until its tenure ends. `watch` is the mode's own
-    /// check: its outer error ends the service, and its inner one is bad health.
+    /// check, and is told whether the files were edited. Its outer error ends the service; its
+    /// inner one only reports bad health.
     pub async fn serve<F>(
         &self,
         tenure: &Tenure,

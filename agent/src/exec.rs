@@ -54,7 +54,7 @@ impl Host for Exec {
         let served = tokio::select! {
             exit = process.child.wait() => {
                 let exit = exit.map_or_else(|error| error.to_string(), |status| status.to_string());
-                let message = process.obituary(&format!("the application ended with {exit}")).await;
+                let message = process.kill_and_explain(&format!("the application ended with {exit}")).await;
                 return Err(Fault::new(Stage::Apply, "app_exited", message).crash());
             }
             served = async {
@@ -70,7 +70,7 @@ impl Host for Exec {
             Err(why) => Err(Fault::new(
                 Stage::Health,
                 "never_healthy",
-                process.obituary(&why).await,
+                process.kill_and_explain(&why).await,
             )),
         }
     }

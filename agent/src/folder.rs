@@ -17,7 +17,7 @@ use crate::Access;
 pub struct Folder {
     pub path: PathBuf,
     pub bundle: Bundle,
-    /// Sums up the files' metadata as of their last verification.
+    /// The files' fingerprint when they were last verified.
     verified: Mutex<Option<u64>>,
 }
 
@@ -128,7 +128,7 @@ fn entries(root: &Path) -> impl Iterator<Item = walkdir::Result<walkdir::DirEntr
         .filter_entry(move |entry| entry.path() != extras)
 }
 
-/// No edit can keep a file's change time.
+/// Sums up the files' metadata. It includes the change time, which no edit can preserve.
 fn fingerprint(root: &Path) -> io::Result<u64> {
     let mut hasher = DefaultHasher::new();
     for entry in entries(root) {

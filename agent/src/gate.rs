@@ -1,8 +1,12 @@
 //! The fence, for an application that has none: a proxy that admits, forwards and echoes.
 
+use std::{io, net::TcpListener, sync::Arc};
+
 use axum::http::{HeaderValue, StatusCode};
 use quorate_policies::{Fenced, Span};
-use quorate_router::relay::{Call, Edit, Failure, Handler, Refusal, Timeouts};
+use quorate_router::relay::{
+    Call, Edit, Failure, Handler, Limits, Listener, Options, Refusal, Relay, ServerTls, Timeouts,
+};
 use quorate_sdk::{Instance, headers, raw_stamp};
 
 use crate::app::{App, Target};
@@ -29,6 +33,31 @@ impl Handler for Gate {
 }
 
 impl Gate {
+    pub fn open(
+        self,
+        socket: TcpListener,
+        server_tls: Option<ServerTls>,
+        threads: usize,
+    ) -> io::Result<Relay> {
+        let tls = server_tls.is_some();
+        // Whatever a router let through must fit, with the fields that it added.
+        let limits = Limits {
+            header_bytes: 1000 << 10,
+            ..Limits::default()
+        };
+        let options = Options {
+            limits,
+            server_tls,
+            ..Options::default()
+        };
+        Relay::start(
+            Arc::new(self),
+            vec![Listener { socket, tls }],
+            threads,
+            options,
+        )
+    }
+
     async fn pass(&self, call: &mut Call) -> Result<(), Fenced> {
         let app = self.0.admit(raw_stamp(&call.request().headers))?;
         let target = app.target.load_full().ok_or(Fenced::AppDown)?;

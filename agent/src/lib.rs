@@ -4,12 +4,13 @@
 //! of the application, and two hosts: exec mode runs a process for each generation, and reload
 //! mode switches one running application in place.
 
+mod admin;
 mod app;
 mod env_file;
 mod exec;
 mod folder;
 mod gate;
-mod metrics;
+mod output;
 mod process;
 mod reload;
 mod run;

@@ -1,4 +1,4 @@
-//! Child processes that cannot outlive the agent, and whose stderr is kept without its secrets.
+//! Child processes that cannot outlive the agent.
 
 use std::{
     io,
@@ -14,16 +14,15 @@ use nix::{
 use parking_lot::Mutex;
 use quorate_sdk::Secrets;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{Child, Command},
     task::JoinHandle,
 };
 
+use crate::output::{Lines, forward};
+
 /// Leads the process group, and kills it when stdin closes: that is, when the agent dies, by
 /// whatever signal. `PR_SET_PDEATHSIG` would miss grandchildren.
 const WARDEN: &str = "trap '' HUP INT TERM; read -r _; kill -9 0";
-const LONGEST_LINE: u64 = 64 << 10;
-const TAIL_BYTES: usize = 2048;
 /// A daemon that a command left behind may hold its pipes open for ever.
 const LAST_OUTPUT: Duration = Duration::from_millis(250);
 
@@ -76,8 +75,8 @@ impl Process {
         let _ = self.warden.kill().await;
     }
 
-    /// Kills the group, and describes its end with the last of its stderr.
-    pub async fn obituary(mut self, what_happened: &str) -> String {
+    /// Kills the group, and returns `what_happened` followed by the last of its stderr.
+    pub async fn kill_and_explain(mut self, what_happened: &str) -> String {
         self.signal(Signal::SIGKILL);
         let _ = tokio::time::timeout(LAST_OUTPUT, &mut self.forwarding).await;
         match self.tail.lock().trim() {
@@ -114,54 +113,5 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.signal(Signal::SIGKILL);
-    }
-}
-
-async fn forward(stderr: impl AsyncRead + Unpin, secrets: Secrets, tail: Arc<Mutex<String>>) {
-    let (mut lines, mut own) = (Lines::new(stderr), tokio::io::stderr());
-    let mut held_back = String::new();
-    loop {
-        let piece = lines.next().await.unwrap_or_default();
-        if piece.is_empty() && held_back.is_empty() {
-            return;
-        }
-        let mut line = secrets.redact(&(held_back + &piece));
-        // A secret may lie across the cut in a long line.
-        let is_cut = piece.len() as u64 >= LONGEST_LINE && !piece.ends_with('\n');
-        let kept = if is_cut { line.len() / 2 } else { line.len() };
-        held_back = line.split_off(line.floor_char_boundary(kept));
-        {
-            let mut tail = tail.lock();
-            tail.push_str(&line);
-            let excess = tail.ceil_char_boundary(tail.len().saturating_sub(TAIL_BYTES));
-            tail.drain(..excess);
-        }
-        let _ = own.write_all(line.as_bytes()).await;
-    }
-}
-
-/// Reads lines in bounded memory, cutting longer ones into pieces.
-struct Lines<R> {
-    reader: BufReader<R>,
-    /// Keeps what a cancelled read had taken.
-    line: Vec<u8>,
-}
-
-impl<R: AsyncRead + Unpin> Lines<R> {
-    fn new(reader: R) -> Self {
-        Self {
-            reader: BufReader::new(reader),
-            line: Vec::new(),
-        }
-    }
-
-    async fn next(&mut self) -> Option<String> {
-        (&mut self.reader)
-            .take(LONGEST_LINE)
-            .read_until(b'\n', &mut self.line)
-            .await
-            .ok()?;
-        let line = std::mem::take(&mut self.line);
-        (!line.is_empty()).then(|| String::from_utf8_lossy(&line).into_owned())
     }
 }

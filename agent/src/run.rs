@@ -9,15 +9,10 @@ use std::{
     time::Duration,
 };
 
-use axum::{
-    http::{StatusCode, header::CONTENT_TYPE},
-    routing::get,
-};
 use quorate_policies::Address;
-use quorate_router::relay::{Limits, Listener, Options, Relay};
 use quorate_sdk::{Client, Instance};
 
-use crate::{Mode, Proof, Settings, app::App, exec::Exec, gate::Gate, reload::Reload};
+use crate::{Mode, Proof, Settings, admin, app::App, exec::Exec, gate::Gate, reload::Reload};
 
 /// Requests have had their time by then; this is for the last bytes of their responses.
 const LAST_BYTES: Duration = Duration::from_secs(1);
@@ -57,37 +52,11 @@ pub async fn run(
     }
     let (threads, server_tls) = (settings.threads, settings.tls.take());
     let instance = start(client, settings)?;
-    let relay = gate.map(|socket| {
-        let listener = Listener {
-            socket,
-            tls: server_tls.is_some(),
-        };
-        // Whatever a router let through must fit, with the fields that it added.
-        let limits = Limits {
-            header_bytes: 1000 << 10,
-            ..Limits::default()
-        };
-        let options = Options {
-            limits,
-            server_tls,
-            ..Options::default()
-        };
-        Relay::start(
-            Arc::new(Gate(instance.clone())),
-            vec![listener],
-            threads,
-            options,
-        )
-    });
+    let relay = gate.map(|socket| Gate(instance.clone()).open(socket, server_tls, threads));
     let relay = relay.transpose()?;
-    if let Some(admin) = admin {
-        tokio::spawn(
-            axum::serve(
-                tokio::net::TcpListener::from_std(admin)?,
-                probes(instance.clone()),
-            )
-            .into_future(),
-        );
+    if let Some(socket) = admin {
+        let socket = tokio::net::TcpListener::from_std(socket)?;
+        tokio::spawn(axum::serve(socket, admin::routes(instance.clone())).into_future());
     }
     tracing::info!(boot = %instance.boot(), "the agent has started");
     let stopped = tokio::select! {
@@ -176,23 +145,4 @@ fn own_address(listen: SocketAddr, tls: bool) -> Result<Address, Error> {
         tls,
         http2: false,
     })
-}
-
-fn probes(instance: Instance<App>) -> axum::Router {
-    let scraped = instance.clone();
-    let scrape = move || async move {
-        let page = crate::metrics::page(&scraped).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
-        page.map(|page| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], page))
-    };
-    let ready = move || async move {
-        if instance.is_ready() {
-            (StatusCode::OK, "ready\n")
-        } else {
-            (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
-        }
-    };
-    axum::Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready))
-        .route("/metrics", get(scrape))
 }

@@ -38,7 +38,7 @@ pub(crate) struct Shared {
     pub error: Mutex<Option<Error>>,
 }
 
-/// What there is to report.
+/// The machine's latest state, which the next report to the registry is made from.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Standing {
     pub sequence: u64,
@@ -49,7 +49,7 @@ pub(crate) struct Standing {
 
 pub(crate) struct Serving<T> {
     pub held: ArcSwap<Held<T>>,
-    /// Also those that are withdrawn but still read.
+    /// Every applied generation that is still alive, including withdrawn ones that have readers.
     pub in_memory: Mutex<Vec<Weak<Applied<T>>>>,
 }
 

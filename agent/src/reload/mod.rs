@@ -129,7 +129,8 @@ impl Reload {
         healthy.map_err(|why| Fault::new(Stage::Health, "never_healthy", why))
     }
 
-    /// A folder gives way only to its own copy, so that a mistaken `--current` destroys nothing.
+    /// A plain folder is replaced only by an identical bundle, so that a mistaken `--current`
+    /// destroys nothing.
     async fn check_adoption(&self, app: &App) -> Result<(), Fault> {
         let (bundle, folder) = (app.folder.bundle.clone(), self.link.path().to_owned());
         let verify = move || {
@@ -144,10 +145,11 @@ impl Reload {
         blocking(Stage::Apply, verify).await
     }
 
+    /// `is_settled` means that no earlier switch may still be taking effect.
     async fn reload(&self, app: &App, is_settled: bool) -> Result<(), Fault> {
         if let Proof::Nginx { command, listen } = &self.proof {
             // After a failed switch nginx may yet load the abandoned files, and start workers that
-            // one reload knows nothing of. A second sees those out too.
+            // one reload knows nothing of. A second reload retires those too.
             if !is_settled {
                 self.reload_nginx(app, command, *listen).await?;
             }

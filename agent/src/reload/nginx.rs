@@ -62,7 +62,7 @@ impl Reload {
             .wait_for(|| self.master(proof))
             .await
             .map_err(unproved)?;
-        // Those of every nginx, since one that is being taken over has yet to show its master.
+        // The workers of every nginx on the host: the master of one being taken over is not known yet.
         let old = accepting_workers();
         match (&self.command, master) {
             (Some(command), _) => drop(app.shell(Stage::Apply, "reload", command).await?),
@@ -98,17 +98,23 @@ impl Reload {
         nginx: &str,
         host_has_nginx: bool,
     ) -> Result<(), Fault> {
-        let upstream = self.upstream.as_ref();
-        let is_running = host_has_nginx && upstream.is_some() && app.probe(upstream).await.is_ok();
-        let (name, signal) = if is_running {
-            ("reload", "-s reload")
-        } else {
-            ("start", "")
-        };
         let file = self.link.path().join("nginx.conf");
         let file = file.to_string_lossy().replace('\'', r"'\''");
-        let command = format!("{nginx} -c '{file}' {signal}");
-        app.shell(Stage::Apply, name, &command).await.map(drop)
+        let start = format!("{nginx} -c '{file}'");
+        match &self.upstream {
+            Some(upstream) if host_has_nginx && app.probe(Some(upstream)).await.is_ok() => {
+                let reload = format!("{start} -s reload");
+                let reloaded = app.shell(Stage::Apply, "reload", &reload).await;
+                reloaded.map(drop).map_err(|fault| {
+                    let message = format!(
+                        "{upstream} is in use, and not by an nginx that the agent can reload: \
+                         stop what listens there, or change --upstream ({fault})"
+                    );
+                    Fault::new(Stage::Apply, "reload_failed", message)
+                })
+            }
+            _ => app.shell(Stage::Apply, "start", &start).await.map(drop),
+        }
     }
 
     /// The digest and a worker's process id, unless no nginx has loaded the proof's server. Until
@@ -143,7 +149,8 @@ fn accepting_workers() -> Vec<i32> {
     processes.filter(|&pid| is_accepting(pid)).collect()
 }
 
-/// A worker takes this title just before it closes its listeners, and accepts nothing in between.
+/// A worker changes its title to "is shutting down" just before it closes its listeners, and
+/// accepts nothing in between.
 fn is_accepting(pid: i32) -> bool {
     let title = title(pid);
     title.starts_with("nginx: ")

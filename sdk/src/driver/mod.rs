@@ -120,7 +120,7 @@ impl<H: Host> Driver<H> {
             self.workshop.start(work);
         }
         self.workshop.enclosure = None;
-        // Until the work is done, old generations may still spare it a download.
+        // Old generations stay on disk until the work is done, since their files may be reused.
         if let Some(assignment) = self.machine.assignment()
             && may_step
             && !self.machine.is_busy()
@@ -186,7 +186,8 @@ impl<H: Host> Driver<H> {
         }
     }
 
-    /// An instance with something to serve outlasts every refusal but that of its very boot.
+    /// Once an instance has an assignment, only being superseded stops it. Before that, any lasting
+    /// refusal does, such as that of a wrong token.
     fn is_fatal(&self, error: &ClientError) -> bool {
         match error.code() {
             Some(Code::Superseded) => true,
@@ -197,7 +198,7 @@ impl<H: Host> Driver<H> {
 
     fn leave(&mut self, patience: Span) {
         self.is_leaving = true;
-        // Nobody can confirm what the registry cannot hear.
+        // Routers hear of a departure through the registry, so without it none will confirm.
         let patience = if self.is_cut_off {
             Span::ZERO
         } else {

@@ -33,6 +33,7 @@ struct Task<T> {
     withdrawn: CancellationToken,
 }
 
+/// Owns the running tasks and the generations that they have staged.
 pub(super) struct Workshop<H: Host> {
     instance: Instance<H::Config>,
     client: Client,
@@ -41,7 +42,7 @@ pub(super) struct Workshop<H: Host> {
     outcomes: UnboundedSender<(Attempt, Outcome)>,
     tasks: HashMap<Attempt, Task<H::Config>>,
     staged: BTreeMap<Generation, Arc<Staged<H::Config>>>,
-    /// Of the assignment that has just come, for the attempts that it starts.
+    /// The release and files sent along with the latest assignment, for the attempts that it starts.
     pub enclosure: Option<Arc<Enclosure>>,
 }
 

@@ -19,7 +19,7 @@ pub(super) enum Phase {
     Idle(Timestamp),
     Preparing(Lifecycle),
     Staged,
-    /// Since this time.
+    /// Being applied, since this time.
     Starting(Timestamp),
     Applied {
         sequence: u64,
@@ -34,7 +34,7 @@ pub(super) struct Slot {
     pub assigned: Assigned,
     pub attempt: Attempt,
     pub phase: Phase,
-    /// Of the last assignment that listed it.
+    /// The store incarnation of the last assignment that listed it.
     pub incarnation: Incarnation,
     /// Stays through retries, until one of them is applied.
     pub rejection: Option<Box<Failure>>,

@@ -37,7 +37,8 @@ impl Machine {
         work
     }
 
-    /// Unstamped requests follow the assignment as soon as they can, and never a mere number.
+    /// Moves unstamped requests to the assignment's current generation once that is applied. Until
+    /// then they stay where they are, or go to the active one.
     fn point(&mut self, assignment: &Assignment) {
         let choices = [assignment.current, self.pointer, assignment.active];
         let applied = choices
@@ -102,6 +103,7 @@ impl Machine {
             target.is_some_and(|target| self.is(target, |slot| slot.phase == Phase::Staged));
         let held = self.slots.values().find(|slot| slot.is_applied());
         let is_displaced = |slot: &Slot| {
+            // The target has this slot's number but other content.
             let is_namesake = target == Some(slot.attempt.generation)
                 && assignment.current == target
                 && !is_listed(slot, assignment);

@@ -117,7 +117,10 @@ async fn a_candidate_that_fails_validation_or_never_listens_is_rejected_with_its
     host.registry.store(&[("other", "")]);
     let silent = host
         .registry
-        .rejects(&[("start.sh", "echo 'waiting for a lock' >&2")])
+        .rejects(&[(
+            "start.sh",
+            "for try in 1 2 3; do echo 'waiting for a lock' >&2; done",
+        )])
         .await;
     assert_eq!((&*silent.stage, &*silent.code), ("health", "never_healthy"));
     assert!(

@@ -35,6 +35,8 @@ impl Nginx {
             .ok()?
             .trim()
             .to_owned();
+        // `nginx -T` leaves the file empty.
+        master.parse::<u32>().ok()?;
         Command::new("sh")
             .args(["-c", &format!("kill {master}")])
             .status()
@@ -232,6 +234,24 @@ async fn a_config_on_an_occupied_port_is_never_acknowledged_and_nginx_can_restar
     registry.trouble("proof_lost").await;
     registry.acknowledged(1).await;
     assert_eq!(single.body("/").await, "v1");
+}
+
+#[tokio::test]
+async fn an_upstream_port_that_another_program_holds_is_named_as_the_cause() {
+    let (_unrelated, host) = (Single::serving().await, Host::new().await);
+    let occupied = TcpListener::bind(free_address()).unwrap();
+    let nginx = Nginx {
+        upstream: occupied.local_addr().unwrap(),
+        prefix: host.path("data"),
+        _folder: None,
+    };
+    let [upstream, command] = nginx.flags();
+    let _agent = host.agent(&[&upstream, &command]);
+    host.registry
+        .assign(&[host.registry.store(&with(&site("v1"), &[]))]);
+    let failure = host.registry.rejection(1).await;
+    let cause = format!("{} is in use", nginx.upstream);
+    assert!(failure.message.starts_with(&cause), "{failure}");
 }
 
 #[tokio::test]

@@ -1,5 +1,9 @@
-//! The agent's Prometheus series, written afresh at each scrape.
+//! The agent's admin address: probes and metrics.
 
+use axum::{
+    http::{StatusCode, header::CONTENT_TYPE},
+    routing::get,
+};
 use prometheus::{
     Gauge, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder,
 };
@@ -7,7 +11,27 @@ use quorate_sdk::Instance;
 
 use crate::app::App;
 
-pub fn page(instance: &Instance<App>) -> Result<String> {
+pub fn routes(instance: Instance<App>) -> axum::Router {
+    let scraped = instance.clone();
+    let scrape = move || async move {
+        let page = metrics(&scraped).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+        page.map(|page| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], page))
+    };
+    let ready = move || async move {
+        if instance.is_ready() {
+            (StatusCode::OK, "ready\n")
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
+        }
+    };
+    axum::Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(scrape))
+}
+
+/// Written afresh at each scrape.
+fn metrics(instance: &Instance<App>) -> Result<String> {
     let opts = |name, help| Opts::new(name, help).namespace("quorate_agent");
     let ready = IntGauge::with_opts(opts("ready", "1 while the agent can serve."))?;
     ready.set(instance.is_ready().into());
