@@ -26,7 +26,7 @@ pub struct Followed {
 }
 
 impl Followed {
-    pub fn text(&self) -> String {
+    pub fn text(&self, config: &ConfigName) -> String {
         let outcome = match self.exit {
             Exit::Success => "is active on every live router",
             Exit::Aborted => "was aborted",
@@ -39,7 +39,9 @@ impl Followed {
         let mut text = format!("generation {} {outcome}", self.generation);
         if let Some(rollout) = self.rollout.as_ref().filter(|_| self.exit != Exit::Success) {
             text.extend(rollout.reason.iter().map(|why| format!(": {}", gist(why))));
-            text += &view::blockers(rollout);
+            let blockers = view::telling_blockers(rollout);
+            text += &view::blockers(blockers);
+            text += &view::Errors::of(blockers, &[]).whole(config);
         }
         text
     }

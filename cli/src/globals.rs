@@ -12,9 +12,9 @@ use quorate_api::{
 };
 use quorate_policies::OperationId;
 
-use crate::user_file;
+use crate::{failure::Unfinished, user_file};
 
-/// Outlasts a failover of the registry.
+/// How long a call is repeated: longer than a failover of the registry takes.
 const PERSISTENCE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, clap::Args)]
@@ -41,7 +41,7 @@ pub struct Globals {
     /// Lets tokens cross the network without TLS
     #[arg(long, global = true, env = "QUORATE_ALLOW_CLEARTEXT")]
     pub allow_cleartext: bool,
-    /// Prints the result as JSON
+    /// Prints the result, or the error, as JSON
     #[arg(long, global = true)]
     pub json: bool,
 }
@@ -92,7 +92,7 @@ impl Globals {
         Ok(Client::new(self.client_settings()?)?)
     }
 
-    /// Runs a short command's calls on this thread. Long-running commands build their own runtime.
+    /// Runs `work` on a runtime of one thread, with a client for the registry.
     pub fn with_client<T>(&self, work: impl AsyncFnOnce(Client) -> Result<T>) -> Result<T> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -116,9 +116,7 @@ impl Globals {
             if !error.is_transient() || started.elapsed() < PERSISTENCE {
                 return error.into();
             }
-            anyhow::Error::new(error).context(format!(
-                "it may or may not have happened (to be sure, repeat it with --operation {operation})"
-            ))
+            anyhow::Error::new(error).context(Unfinished::OutcomeUnknown(operation.clone()))
         })
     }
 

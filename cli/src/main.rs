@@ -3,11 +3,13 @@
 mod commands;
 mod daemon;
 mod exit;
+mod failure;
 mod folder;
 mod follow;
 mod globals;
 mod progress;
 mod registry;
+mod stop;
 mod store;
 mod terminal;
 mod transfer;
@@ -40,7 +42,12 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     log_to_stderr();
     cli.command.run(&cli.globals).unwrap_or_else(|error| {
-        terminal::report(&error);
+        failure::report(&error);
+        if cli.globals.json {
+            let result = serde_json::json!({ "error": failure::to_json(&error) });
+            // If stdout is broken, stderr has already told the error.
+            let _ = terminal::print(format_args!("{result:#}"));
+        }
         ExitCode::FAILURE
     })
 }

@@ -6,7 +6,6 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use console::style;
 use serde::Serialize;
 
 /// Text from users or from the fleet, on one line and unable to steer the terminal.
@@ -49,11 +48,4 @@ pub fn show<T: Serialize>(json: bool, value: &T, text: impl FnOnce(&T) -> String
 pub fn note(line: impl Display) {
     // With stderr gone there is nowhere left to say so.
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
-}
-
-/// Prints an error with its chain of causes.
-pub fn report(error: &anyhow::Error) {
-    let text = safe_lines(format!("{error:#}").trim_end()).replace('\n', "\n  ");
-    let label = style("error:").for_stderr().red().bold();
-    note(format_args!("{label} {text}"));
 }

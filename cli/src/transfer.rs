@@ -3,7 +3,7 @@
 use std::{
     collections::HashSet,
     fs::File,
-    io::{self, Read, Write},
+    io::{self, Write},
     os::unix::fs::FileExt,
     pin::pin,
     sync::Arc,
@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{TryStreamExt, stream};
 use indicatif::ProgressBar;
 use quorate_api::{Client, MAX_PACKED_FILE_BYTES};
-use quorate_policies::{ConfigName, Digest, FileEntry, Hasher};
+use quorate_policies::{ConfigName, FileEntry, Hasher};
 
 use crate::{folder::Folder, globals::Globals, progress};
 
@@ -48,7 +48,7 @@ pub async fn upload(
     files: &[&FileEntry],
 ) -> Result<()> {
     let bar = &progress::bytes("uploading", files.iter().map(|file| file.length).sum());
-    let one = async |file: &FileEntry| {
+    let upload_large = async |file: &FileEntry| {
         let opened = Arc::new(File::open(folder.path_of(file))?);
         let body = || pieces(opened.clone(), file.length, bar.clone());
         let sent = globals.persist(async || client.upload(config, file.hash, body).await);
@@ -56,35 +56,28 @@ pub async fn upload(
     };
     let is_small = |file: &&FileEntry| file.length <= MAX_PACKED_FILE_BYTES as u64;
     let (small, large): (Vec<_>, Vec<_>) = files.iter().copied().partition(is_small);
-    let many = async |files: &[&FileEntry]| {
-        let contents = files.iter().map(|file| read_unchanged(folder, file));
-        let contents = contents.collect::<Result<Vec<_>>>()?;
+    let upload_pack = async |files: &[&FileEntry]| {
+        let read = |file: &&FileEntry| {
+            let content = folder.content(file);
+            content.with_context(|| format!("cannot read {}", file.path))
+        };
+        let contents = files.iter().map(read).collect::<Result<Vec<_>>>()?;
         let sent = globals.persist(async || client.upload_many(config, &contents).await);
         sent.await.context("cannot upload the files")?;
         bar.inc(files.iter().map(|file| file.length).sum());
         anyhow::Ok(())
     };
     let packs = stream::iter(small.chunks(FILES_PER_PACK).map(Ok));
-    packs.try_for_each_concurrent(AT_ONCE / 4, many).await?;
+    packs
+        .try_for_each_concurrent(AT_ONCE / 4, upload_pack)
+        .await?;
     stream::iter(large.into_iter().map(Ok))
         .try_for_each_concurrent(AT_ONCE, async |file| {
-            one(file)
+            upload_large(file)
                 .await
                 .with_context(|| format!("cannot upload {}", file.path))
         })
         .await
-}
-
-fn read_unchanged(folder: &Folder, file: &FileEntry) -> Result<Vec<u8>> {
-    let (path, mut content) = (&file.path, Vec::new());
-    File::open(folder.path_of(file))
-        .and_then(|opened| opened.take(file.length + 1).read_to_end(&mut content))
-        .with_context(|| format!("cannot read {path}"))?;
-    ensure!(
-        Digest::of(&content) == file.hash,
-        "{path} changed while it was being published: publish again"
-    );
-    Ok(content)
 }
 
 /// A file that has changed since it was hashed is caught by the registry, which hashes it again.

@@ -11,11 +11,12 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
+use quorate_api::Client;
 use quorate_registry::backup::Verified;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use crate::{globals::Globals, store::StoreFlags, terminal};
+use crate::{globals::Globals, stop::interruptible, store::StoreFlags, terminal};
 
 /// Saves everything that a running registry holds to a file
 #[derive(clap::Args)]
@@ -35,14 +36,16 @@ impl Backup {
             "{name} is not a plain file: name one to write"
         );
         let folder = self.file.parent().unwrap_or(Path::new("."));
-        let mut draft = NamedTempFile::new_in(folder).with_context(unwritable)?;
-        globals.with_client(async |client| {
+        let download = async |client: Client| {
+            let mut draft = NamedTempFile::new_in(folder).with_context(unwritable)?;
             let mut chunks = pin!(client.backup().await?);
             while let Some(chunk) = chunks.try_next().await? {
                 draft.write_all(&chunk).with_context(unwritable)?;
             }
-            Ok(())
-        })?;
+            Ok(draft)
+        };
+        let mut draft =
+            globals.with_client(async |client| interruptible(download(client)).await)?;
         draft.as_file().sync_all().with_context(unwritable)?;
         draft.rewind()?;
         let summary = Verified::new(BufReader::new(draft.as_file()))?.summary;

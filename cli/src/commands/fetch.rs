@@ -11,7 +11,7 @@ use futures::{TryStreamExt, stream};
 use quorate_api::Client;
 use quorate_policies::{ConfigName, FileEntry, Generation, Release};
 
-use crate::{globals::Globals, progress, terminal, transfer, view};
+use crate::{globals::Globals, progress, stop::interruptible, terminal, transfer, view};
 
 /// Writes a stored generation into a folder
 #[derive(clap::Args)]
@@ -41,7 +41,8 @@ impl Fetch {
             "the files of generation {generation} do not add up to its digest: check the registry's store"
         );
         let existed = self.folder.exists();
-        let filled = globals.with_client(async |client| self.fill(&client, &release).await);
+        let filled =
+            globals.with_client(async |client| interruptible(self.fill(&client, &release)).await);
         if filled.is_err() && !existed {
             // It fails unless the folder is empty, and the error that matters is the first.
             let _ = fs::remove_dir(&self.folder);

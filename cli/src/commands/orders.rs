@@ -15,7 +15,7 @@ use crate::{
 
 /// What every order says besides its action.
 #[derive(clap::Args)]
-pub struct Ordering {
+pub struct OrderFlags {
     /// The config, such as checkout
     pub config: ConfigName,
     /// Why, for the audit log
@@ -33,7 +33,7 @@ pub struct Ordering {
     pub operation: OperationId,
 }
 
-impl Ordering {
+impl OrderFlags {
     pub fn give(self, action: Action, globals: &Globals) -> Result<ExitCode> {
         let order = Order {
             action,
@@ -68,7 +68,7 @@ macro_rules! order {
         #[command(after_help = concat!("Examples:\n  ", $examples))]
         pub struct $name {
             #[command(flatten)]
-            ordering: Ordering,
+            flags: OrderFlags,
             $(
                 $(#[$flag])*
                 #[arg(long, value_name = "GENERATION")]
@@ -78,7 +78,7 @@ macro_rules! order {
 
         impl $name {
             pub fn run(self, globals: &Globals) -> Result<ExitCode> {
-                self.ordering.give(Action::$name $({ $field: self.$field })?, globals)
+                self.flags.give(Action::$name $({ $field: self.$field })?, globals)
             }
         }
     };
@@ -125,7 +125,7 @@ order! {
 #[command(group = clap::ArgGroup::new("retiree").args(["instance", "zone", "role"]))]
 pub struct Retire {
     #[command(flatten)]
-    ordering: Ordering,
+    flags: OrderFlags,
     /// The instance to retire
     instance: Option<InstanceName>,
     /// Retires this zone with all its members
@@ -142,6 +142,6 @@ impl Retire {
             .or(self.zone.map(Retiree::Zone))
             .or(self.role.map(Retiree::Role))
             .context("name an instance, or pass --zone or --role")?;
-        self.ordering.give(Action::Retire(retiree), globals)
+        self.flags.give(Action::Retire(retiree), globals)
     }
 }

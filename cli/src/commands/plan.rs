@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::Result;
 use quorate_policies::Action;
 
-use super::orders::Ordering;
+use super::orders::OrderFlags;
 use crate::{globals::Globals, terminal, user_file};
 
 /// Shows, sets or clears the plan for publishes that bring none
@@ -16,7 +16,7 @@ use crate::{globals::Globals, terminal, user_file};
   quorate plan checkout --clear")]
 pub struct DefaultPlan {
     #[command(flatten)]
-    ordering: Ordering,
+    flags: OrderFlags,
     /// Stores this plan as the default
     #[arg(long, value_name = "FILE")]
     set: Option<PathBuf>,
@@ -29,9 +29,9 @@ impl DefaultPlan {
     pub fn run(self, globals: &Globals) -> Result<ExitCode> {
         if self.clear || self.set.is_some() {
             let plan = self.set.as_deref().map(user_file::toml).transpose()?;
-            return self.ordering.give(Action::DefaultPlan(plan), globals);
+            return self.flags.give(Action::DefaultPlan(plan), globals);
         }
-        let config = &self.ordering.config;
+        let config = &self.flags.config;
         let stored = globals
             .ask(async |client| client.status(config).await)?
             .default_plan;

@@ -5,8 +5,8 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::{Context, Result, bail};
 use quorate_api::{Client, DryRun};
 use quorate_policies::{
-    ConfigName, Generation, OperationId, PublishOutcome, Published, RolloutStatus, SigningKey,
-    Span, StagePreview,
+    ConfigName, Digest, FileEntry, Generation, OperationId, PublishOutcome, Published,
+    RolloutStatus, SigningKey, Span, StagePreview,
 };
 use serde::Serialize;
 
@@ -97,13 +97,7 @@ struct Report {
 impl Publish {
     pub fn run(self, globals: &Globals) -> Result<ExitCode> {
         let folder = Folder::read(&self.folder)?;
-        let mut secrets = self.sign_key.iter().chain(globals.credentials());
-        if let Some(secret) = secrets.find(|path| folder.holds(path)) {
-            bail!(
-                "{} would be published with the bundle: move it out",
-                secret.display()
-            );
-        }
+        self.refuse_credentials(&folder, globals)?;
         let request = DryRun {
             publish: self.request(&folder)?,
             terms: folder.check()?,
@@ -118,7 +112,7 @@ impl Publish {
                 let generation = report.published.generation;
                 let followed = follow(&client, &self.config, generation, self.timeout).await?;
                 if !globals.json {
-                    terminal::print(followed.text())?;
+                    terminal::print(followed.text(&self.config))?;
                 }
                 (exit, report.rollout) = (followed.exit.into(), followed.rollout);
             }
@@ -127,6 +121,28 @@ impl Publish {
             }
             Ok(exit)
         })
+    }
+
+    /// Every instance and every reader could fetch them from the release.
+    fn refuse_credentials(&self, folder: &Folder, globals: &Globals) -> Result<()> {
+        let mut files = self.sign_key.iter().chain(globals.credentials());
+        if let Some(file) = files.find(|path| folder.holds(path)) {
+            bail!(
+                "{} would be published with the bundle: move it out",
+                file.display()
+            );
+        }
+        // QUORATE_TOKEN does not say which file it came from, so look for its content.
+        let token = globals.client_settings()?.token;
+        let saved = ["", "\n", "\r\n"].map(|end| Digest::of(format!("{token}{end}").as_bytes()));
+        let is_token = |file: &&FileEntry| !token.is_empty() && saved.contains(&file.hash);
+        if let Some(file) = folder.listing.files().iter().find(is_token) {
+            bail!(
+                "{} holds your token and would be published with the bundle: move it out",
+                file.path
+            );
+        }
+        Ok(())
     }
 
     fn request(&self, folder: &Folder) -> Result<quorate_policies::Publish> {

@@ -111,31 +111,23 @@ impl Create {
 }
 
 fn list(tokens: &[Token]) -> String {
-    let row = |Token {
-                   name,
-                   grant,
-                   created_at,
-                   created_by,
-               }: &Token| {
+    let row = |token: &Token| {
+        let grant = &token.grant;
         let configs: Vec<_> = grant.configs.iter().map(ConfigName::as_str).collect();
         [
-            name.to_string(),
+            token.name.to_string(),
             grant.role.to_string(),
             if configs.is_empty() {
                 "all".to_owned()
             } else {
                 configs.join(",")
             },
-            grant
-                .identity
-                .as_ref()
-                .map_or("-", InstanceName::as_str)
-                .to_owned(),
+            view::or_dash(grant.identity.as_ref()),
             match &grant.credential {
                 Credential::Secret(_) => "secret".to_owned(),
-                Credential::Spiffe(id) => id.clone(),
+                Credential::Spiffe(id) => terminal::safe(id),
             },
-            format!("{created_at} by {created_by}"),
+            format!("{} by {}", token.created_at, token.created_by),
         ]
     };
     view::table(

@@ -7,6 +7,7 @@ use quorate_policies::{Plan, rules::RULES_FILE};
 use serde_json::json;
 
 use crate::{
+    failure,
     folder::Folder,
     globals::Globals,
     terminal::{self, safe},
@@ -32,28 +33,35 @@ impl Validate {
         plan.as_ref().map(Plan::check).transpose()?;
         let folder = Folder::read(&self.folder)?;
         let (listing, checked) = (&folder.listing, folder.check());
-        if globals.json {
-            let report = json!({
-                "valid": checked.is_ok(),
-                "digest": listing.digest(),
-                "files": listing.files().len(),
-                "bytes": listing.bytes(),
-                "skipped": folder.skipped,
-                "terms": checked.as_ref().ok(),
-                "violations": checked.as_ref().err(),
-                "plan": plan,
-            });
-            terminal::print(format_args!("{report:#}"))?;
-        }
-        let terms = checked?;
-        if !globals.json {
+        let mut report = json!({
+            "valid": checked.is_ok(),
+            "digest": listing.digest(),
+            "files": listing.files().len(),
+            "bytes": listing.bytes(),
+            "skipped": folder.skipped,
+            "terms": checked.as_ref().ok(),
+            "violations": checked.as_ref().err(),
+            "plan": plan,
+        });
+        let terms = match checked.map_err(anyhow::Error::from) {
+            Ok(terms) => terms,
+            // The error joins the report, so that stdout stays one JSON document.
+            Err(error) if globals.json => {
+                failure::report(&error);
+                report["error"] = failure::to_json(&error);
+                terminal::print(format_args!("{report:#}"))?;
+                return Ok(ExitCode::FAILURE);
+            }
+            Err(error) => return Err(error),
+        };
+        terminal::show(globals.json, &report, |_| {
             let rules = match listing.get(RULES_FILE) {
                 Some(_) => format!("passes its rules, validator {}", safe(terms.validator)),
                 None => format!("no {RULES_FILE}, so their content was not checked"),
             };
             let size = view::size(listing.files().len(), listing.bytes());
-            terminal::print(format_args!("valid: {}\n{size}; {rules}", listing.digest()))?;
-        }
+            format!("valid: {}\n{size}; {rules}", listing.digest())
+        })?;
         Ok(ExitCode::SUCCESS)
     }
 }

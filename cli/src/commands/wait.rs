@@ -42,7 +42,7 @@ impl Wait {
                 generation.with_context(|| format!("{config} has no rollout: publish it first"))?;
             follow(&client, config, generation, self.timeout).await
         })?;
-        terminal::show(globals.json, &followed.rollout, |_| followed.text())?;
+        terminal::show(globals.json, &followed.rollout, |_| followed.text(config))?;
         Ok(followed.exit.into())
     }
 }

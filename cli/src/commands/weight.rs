@@ -6,7 +6,7 @@ use anyhow::Result;
 use quorate_api::{SetWeight, WeightSet};
 use quorate_policies::Span;
 
-use super::orders::Ordering;
+use super::orders::OrderFlags;
 use crate::{
     globals::Globals,
     terminal::{self, safe},
@@ -19,7 +19,7 @@ use crate::{
   quorate weight checkout 50% --expires-after 10m")]
 pub struct Weight {
     #[command(flatten)]
-    ordering: Ordering,
+    flags: OrderFlags,
     /// From 0% to 100%
     #[arg(allow_negative_numbers = true)]
     weight: quorate_policies::Weight,
@@ -31,21 +31,21 @@ pub struct Weight {
 impl Weight {
     pub fn run(self, globals: &Globals) -> Result<ExitCode> {
         let Self {
-            ordering,
+            flags,
             weight,
             expires_after,
         } = self;
         let request = SetWeight {
             weight,
             expires_after,
-            expect_revision: ordering.expect_revision,
-            expect_generation: ordering.expect_generation,
-            operation: Some(ordering.operation.clone()),
-            reason: ordering.reason,
+            expect_revision: flags.expect_revision,
+            expect_generation: flags.expect_generation,
+            operation: Some(flags.operation.clone()),
+            reason: flags.reason,
         };
         let set = globals.with_client(async |client| {
-            let set = async || client.set_weight(&ordering.config, request.clone()).await;
-            globals.mutate(&ordering.operation, set).await
+            let set = async || client.set_weight(&flags.config, request.clone()).await;
+            globals.mutate(&flags.operation, set).await
         })?;
         terminal::show(globals.json, &set, text)?;
         Ok(ExitCode::SUCCESS)

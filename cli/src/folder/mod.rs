@@ -3,7 +3,7 @@
 mod scan;
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, Read},
     num::NonZero,
     path::{Path, PathBuf},
@@ -61,7 +61,10 @@ impl Folder {
 
     /// Exactly the bytes that were hashed.
     pub fn content(&self, file: &FileEntry) -> io::Result<Vec<u8>> {
-        let bytes = fs::read(self.path_of(file))?;
+        let mut bytes = Vec::with_capacity(file.length as usize);
+        File::open(self.path_of(file))?
+            .take(file.length + 1)
+            .read_to_end(&mut bytes)?;
         if Digest::of(&bytes) != file.hash {
             return Err(io::Error::other("it changed while it was read: try again"));
         }

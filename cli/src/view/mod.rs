@@ -2,6 +2,7 @@
 
 mod rollout;
 pub mod status;
+mod trouble;
 
 use std::{fmt::Display, time::SystemTime};
 
@@ -9,6 +10,7 @@ use console::{Alignment, measure_text_width, pad_str, style};
 use indicatif::HumanBytes;
 use quorate_policies::{Span, Timestamp};
 pub use rollout::*;
+pub use trouble::*;
 
 use crate::terminal::safe;
 

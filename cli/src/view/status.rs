@@ -6,8 +6,8 @@ use console::style;
 use quorate_policies::{Outcome, RolloutState, RolloutStatus, Status};
 
 use super::{
-    ago, blockers, coloured_phase, columns, concerns, count, few, first_error, gist, or_dash,
-    quorum, table, verdict,
+    Errors, ago, blockers, coloured_phase, columns, concerns, count, few, gist, or_dash, quorum,
+    table, telling_blockers, verdict,
 };
 use crate::terminal::safe;
 
@@ -63,12 +63,9 @@ pub fn screen(status: &Status) -> String {
     rows.add("instances", fleet(status));
     rows.add("troubled", concerns(&status.troubled));
     rows.add("routers", [routers(status)]);
-    let blocked = status
-        .rollout
-        .as_ref()
-        .map(blockers)
-        .filter(|text| !text.is_empty());
-    columns(&rows.0) + &blocked.unwrap_or_else(|| first_error(&status.troubled))
+    let blocking = status.rollout.as_ref().map_or(&[][..], telling_blockers);
+    let error = Errors::of(blocking, &status.troubled).brief(config);
+    columns(&rows.0) + &blockers(blocking) + &error
 }
 
 fn add_rollout(rows: &mut Rows, rollout: &RolloutStatus) {

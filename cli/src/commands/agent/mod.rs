@@ -11,10 +11,9 @@ use quorate_agent::{Access, AppSettings, Mode, Settings};
 use quorate_policies::{AppValidator, ConfigName, Profile, Span, TrustedKey};
 use quorate_router::relay::{KeyPair, ServerTls, ServerTlsSettings};
 use quorate_sdk::{OnFailure, SecretPlaces};
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::options::Options;
-use crate::{globals::Globals, user_file};
+use crate::{globals::Globals, stop::StopSignals, user_file};
 
 /// Makes an unmodified program an instance
 ///
@@ -37,7 +36,7 @@ pub struct Agent {
 impl Agent {
     pub fn run(self, globals: &Globals) -> Result<ExitCode> {
         let options = match &self.settings {
-            Some(path) => self.options.over(user_file::toml(path)?)?,
+            Some(path) => self.options.over(Options::read(path)?)?,
             None => self.options,
         };
         let mode = options.mode()?;
@@ -55,13 +54,8 @@ impl Agent {
             mode,
         };
         globals.with_client(async |client| {
-            let (mut terminate, mut interrupt) = (
-                signal(SignalKind::terminate())?,
-                signal(SignalKind::interrupt())?,
-            );
-            let shutdown =
-                futures::future::select(Box::pin(terminate.recv()), Box::pin(interrupt.recv()));
-            quorate_agent::run(client, settings, shutdown).await?;
+            let mut stop = StopSignals::catch()?;
+            quorate_agent::run(client, settings, stop.next()).await?;
             Ok(ExitCode::SUCCESS)
         })
     }

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use quorate_agent::{ExecSettings, Mode, Proof, ReloadSettings};
+use url::Url;
 
 use super::options::Options;
 
@@ -55,43 +56,34 @@ impl Options {
     }
 
     fn proof(&self) -> Result<Proof> {
-        Ok(
-            match (
-                &self.nginx,
-                &self.proof_url,
-                &self.proof_command,
-                self.proof_by_exit_code,
-            ) {
-                (Some(command), None, None, false) => {
-                    let beside_upstream = self
-                        .upstream
-                        .as_ref()
-                        .map(|upstream| ([127, 0, 0, 2], upstream.port).into());
-                    let listen = self
-                        .nginx_proof
-                        .or(beside_upstream)
-                        .context("--nginx needs --upstream or --nginx-proof")?;
-                    Proof::Nginx {
-                        command: command.clone(),
-                        listen,
-                    }
-                }
-                (None, Some(url), None, false) => {
-                    let parsed = url
-                        .parse()
-                        .ok()
-                        .filter(|_| url.starts_with("http://") || url.starts_with("https://"));
-                    Proof::Url(
-                        parsed.context("write --proof-url like http://127.0.0.1:8000/digest")?,
-                    )
-                }
-                (None, None, Some(command), false) => Proof::Command(command.clone()),
-                (None, None, None, true) => Proof::ExitCode,
-                _ => bail!(
-                    "reload mode needs exactly one proof of what the application runs: --proof-url, \
+        ensure!(
+            self.nginx.is_some() || self.nginx_proof.is_none(),
+            "--nginx-proof needs --nginx"
+        );
+        let (url, command) = (&self.proof_url, &self.proof_command);
+        match (&self.nginx, url, command, self.proof_by_exit_code) {
+            (Some(nginx), None, None, false) => self.proof_by_nginx(nginx),
+            (None, Some(url), None, false) => {
+                let is_http = |url: &Url| ["http", "https"].contains(&url.scheme());
+                let proof = url.parse().ok().filter(is_http).map(Proof::Url);
+                proof.context("write --proof-url like http://127.0.0.1:8000/digest")
+            }
+            (None, None, Some(command), false) => Ok(Proof::Command(command.clone())),
+            (None, None, None, true) => Ok(Proof::ExitCode),
+            _ => bail!(
+                "reload mode needs exactly one proof of what the application runs: --proof-url, \
                  --proof-command, --nginx or --proof-by-exit-code"
-                ),
-            },
-        )
+            ),
+        }
+    }
+
+    fn proof_by_nginx(&self, command: &str) -> Result<Proof> {
+        let port = self.upstream.as_ref().map(|upstream| upstream.port);
+        let beside_upstream = port.map(|port| ([127, 0, 0, 2], port).into());
+        let listen = self.nginx_proof.or(beside_upstream);
+        Ok(Proof::Nginx {
+            command: command.to_owned(),
+            listen: listen.context("--nginx needs --upstream or --nginx-proof")?,
+        })
     }
 }

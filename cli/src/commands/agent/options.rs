@@ -3,12 +3,14 @@
 use std::{
     net::SocketAddr,
     num::{NonZeroU8, NonZeroU32, NonZeroUsize},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use anyhow::Result;
 use quorate_policies::{Address, BundlePath, InstanceName, Role, Span, Zone};
 use serde::{Deserialize, Serialize};
+
+use crate::user_file;
 
 #[derive(Default, clap::Args, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -142,6 +144,24 @@ pub struct Options {
 }
 
 impl Options {
+    /// Reads a settings file, whose paths are relative to its own folder.
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut file: Self = user_file::toml(path)?;
+        let folder = path.parent().unwrap_or(path);
+        let single = [
+            &mut file.data_dir,
+            &mut file.current,
+            &mut file.tls_cert,
+            &mut file.tls_key,
+            &mut file.tls_client_ca,
+        ];
+        let listed = file.trusted_key.iter_mut().chain(&mut file.secret_dir);
+        for path in single.into_iter().flatten().chain(listed) {
+            *path = folder.join(&path);
+        }
+        Ok(file)
+    }
+
     /// Takes from `file` whatever no flag has set.
     pub fn over(self, file: Self) -> Result<Self> {
         let is_set = |value: &toml::Value| {

@@ -12,9 +12,9 @@ pub use shop::Shop;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::fleet::Fleet;
-use crate::{globals::Globals, terminal};
+use crate::{globals::Globals, stop::StopSignals, terminal};
 
-/// Watch a real fleet go through a canary, a promotion and a rollback.
+/// Takes a real fleet through a canary, a promotion and a rollback
 ///
 /// It starts a registry, a router and six instances on free loopback ports, sends requests through
 /// the router, and removes everything when it ends.
@@ -23,7 +23,7 @@ use crate::{globals::Globals, terminal};
   quorate demo
   quorate demo --keep")]
 pub struct Demo {
-    /// Keep the fleet running at the end, to explore it, until Ctrl-C.
+    /// Keeps the fleet running at the end, to explore it, until Ctrl-C
     #[arg(long)]
     keep: bool,
 }
@@ -31,14 +31,12 @@ pub struct Demo {
 impl Demo {
     #[tokio::main(flavor = "current_thread")]
     pub async fn run(self, globals: &Globals) -> Result<ExitCode> {
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut terminate = signal(SignalKind::terminate())?;
+        let mut stop = StopSignals::catch()?;
         let mut hangup = signal(SignalKind::hangup())?;
         // Leaving the select drops the fleet, which is the clean-up.
         tokio::select! {
             shown = self.show(globals.json) => shown?,
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            () = stop.next() => {}
             _ = hangup.recv() => {}
         }
         Ok(ExitCode::SUCCESS)

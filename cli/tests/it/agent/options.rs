@@ -12,6 +12,8 @@ async fn bad_options_name_their_remedy_and_change_nothing() {
     let occupied = TcpListener::bind("127.0.0.1:0").unwrap();
     let busy = format!("--listen={} -- true", occupied.local_addr().unwrap());
     host.write("typo.toml", "zome = 'a'");
+    std::fs::create_dir(host.path("etc")).unwrap();
+    host.write("etc/agent.toml", "trusted_key = ['absent.pem']");
     for (flags, remedy) in [
         ("", "give its command after `--`"),
         ("-- no-such-program", "check its name and PATH"),
@@ -30,6 +32,8 @@ async fn bad_options_name_their_remedy_and_change_nothing() {
         ("--tls-cert=typo.toml -- true", "--tls-key"),
         ("--trusted-key=typo.toml -- true", "typo.toml"),
         ("--settings=typo.toml -- true", "zome"),
+        ("--settings=etc/agent.toml -- true", "read etc/absent.pem"),
+        ("--reload=true --nginx-proof=127.0.0.1:1", "needs --nginx"),
         (&busy, "choose another address"),
     ] {
         let mut agent = Process::spawn(

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use quorate_bench::{CONFIG, Fault, FaultProxy};
+use quorate_bench::{CONFIG, Fault, FaultProxy, Signal, until};
 
 use super::{fails, ok, says, serving};
 
@@ -98,4 +98,26 @@ async fn a_fetch_that_breaks_off_leaves_nothing() {
         .await;
     says(&stderr, &["cannot fetch generation 1"]);
     assert!(!Path::new(&folder).exists());
+}
+
+#[tokio::test]
+async fn an_interrupted_fetch_or_backup_leaves_nothing() {
+    let (fleet, _puppets) = serving(&[("a", "small")]).await;
+    let folder = fleet.bundle(&[]);
+    let (fetched, saved) = (format!("{folder}/fetched"), format!("{folder}/saved"));
+    let cases: [(&[&str], _, _); 2] = [
+        (&["fetch", CONFIG, &fetched], "/files/", Signal::SIGINT),
+        (&["backup", &saved], "/backup", Signal::SIGTERM),
+    ];
+    for (args, download, signal) in cases {
+        let proxy = FaultProxy::start(fleet.serve.admin).await;
+        proxy.inject(Fault::DelayAfter(download));
+        let mut command = fleet.cli.via(&proxy.url()).spawn(args);
+        until("the download", async || proxy.fault() == Some(Fault::Delay)).await;
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+        command.signal(signal);
+        assert_eq!(command.exit().await.code(), Some(1));
+        says(&command.stderr(), &["interrupted"]);
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+    }
 }

@@ -1,6 +1,7 @@
 //! Bad flags, files and surroundings get a message with the cause, and change nothing.
 
 use quorate_bench::{CONFIG, Cli, Fleet, free_address};
+use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
 use super::{fails, says};
@@ -77,6 +78,47 @@ async fn the_connection_comes_from_flags_on_either_side_and_tries_each_url() {
     ] {
         says(&cli.fails(&["status", CONFIG]).await, &[phrase]);
     }
+}
+
+#[tokio::test]
+async fn with_json_an_error_has_a_code_on_stdout() {
+    let fleet = Fleet::start(crate::QUORATE, &[]).await;
+    let (good, absent) = (fleet.app_bundle("one"), fleet.path("absent"));
+    let invalid = fleet.bundle(&[("quorate.toml", "[")]);
+    let (cli, dead) = (
+        &fleet.cli,
+        fleet.cli.via(&format!("http://{}", free_address())),
+    );
+    let cases: [(&Cli, &[&str], &str); 7] = [
+        (cli, &["status", CONFIG], "not_found"),
+        (&cli.with_token("unknown"), &["status"], "unauthenticated"),
+        (&dead, &["status"], "unreachable"),
+        (
+            cli,
+            &["publish", CONFIG, &good, "--expect-active=7"],
+            "expectation_failed",
+        ),
+        (cli, &["publish", CONFIG, &invalid], "invalid_bundle"),
+        (cli, &["validate", &invalid], "invalid_bundle"),
+        (cli, &["validate", &absent], "other"),
+    ];
+    for (cli, args, code) in cases {
+        let output = cli.run(&[args, &["--json"]].concat()).await;
+        let error = &serde_json::from_str::<Value>(&output.stdout).unwrap()["error"];
+        assert_eq!((output.code, &error["code"]), (Some(1), &code.into()));
+        let detail = error["detail"].as_str().unwrap();
+        says(&output.stderr, &[detail.lines().next().unwrap()]);
+    }
+}
+
+#[tokio::test]
+async fn a_folder_that_holds_the_callers_token_is_not_published() {
+    let fleet = Fleet::start(crate::QUORATE, &[]).await;
+    let token = format!("{}\n", fleet.cli.token);
+    let folder = fleet.bundle(&[("app.json", "1"), ("state/admin.token", &token)]);
+    let stderr = fails(&fleet, "publish", &[&folder]).await;
+    says(&stderr, &["state/admin.token holds your token"]);
+    assert_eq!(fleet.cli.ok(&["status", "--json"]).await, "[]\n");
 }
 
 #[tokio::test]

@@ -40,7 +40,7 @@ async fn fails(fleet: &Fleet, verb: &str, rest: &[&str]) -> String {
 }
 
 #[track_caller]
-fn says(text: &str, phrases: &[&str]) {
+pub fn says(text: &str, phrases: &[&str]) {
     for phrase in phrases {
         assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
     }

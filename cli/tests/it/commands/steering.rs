@@ -68,6 +68,34 @@ async fn status_names_what_blocks_and_retiring_it_clears_the_way() {
 }
 
 #[tokio::test]
+async fn long_errors_leave_status_on_one_screen_and_are_whole_elsewhere() {
+    let (fleet, puppets) = serving(&[("app.json", "1")]).await;
+    for puppet in &puppets {
+        let frames: String = (1..=40).map(|frame| format!("frame {frame}\n")).collect();
+        let message = format!("{}\n{frames}no such port", puppet.boot);
+        puppet.say(move |status: &mut Value| {
+            if status["generation"] == 2 {
+                status["state"] = "REJECTED".into();
+                status["failure"] =
+                    json!({ "stage": "apply", "code": "app_exited", "message": message });
+            }
+        });
+    }
+    fleet.publish(&fleet.app_bundle("two"), QUICK_PLAN).await;
+    fleet.rollout_is("FAILED").await;
+    let screen = ok(&fleet, "status", &[]).await;
+    says(
+        &screen,
+        &["app_exited", "\n  no such port", "shows all of it"],
+    );
+    assert!(screen.lines().count() <= 24, "{screen}");
+    says(
+        &fleet.cli.run(&["wait", CONFIG]).await.stdout,
+        &["\n  frame 20\n"],
+    );
+}
+
+#[tokio::test]
 async fn each_order_is_logged_with_its_reason_as_text() {
     let (fleet, _puppets) = in_canary().await;
     let orders = ["pause", "resume", "waive", "advance"];

@@ -6,13 +6,7 @@ use quorate_bench::{CONFIG, Fleet, MANUAL_PLAN, fetch, free_address, get};
 use reqwest::Method;
 use serde_json::Value;
 
-use crate::QUORATE;
-
-fn assert_mentions(message: &str, words: &[&str]) {
-    for word in words {
-        assert!(message.contains(word), "{word:?} is not in {message:?}");
-    }
-}
+use crate::{QUORATE, commands::says};
 
 /// The audit log, which every change adds to.
 async fn events(fleet: &Fleet) -> Value {
@@ -47,10 +41,10 @@ async fn bad_commands_requests_and_bodies_are_refused_and_change_nothing() {
         (&["rollback", CONFIG, "--reason", "x"], &["abort"]),
     ];
     for (args, words) in commands {
-        assert_mentions(&fleet.cli.fails(args).await, words);
+        says(&fleet.cli.fails(args).await, words);
     }
     let stranger = fleet.cli.with_token("wrong");
-    assert_mentions(
+    says(
         &stranger.fails(&["abort", CONFIG, "--reason", "x"]).await,
         &["token"],
     );
@@ -66,7 +60,7 @@ async fn bad_commands_requests_and_bodies_are_refused_and_change_nothing() {
                 (reply.status, &reply.json()["code"]),
                 (400, &"bad_request".into())
             );
-            assert_mentions(&reply.body, &[cause]);
+            says(&reply.body, &[cause]);
         }
     }
     for requirement in ["latest", ">=", "-1", "sha256:zz", "99999999999999999999"] {
@@ -77,7 +71,7 @@ async fn bad_commands_requests_and_bodies_are_refused_and_change_nothing() {
             reply.header("content-type"),
             Some("application/problem+json")
         );
-        assert_mentions(&reply.body, &[">="]);
+        says(&reply.body, &[">="]);
     }
 
     assert_eq!(fleet.journal.read(), []);
@@ -119,7 +113,7 @@ async fn a_server_with_a_busy_port_or_an_unknown_setting_does_not_start_or_write
     for (flags, words) in cases {
         for command in ["serve", "router"] {
             let args = [&[command, "--data-dir", &data, "--route", CONFIG], flags].concat();
-            assert_mentions(&fleet.cli.fails(&args).await, words);
+            says(&fleet.cli.fails(&args).await, words);
             assert!(!Path::new(&data).exists(), "{args:?} made its data folder");
         }
     }
@@ -135,7 +129,7 @@ async fn a_server_with_a_busy_port_or_an_unknown_setting_does_not_start_or_write
         "--",
         "true",
     ];
-    assert_mentions(
+    says(
         &fleet.cli.fails(&agent).await,
         &[&busy, "in use", "another"],
     );
@@ -148,7 +142,7 @@ async fn an_unreachable_registry_is_named_with_the_way_out() {
     let bundle = fleet.app_bundle("v1");
     let url = format!("http://{}", free_address());
     for args in [&["status", CONFIG][..], &["publish", CONFIG, &bundle]] {
-        assert_mentions(
+        says(
             &fleet.cli.via(&url).fails(args).await,
             &[&url, "quorate serve", "--url"],
         );

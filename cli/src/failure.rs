@@ -1,0 +1,57 @@
+//! A command's error as people and scripts get it: text on stderr and, with `--json`, a code.
+
+use std::fmt;
+
+use console::style;
+use quorate_api::ClientError;
+use quorate_policies::{OperationId, rules::Violations};
+use serde_json::{Value, json};
+
+use crate::terminal;
+
+/// A command that ended before its work did.
+#[derive(Debug)]
+pub enum Unfinished {
+    Interrupted,
+    /// The registry may have carried the operation out, but its answer never came.
+    OutcomeUnknown(OperationId),
+}
+
+impl fmt::Display for Unfinished {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Interrupted => write!(f, "interrupted"),
+            Self::OutcomeUnknown(operation) => write!(
+                f,
+                "it may or may not have happened (to be sure, repeat it with --operation {operation})"
+            ),
+        }
+    }
+}
+
+/// Prints an error with its chain of causes on stderr.
+pub fn report(error: &anyhow::Error) {
+    let text = terminal::safe_lines(&detail(error)).replace('\n', "\n  ");
+    let label = style("error:").for_stderr().red().bold();
+    terminal::note(format_args!("{label} {text}"));
+}
+
+pub fn to_json(error: &anyhow::Error) -> Value {
+    json!({ "code": code(error), "detail": detail(error) })
+}
+
+fn detail(error: &anyhow::Error) -> String {
+    format!("{error:#}").trim_end().to_owned()
+}
+
+fn code(error: &anyhow::Error) -> Value {
+    let code = match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(Unfinished::Interrupted), _) => "interrupted",
+        (Some(Unfinished::OutcomeUnknown(_)), _) => "outcome_unknown",
+        (None, Some(ClientError::Refused(problem))) => return json!(problem.code),
+        (None, Some(cause)) if cause.is_transient() => "unreachable",
+        _ if error.is::<Violations>() => "invalid_bundle",
+        _ => "other",
+    };
+    code.into()
+}
