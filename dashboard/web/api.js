@@ -35,11 +35,12 @@ export const path = (fixed, ...parts) => String.raw(fixed, ...parts.map(encodeUR
  * @returns {Promise<T>}
  */
 export async function call(route, body) {
+  // The browser would refuse a header that is not ASCII; the registry says what is wrong with it.
+  const token = (session.token() ?? "").replace(/[^!-~]/g, "?");
   const response = await fetch(`v1/${route}`, {
     method: body ? "POST" : "GET",
     body: JSON.stringify(body),
-    // Escaped, so that a mistyped token is refused by the registry and not by the browser.
-    headers: { authorization: `Bearer ${encodeURI(session.token() ?? "")}` },
+    headers: { authorization: `Bearer ${token}` },
     cache: "no-store",
     signal: AbortSignal.timeout(TIMEOUT_MS),
   }).catch(() => {

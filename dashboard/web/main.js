@@ -92,7 +92,7 @@ async function update() {
   picker.value = place.config ?? "";
   show(byId("role"), grant.role);
   const snapshot = place.config ? await read(place.config, place) : undefined;
-  // Whatever changed these has asked for another round.
+  // The token or the address changed meanwhile, and another round is already due.
   if (token !== session.token() || address !== location.hash) return;
   byId("board").hidden = !snapshot;
   byId("empty").hidden = Boolean(snapshot);

@@ -1,10 +1,15 @@
 //! Who gets to see the page's data, and where the token goes.
 
+use quorate_api::Credential;
+use quorate_bench::{Fleet, fetch};
+use reqwest::Method;
+use serde_json::json;
+
 use super::{
     browser::{Browser, ENTER},
     canary, signed_in,
 };
-use crate::access::holder;
+use crate::{QUORATE, access::holder};
 
 #[tokio::test]
 async fn a_reader_views_but_cannot_act_and_is_out_once_revoked() {
@@ -60,4 +65,18 @@ async fn a_link_without_a_token_leads_through_signing_in() {
     browser.click("#sign-out").await;
     browser.shows("#sign-in", &["Paste a token"]).await;
     assert_eq!(browser.eval("sessionStorage.length").await, 0);
+}
+
+#[tokio::test]
+async fn a_secret_that_an_operator_chose_may_have_any_punctuation() {
+    const SECRET: &str = r#"100%-{mine}|"a^b"+[c]=<d>"#;
+    let fleet = Fleet::start(QUORATE, &[]).await;
+    let grant = json!({ "credential": Credential::of(SECRET), "role": "reader" });
+    let create = fleet.cli.api(Method::PUT, "/v1/tokens/chosen").json(&grant);
+    assert_eq!(fetch(create).await.unwrap().status, 200);
+
+    let browser = Browser::open(&fleet.cli.url).await;
+    browser.click("#token").await;
+    browser.press(&format!("{SECRET}{ENTER}")).await;
+    browser.shows("#role", &["reader"]).await;
 }
