@@ -8,11 +8,9 @@ use std::{
     process::Command,
 };
 
-use quorate_bench::{Cli, fetch, free_address, python, until};
-use serde_json::{Value, json};
+use quorate_bench::{free_address, python};
 use tempfile::TempDir;
 
-use super::{checkout, succeed};
 use crate::QUORATE;
 
 pub struct Host {
@@ -71,53 +69,5 @@ impl Host {
         command.args(words).current_dir(&self.root);
         command.env_clear().env("PATH", path);
         command
-    }
-}
-
-/// What `deploy/make-certificate` writes for loopback.
-pub struct Certificate(Host);
-
-impl Certificate {
-    pub async fn make() -> Self {
-        let (host, script) = (Host::new(&[]), checkout("deploy/make-certificate"));
-        succeed(host.command([script.to_str().unwrap(), "localhost", "127.0.0.1"])).await;
-        Self(host)
-    }
-
-    pub fn path(&self, name: &str) -> String {
-        self.0.path(name).display().to_string()
-    }
-
-    pub fn text(&self, name: &str) -> String {
-        fs::read_to_string(self.path(name)).unwrap()
-    }
-
-    /// The text of each file that a server needs, by its name.
-    pub fn files(&self) -> Value {
-        let files = ["ca.crt", "tls.crt", "tls.key"].map(|name| (name, self.text(name)));
-        json!(BTreeMap::from(files))
-    }
-
-    /// Waits for `url` to answer with `status`.
-    pub async fn sees(&self, url: &str, status: u16) {
-        let authority = reqwest::Certificate::from_pem(self.text("ca.crt").as_bytes()).unwrap();
-        let client = quorate_api::http_client().tls_certs_only([authority]);
-        let client = client.build().unwrap();
-        let answers = async || {
-            fetch(client.get(url))
-                .await
-                .is_ok_and(|reply| reply.status == status)
-        };
-        until(&format!("{status} from {url}"), answers).await;
-    }
-
-    /// The binary, trusting this authority.
-    pub fn cli(&self, admin: SocketAddr, token: &str) -> Cli {
-        Cli {
-            url: format!("https://{admin}"),
-            token: token.to_owned(),
-            authority: self.path("ca.crt"),
-            ..Cli::new(QUORATE)
-        }
     }
 }

@@ -6,7 +6,9 @@ use std::{fs, net::SocketAddr};
 use quorate_bench::{EtcdCluster, Process, Signal, get};
 use serde_json::{Value, json};
 
-use super::{Host, assert_serves, each, find, host::Certificate, read, succeed, text, token, yaml};
+use super::{
+    Host, assert_serves, certificate::Certificate, each, find, read, succeed, text, token, yaml,
+};
 
 const ADMIN_TOKEN: &str = "a-token-that-the-operator-chose";
 

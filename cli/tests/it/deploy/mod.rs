@@ -1,5 +1,6 @@
 //! The files in `deploy/` and the pages about them. Each command line in them runs on the binary.
 
+mod certificate;
 mod ci;
 mod compose;
 mod controllers;

@@ -5,7 +5,7 @@ use std::{fs, process::Command};
 use quorate_bench::{PATIENCE, Process};
 use tokio::{net::UnixDatagram, time::timeout};
 
-use super::{Host, assert_serves, host::Certificate, read, succeed, token};
+use super::{Host, assert_serves, certificate::Certificate, read, succeed, token};
 
 fn file(name: &str) -> String {
     read(&format!("deploy/systemd/{name}"))
