@@ -13,6 +13,8 @@ use crate::leader::Leader;
 const EVERY: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(10);
 const AT_ONCE: usize = 8;
+/// A gate needs one number, but a careless query can select every series that Prometheus has.
+const LARGEST_ANSWER: usize = 1 << 20;
 
 #[derive(Deserialize)]
 #[serde(tag = "status", rename_all = "lowercase")]
@@ -64,32 +66,60 @@ pub async fn poll(prometheus: Url, leader: Leader) {
 }
 
 async fn ask(client: &reqwest::Client, url: &str, query: &str) -> Result<f64, String> {
+    let silent =
+        |error: reqwest::Error| format!("Prometheus did not answer: {}", error.without_url());
     let sent = client.get(url).query(&[("query", query)]).send().await;
-    let response =
-        sent.map_err(|error| format!("Prometheus did not answer: {}", error.without_url()))?;
-    let status = response.status();
-    let answer = response
-        .json()
-        .await
-        .map_err(|_| format!("Prometheus answered {status} without a number"))?;
-    let (_, number) = match answer {
-        Answer::Error { error } => return Err(error),
-        Answer::Success {
-            data: Data::Scalar(sample),
-        } => sample,
-        Answer::Success {
-            data: Data::Vector(series),
-        } => match <[Series; 1]>::try_from(series) {
-            Ok([only]) => only.value,
-            Err(series) => {
-                return Err(format!(
-                    "the query yields {} series instead of 1",
-                    series.len()
-                ));
-            }
-        },
-    };
-    number
-        .parse()
-        .map_err(|_| format!("the query yields {number:?}"))
+    let (mut response, mut body) = (sent.map_err(silent)?, Vec::new());
+    while let Some(chunk) = response.chunk().await.map_err(silent)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > LARGEST_ANSWER {
+            return Err("the query yields over 1 MiB instead of 1 series".to_owned());
+        }
+    }
+    match serde_json::from_slice(&body) {
+        Ok(Answer::Success { data }) => data.number(),
+        Ok(Answer::Error { error }) => Err(error),
+        Err(_) => Err(format!(
+            "Prometheus answered {} without a number",
+            response.status()
+        )),
+    }
+}
+
+impl Data {
+    fn number(&self) -> Result<f64, String> {
+        let (_, text) = match self {
+            Self::Scalar(sample) => sample,
+            Self::Vector(series) => match &series[..] {
+                [only] => &only.value,
+                all => {
+                    return Err(format!(
+                        "the query yields {} series instead of 1",
+                        all.len()
+                    ));
+                }
+            },
+        };
+        text.parse()
+            .map_err(|_| format!("the query yields {text:?}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::body::Body;
+    use futures::stream;
+
+    #[tokio::test]
+    async fn an_endless_answer_is_cut_off() {
+        let piece = || Ok::<_, std::io::Error>(vec![b' '; 64 << 10]);
+        let endless = async move || Body::from_stream(stream::repeat_with(piece));
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(endless)).into_future());
+
+        let client = quorate_api::http_client().timeout(super::TIMEOUT);
+        let error = super::ask(&client.build().unwrap(), &url, "up").await;
+        assert!(error.unwrap_err().contains("over 1 MiB"));
+    }
 }
