@@ -48,6 +48,7 @@ impl Reading {
         for state in RolloutState::ALL {
             states.set(&[("state", &state.to_string())], state == rollout.state);
         }
+        // Only a rollout that is running has one.
         if let Some(budget) = &self.budget {
             progress(page, rollout);
             quorum(page, rollout);

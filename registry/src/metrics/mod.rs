@@ -6,6 +6,8 @@
 mod config;
 mod meter;
 mod page;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -16,7 +18,8 @@ use config::Reading;
 pub(crate) use meter::Meter;
 use page::Page;
 
-/// A leader that is stuck in a commit reads nothing, and must not cost the router its scrape.
+/// A leader that is stuck in a commit answers no reads. After this long the page goes out without
+/// them, and says that the store is unavailable.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 /// `leader` is this node's own, and `has_leader` whether it knows of any.

@@ -145,6 +145,12 @@ async fn without_a_quorum_in_etcd_writes_are_refused_and_traffic_goes_on() {
     }
     for node in 0..3 {
         assert!(canary.refusal_of(node).await.contains("quorum"));
+        // No node reports rollouts now, so the alert on this series is what tells an operator.
+        let node = canary.cluster.node(node);
+        until("the node to show that it has no leader", async || {
+            node.metric("quorate_registry_has_leader", &[]).await == Some(0.0)
+        })
+        .await;
     }
     // A node even starts without it, and routes by its saved table.
     canary.cluster.node(2).restart().await;
