@@ -29,13 +29,8 @@ pub struct History {
     releases: Cache<String, Bytes, ByLength>,
 }
 
-fn unavailable(error: StoreError) -> Problem {
-    Problem::new(Code::Unavailable, error.to_string())
-}
-
 pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Problem> {
-    serde_json::from_slice(json)
-        .map_err(|error| unavailable(StoreError::Damaged(error.to_string())))
+    serde_json::from_slice(json).map_err(|error| StoreError::Damaged(error.to_string()).into())
 }
 
 impl History {
@@ -53,11 +48,7 @@ impl History {
         config: &ConfigName,
         number: u64,
     ) -> Result<Bytes, Problem> {
-        let stored = self
-            .store
-            .get(&series.key(config, number))
-            .await
-            .map_err(unavailable)?;
+        let stored = self.store.get(&series.key(config, number)).await?;
         stored.ok_or_else(|| {
             let what = if series == Archive::Receipt {
                 "receipt"
@@ -97,14 +88,8 @@ impl History {
             ));
         }
         let before = page.before.map(|number| series.key(config, number));
-        let entries = self
-            .store
-            .last(&series.prefix(config), before.as_deref(), limit)
-            .await;
-        entries
-            .map_err(unavailable)?
-            .iter()
-            .map(|(_, json)| parse(json))
-            .collect()
+        let prefix = series.prefix(config);
+        let entries = self.store.last(&prefix, before.as_deref(), limit).await?;
+        entries.iter().map(|(_, json)| parse(json)).collect()
     }
 }

@@ -10,12 +10,10 @@ use std::{
 
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use quorate_policies::{Hasher, Incarnation, Revision, Timestamp};
+use quorate_policies::{Hasher, Incarnation, Revision, Timestamp, keys::INCARNATION};
 use serde::Serialize;
 
-use crate::store::{
-    Batch, Commit, Entry, FORMAT, Group, INCARNATION, Store, StoreError, check_format,
-};
+use crate::store::{Batch, Commit, Entry, FORMAT, Group, Store, StoreError, check_format};
 
 const TITLE: &str = "quorate backup ";
 /// Present from a restore's first write to its last.
@@ -155,7 +153,8 @@ impl<R: BufRead + Seek> Verified<R> {
             bytes: 0,
         };
         let mut incarnation = Incarnation::new(Timestamp::from(now).millis());
-        let mut exceed = |(key, value): &Entry| {
+        // Neither key is copied or deleted, but the new incarnation must exceed any that is met.
+        let mut is_content = |(key, value): &Entry| {
             if key == INCARNATION {
                 let old: Incarnation = serde_json::from_slice(value).unwrap_or_default();
                 incarnation = incarnation.max(old.next());
@@ -168,13 +167,13 @@ impl<R: BufRead + Seek> Verified<R> {
         while let Some(entry) = existing.try_next().await? {
             if !replace {
                 return Err(BackupError::NotEmpty);
-            } else if exceed(&entry) {
+            } else if is_content(&entry) {
                 writer.push(entry.0, None).await?;
             }
         }
         let mut reader = Reader::new(self.source)?;
         while let Some(entry) = reader.entry()? {
-            if exceed(&entry) {
+            if is_content(&entry) {
                 writer.push(entry.0, Some(entry.1)).await?;
             }
         }
@@ -195,6 +194,7 @@ pub async fn check_whole(store: &dyn Store) -> Result<(), BackupError> {
     }
 }
 
+/// Commits a restore's writes in batches.
 struct Writer<'a> {
     store: &'a dyn Store,
     expected: Revision,

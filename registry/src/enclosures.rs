@@ -8,13 +8,13 @@ use quorate_policies::{Assignment, ConfigName, Enclosure, Generation, Release};
 
 use crate::{archive, term::Term};
 
-/// For a release's own record, and again for its changed files.
+/// The limit on a release's own record, and separately on the sum of its changed files.
 const MOST_BYTES: usize = 16 << 10;
 const UPDATES_KEPT: usize = 256;
 /// Well within an instance's timeout, so that a slow store costs it no assignment.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// By generation, each update or the finding that it is too large.
+/// Each generation's update from its predecessor; `None` if it has none or that is too large.
 pub struct Enclosures(Cache<(ConfigName, Generation), Option<Arc<Enclosure>>>);
 
 impl Default for Enclosures {
@@ -24,7 +24,8 @@ impl Default for Enclosures {
 }
 
 impl Term {
-    /// The update from one of the `known` generations to the first assigned one that is not.
+    /// The update to the first assigned generation that the instance does not know, provided that
+    /// it knows that one's predecessor.
     pub(crate) async fn enclosure(
         &self,
         config: &ConfigName,

@@ -10,7 +10,10 @@ use quorate_api::{Credential, TokenRole, new_secret};
 use quorate_policies::TokenName;
 use tempfile::NamedTempFile;
 
-use super::tokens::{issue, save, unscoped};
+use super::{
+    grant::unscoped,
+    tokens::{issue, save},
+};
 use crate::store::{Store, StoreError};
 
 /// In the data folder.

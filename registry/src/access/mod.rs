@@ -1,6 +1,7 @@
 //! Access control: the layer that every API route lies behind.
 
 mod admin;
+mod grant;
 mod rules;
 mod tokens;
 
@@ -25,7 +26,7 @@ pub use rules::Caller;
 use tokens::Admitted;
 pub use tokens::Tokens;
 
-/// What a caller may send before it is known.
+/// A Flagger hook's body is read before its caller is known, so it is kept small and quick.
 const HOOK_BYTES: usize = 64 << 10;
 const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -36,7 +37,7 @@ pub(crate) const VIA: HeaderName = HeaderName::from_static("x-quorate-via");
 #[derive(Debug, Clone)]
 pub(crate) struct SpiffeId(pub Arc<str>);
 
-/// Checks role, scope and identity, and hands the route an `Arc<Caller>` for what only a body shows.
+/// Checks role, scope and identity. The route gets an `Arc<Caller>`, to check what its body asks for.
 pub(crate) async fn guard(
     term: Term,
     route: MatchedPath,

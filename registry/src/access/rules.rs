@@ -4,6 +4,7 @@ use axum::http::Method;
 use quorate_api::{Code, Grant, Problem, TokenRole};
 use quorate_policies::{Action, ConfigName, RouterReport};
 
+use super::grant::is_root;
 use TokenRole::{Admin, Controller, Instance, Publisher, Reader, Router};
 
 /// The sender of a request, as its token describes it.
@@ -36,11 +37,6 @@ fn roles(method: &Method, route: &str) -> Option<&'static [TokenRole]> {
         ("PUT", "weight") | ("POST", "orders" | "flagger") => &[Publisher, Controller],
         _ => return None,
     })
-}
-
-/// Whether a token can make others, and so do anything.
-pub(super) fn is_root(grant: &Grant) -> bool {
-    grant.role == Admin && grant.configs.is_empty()
 }
 
 impl Caller {

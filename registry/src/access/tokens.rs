@@ -12,20 +12,22 @@ use quorate_policies::TokenName;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{Caller, rules::is_root};
+use super::{
+    Caller,
+    grant::{check, is_root, unscoped},
+};
 use crate::store::{Store, StoreError};
 
 const PREFIX: &str = "tokens/";
 /// Enough to bind one to each instance of the largest fleets.
 const MOST_TOKENS: usize = 100_000;
-const LONGEST_SPIFFE_ID: usize = 2048;
 
 pub struct Tokens {
     store: Arc<dyn Store>,
     /// Held through each change, so that memory and store change in the same order.
     by_name: Mutex<BTreeMap<TokenName, Token>>,
     by_credential: RwLock<HashMap<Credential, Admitted>>,
-    /// The routers inside the registry's own nodes.
+    /// The secrets of the registry's own nodes, for their routers and the calls that they pass on.
     nodes: RwLock<Vec<Credential>>,
 }
 
@@ -70,7 +72,7 @@ impl Tokens {
         self.by_name.lock().await.values().cloned().collect()
     }
 
-    /// Repeating it changes nothing.
+    /// Creating the same token again changes nothing.
     pub async fn create(&self, name: TokenName, grant: Grant, by: &str) -> Result<Token, Problem> {
         check(&grant).map_err(|detail| Problem::new(Code::BadRequest, detail))?;
         let mut by_name = self.by_name.lock().await;
@@ -114,7 +116,7 @@ impl Tokens {
         Ok(())
     }
 
-    /// Takes over what was written for `name` behind the leader's back.
+    /// Reads `name` from the store again, since `quorate token recover` writes there directly.
     pub async fn reread(&self, name: &TokenName) -> Result<(), StoreError> {
         let mut by_name = self.by_name.lock().await;
         let key = format!("{PREFIX}{name}");
@@ -174,43 +176,6 @@ impl Tokens {
             caller.name = format!("{}/{last}", caller.name);
             Some(admitted)
         })
-    }
-}
-
-fn check(grant: &Grant) -> Result<(), &'static str> {
-    let bound = grant.identity.is_some();
-    if bound && !matches!(grant.role, TokenRole::Instance | TokenRole::Router) {
-        return Err("only an instance or router token can be bound to an identity");
-    }
-    let Credential::Spiffe(id) = &grant.credential else {
-        let empty = grant.credential == Credential::of("");
-        return if empty {
-            Err("the secret is empty")
-        } else {
-            Ok(())
-        };
-    };
-    let plain = |part: &str| {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-        !part.is_empty() && part.bytes().all(allowed)
-    };
-    let exact = id.strip_suffix("/*");
-    let parts = exact.unwrap_or(id).strip_prefix("spiffe://");
-    if id.len() > LONGEST_SPIFFE_ID || !parts.is_some_and(|parts| parts.split('/').all(plain)) {
-        Err("write a SPIFFE id like spiffe://example.org/web/web-1, or spiffe://example.org/web/*")
-    } else if bound && exact.is_some() {
-        Err("a SPIFFE id that ends in /* takes the identity from the certificate: give none")
-    } else {
-        Ok(())
-    }
-}
-
-pub(super) fn unscoped(credential: Credential, role: TokenRole) -> Grant {
-    Grant {
-        credential,
-        role,
-        configs: Default::default(),
-        identity: None,
     }
 }
 

@@ -36,7 +36,7 @@ impl Claims {
         self.expiries.lock().await.extend(claims);
     }
 
-    /// `None` while any file may be claimed.
+    /// `None` early in a term, when an earlier leader may have promised any file to a publisher.
     pub async fn freeze(&self) -> Option<Frozen<'_>> {
         let mut expiries = self.expiries.lock().await;
         let now = Instant::now();

@@ -2,7 +2,7 @@
 //!
 //! An upload writes `chunks/<config>/<upload>/<index>` and, once verified,
 //! `files/<config>/<hash>/<upload>` with its length. Each has an id of its own, so neither a bad
-//! upload nor a late delete can touch a good copy. One of several chunks first writes
+//! upload nor a late delete can touch a good copy. An upload of more than one chunk first writes
 //! `files/<config>/<hash>/<upload>/begun`, by which a sweep finds what a crash left.
 
 use bytes::Bytes;
@@ -17,7 +17,7 @@ pub const CHUNK_BYTES: usize = 255 << 10;
 pub struct Stored {
     pub hash: Digest,
     pub upload: String,
-    /// `None` for the record that says it began.
+    /// `None` while the upload has only begun.
     pub length: Option<u64>,
 }
 
@@ -52,8 +52,8 @@ impl Stored {
         (self.key(config), Some(length.into()))
     }
 
-    /// The file first turns back into one that only began, so that a sweep which breaks off leaves
-    /// no file with a hole, and the next one finishes the job.
+    /// The writes that delete this upload. The first marks it as only begun, so that a sweep which
+    /// breaks off leaves no file with a hole, and the next one finishes the job.
     pub fn removal(mut self, config: &ConfigName) -> Vec<Group> {
         let chunks = 0..chunks_in(self.length.unwrap_or(MAX_FILE_BYTES));
         let record = (self.key(config), None);

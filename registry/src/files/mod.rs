@@ -1,29 +1,23 @@
 //! The content of bundles, by config and hash, in chunks so that memory stays flat.
 
 mod claims;
+mod download;
 mod layout;
+mod upload;
 
 use std::{
     collections::{HashMap, HashSet},
-    fmt::Display,
-    pin::pin,
     sync::Arc,
 };
 
-use bytes::{Bytes, BytesMut};
-use futures::{
-    Stream, StreamExt, TryStreamExt,
-    stream::{self, BoxStream},
-};
-use quick_cache::{Weighter, sync::Cache};
-use quorate_api::{Code, MAX_PACKED_FILE_BYTES, Problem};
-use quorate_policies::{BundlePath, ConfigName, Digest, Hasher, Listing, MAX_FILE_BYTES};
+use futures::TryStreamExt;
+use quorate_api::{Code, Problem};
+use quorate_policies::{BundlePath, ConfigName, Digest, Listing};
 
 use crate::store::{Entry, Group, Store, StoreError};
 use claims::Claims;
-use layout::{CHUNK_BYTES, Stored, chunks_in};
-
-const CACHE_BYTES: u64 = 16 << 20;
+use download::ChunkCache;
+use layout::Stored;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FilesError {
@@ -60,22 +54,7 @@ pub struct Files {
     store: Arc<dyn Store>,
     claims: Arc<Claims>,
     /// A whole fleet asks for the same chunks at once; the store is asked once.
-    cache: Arc<Cache<(ConfigName, Digest, u64), Chunk, ByLength>>,
-}
-
-#[derive(Clone)]
-struct Chunk {
-    bytes: Bytes,
-    file_length: u64,
-}
-
-#[derive(Clone)]
-struct ByLength;
-
-impl<K> Weighter<K, Chunk> for ByLength {
-    fn weight(&self, _: &K, chunk: &Chunk) -> u64 {
-        (chunk.bytes.len() + size_of::<(K, Chunk)>()) as u64
-    }
+    cache: Arc<ChunkCache>,
 }
 
 impl Files {
@@ -83,7 +62,7 @@ impl Files {
         Self {
             store,
             claims: Arc::new(Claims::new()),
-            cache: Arc::new(Cache::with_weighter(256, CACHE_BYTES, ByLength)),
+            cache: Arc::new(download::chunk_cache()),
         }
     }
 
@@ -128,117 +107,6 @@ impl Files {
         entries.iter().map(Stored::parse).collect()
     }
 
-    /// Stores `body` if it hashes to `hash`.
-    pub async fn put<E: Display>(
-        &self,
-        config: &ConfigName,
-        hash: Digest,
-        body: impl Stream<Item = Result<Bytes, E>>,
-    ) -> Result<(), FilesError> {
-        self.claims.renew(config, &[hash]).await;
-        let mut file = Stored::begin(hash);
-        let mut body = pin!(body.map_err(|error| FilesError::BrokeOff(error.to_string())));
-        let (mut hasher, mut buffer) = (Hasher::default(), BytesMut::new());
-        let (mut length, mut index, recoveries) = (0, 0, self.store.recoveries());
-        while let Some(bytes) = body.try_next().await? {
-            length += bytes.len() as u64;
-            if length > MAX_FILE_BYTES {
-                return Err(FilesError::TooLarge);
-            }
-            hasher.update(&bytes);
-            buffer.extend_from_slice(&bytes);
-            while buffer.len() > CHUNK_BYTES {
-                let chunk = buffer.split_to(CHUNK_BYTES).freeze();
-                let mut group = vec![(file.chunk_key(config, index), Some(chunk))];
-                group.extend((index == 0).then(|| file.record(config)));
-                self.claims.renew(config, &[hash]).await;
-                self.store.write(vec![group]).await?;
-                index += 1;
-            }
-        }
-        let actual = hasher.finish();
-        if actual != hash {
-            return Err(FilesError::OtherHash(actual));
-        }
-        let mut group = vec![(file.chunk_key(config, index), Some(buffer.freeze()))];
-        if index > 0 {
-            // The record must not outlive its chunks.
-            self.store.sync(recoveries).await?;
-            group.push((file.key(config), None));
-        }
-        file.length = Some(length);
-        group.push(file.record(config));
-        Ok(self.store.write(vec![group]).await?)
-    }
-
-    /// Stores files of one chunk each, in one write.
-    pub(crate) async fn put_small(
-        &self,
-        config: &ConfigName,
-        contents: Vec<Bytes>,
-    ) -> Result<(), StoreError> {
-        const { assert!(MAX_PACKED_FILE_BYTES <= CHUNK_BYTES) };
-        let hashes: Vec<_> = contents.iter().map(|content| Digest::of(content)).collect();
-        self.claims.renew(config, &hashes).await;
-        let group = |(hash, content): (Digest, Bytes)| {
-            let mut file = Stored::begin(hash);
-            file.length = Some(content.len() as u64);
-            vec![
-                (file.chunk_key(config, 0), Some(content)),
-                file.record(config),
-            ]
-        };
-        self.store
-            .write(hashes.into_iter().zip(contents).map(group).collect())
-            .await
-    }
-
-    /// A file's length and content.
-    pub async fn stream(
-        &self,
-        config: &ConfigName,
-        hash: Digest,
-    ) -> Result<(u64, BoxStream<'static, Result<Bytes, FilesError>>), FilesError> {
-        let first = self.chunk(config, hash, 0).await?;
-        let (files, config) = (self.clone(), config.clone());
-        let rest = stream::iter(1..chunks_in(first.file_length)).then(move |index| {
-            let (files, config) = (files.clone(), config.clone());
-            async move { Ok(files.chunk(&config, hash, index).await?.bytes) }
-        });
-        Ok((
-            first.file_length,
-            stream::iter([Ok(first.bytes)]).chain(rest).boxed(),
-        ))
-    }
-
-    /// A whole file in memory.
-    pub async fn read(&self, config: &ConfigName, hash: Digest) -> Result<Vec<u8>, FilesError> {
-        let (_, chunks) = self.stream(config, hash).await?;
-        Ok(chunks.try_collect::<Vec<_>>().await?.concat())
-    }
-
-    async fn chunk(
-        &self,
-        config: &ConfigName,
-        hash: Digest,
-        index: u64,
-    ) -> Result<Chunk, FilesError> {
-        let load = async {
-            let prefix = format!("files/{config}/{hash}/");
-            for entry in self.store.last(&prefix, None, usize::MAX).await? {
-                let file = Stored::parse(&entry)?;
-                if let Some(file_length) = file.length
-                    && let Some(bytes) = self.store.get(&file.chunk_key(config, index)).await?
-                {
-                    return Ok(Chunk { bytes, file_length });
-                }
-            }
-            Err(FilesError::NotFound(hash))
-        };
-        let key = (config.clone(), hash, index);
-        self.cache.get_or_insert_async(&key, load).await
-    }
-
     /// The configs that have files, published or not.
     pub async fn configs(&self) -> Result<HashSet<ConfigName>, StoreError> {
         let (_, entries) = self.store.scan("files/").await?;
@@ -265,6 +133,7 @@ impl Files {
             if wanted || claimed.contains(config, file.hash) {
                 continue;
             }
+            // Every download begins with this chunk.
             self.cache.remove(&(config.clone(), file.hash, 0));
             groups.extend(file.removal(config));
         }

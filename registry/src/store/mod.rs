@@ -24,8 +24,6 @@ pub use etcd::{Election, Etcd, EtcdSettings, EtcdUrl, Poll};
 
 /// The layout of keys and records that this program reads and writes.
 pub const FORMAT: u32 = 1;
-/// Holds the store's incarnation as a JSON number.
-pub const INCARNATION: &str = "live/incarnation";
 
 pub type Entry = (String, Bytes);
 pub type Entries = BoxStream<'static, Result<Entry, StoreError>>;
@@ -45,7 +43,8 @@ pub trait Store: Send + Sync {
 
     async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError>;
 
-    /// The greatest keys under `prefix` that are less than the whole key `before`, descending.
+    /// The `limit` greatest keys under `prefix`, descending. With `before`, which is a whole key,
+    /// only those less than it.
     async fn last(
         &self,
         prefix: &str,
@@ -56,8 +55,8 @@ pub trait Store: Send + Sync {
     /// Applies the batch durably if the store is at its expected revision, and advances that by one.
     async fn commit(&self, batch: Batch) -> Commit;
 
-    /// Writes groups in order beside the commits, leaving the revision alone. A crash may lose them
-    /// until the next commit or scan. A late write can land, so never use a key twice.
+    /// Writes groups in order, without checking or advancing the revision. A crash may lose them
+    /// until the next commit, scan or [`Store::sync`]. One that failed may still land later.
     async fn write(&self, groups: Vec<Group>) -> Result<(), StoreError>;
 
     /// How often the store has recovered from a failure by dropping writes that were not durable.
@@ -65,8 +64,10 @@ pub trait Store: Send + Sync {
         0
     }
 
-    /// Makes earlier writes durable, or fails if it may have dropped any since it had `recoveries`.
+    /// Makes earlier writes durable, or fails if some may have been dropped. `recoveries` is what
+    /// [`Store::recoveries`] said before the first of them.
     async fn sync(&self, recoveries: u64) -> Result<(), StoreError> {
+        // Any scan makes them durable, so this one is of no keys.
         drop(self.scan("none/").await?);
         let lost = "the store failed while writing: check its disk, and try again";
         (self.recoveries() == recoveries)
@@ -75,7 +76,7 @@ pub trait Store: Send + Sync {
     }
 }
 
-/// Groups land in order. Without any it is a barrier: no earlier batch can land after it.
+/// Groups land in order. A batch without any is a barrier: no earlier batch can land after it.
 #[derive(Debug, Clone, Default)]
 pub struct Batch {
     pub expected: Revision,

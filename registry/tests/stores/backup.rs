@@ -6,9 +6,10 @@ use std::{
 };
 
 use futures::TryStreamExt;
+use quorate_policies::keys::INCARNATION;
 use quorate_registry::{
     backup::{BackupError, Verified, check_whole, export},
-    store::{INCARNATION, Store},
+    store::Store,
 };
 
 use crate::{apply, embedded, etcd, keys, noise, put};

@@ -11,6 +11,7 @@ use crate::{apply, keys, noise, put};
 crate::on_both!(
     one_of_several_batches_for_a_revision_applies,
     reads_keep_to_their_prefix_and_order,
+    the_last_keys_are_found_however_they_are_numbered,
     values_of_any_size_replace_each_other_whole,
     ten_thousand_groups_are_one_revision_and_a_scan_sees_none_of_a_later_one,
 );
@@ -63,6 +64,28 @@ async fn reads_keep_to_their_prefix_and_order(store: Arc<dyn Store>) {
         let page = store.last("a/", before, limit).await.unwrap();
         let values: Vec<_> = page.into_iter().map(|(_, value)| value).collect();
         assert_eq!(values, expected, "{before:?} {limit}");
+    }
+}
+
+async fn the_last_keys_are_found_however_they_are_numbered(store: Arc<dyn Store>) {
+    let series: [Vec<String>; 4] = [
+        (95..130).map(|n| format!("dense/{n:04}")).collect(),
+        (1..30).map(|n| format!("gaps/{:04}", n * n)).collect(),
+        (1..30).map(|n| format!("unpadded/{}", n + 90)).collect(),
+        (0..30)
+            .map(|n| format!("words/1{}", "x".repeat(n)))
+            .collect(),
+    ];
+    for mut all in series {
+        apply(&*store, all.iter().map(|key| put(key, "")).collect()).await;
+        all.sort();
+        let prefix = all[0].split_inclusive('/').next().unwrap();
+        for (end, limit) in [(all.len(), 1), (all.len(), 8), (20, 8), (9, 8), (5, 8)] {
+            let before = all.get(end).map(String::as_str);
+            let page = store.last(prefix, before, limit).await.unwrap();
+            let found: Vec<_> = page.iter().map(|(key, _)| key).collect();
+            assert_eq!(found, Vec::from_iter(all[..end].iter().rev().take(limit)));
+        }
     }
 }
 

@@ -31,7 +31,7 @@ pub struct Disk {
     /// Held while writing. True while some write is not yet durable.
     unsynced: Mutex<bool>,
     pub recoveries: AtomicU64,
-    /// `None` once closed.
+    /// The data folder's lock; `None` once closed.
     lock: Mutex<Option<File>>,
 }
 

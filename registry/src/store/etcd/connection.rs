@@ -60,7 +60,7 @@ pub struct EtcdSettings {
     pub identity: Option<(String, String)>,
     /// A name and its password.
     pub user: Option<(String, String)>,
-    /// Whether to compact etcd's history, which nobody does by default.
+    /// Whether to compact etcd's history, which etcd itself does not do by default.
     pub compact: bool,
 }
 
@@ -141,7 +141,8 @@ impl Connection {
         )))
     }
 
-    /// For a call that is safe to repeat: an attempt on each member, and one for a stale link.
+    /// For a call that is safe to repeat: an attempt on each member, and one more in case the
+    /// first only found its old connection dead.
     pub async fn any<T, F>(
         &self,
         patience: Duration,

@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// One node's candidacy.
 pub struct Election {
     etcd: Etcd,
-    /// Its own, so that no renewal queues behind an upload.
+    /// Apart from the store's, so that no renewal queues behind an upload.
     connection: Connection,
     /// What the other nodes learn of this one.
     card: Vec<u8>,
@@ -30,7 +30,7 @@ pub struct Election {
 pub struct Poll {
     /// Every node's card, the leader's first.
     pub cards: Vec<Vec<u8>>,
-    /// Set if this node leads: the store, refusing its writes once it does not.
+    /// Set if this node leads: a handle on the store whose writes fail once it no longer does.
     pub leading: Option<Etcd>,
     /// Names this candidacy. A node that lost its lease comes back under another.
     pub lease: i64,

@@ -1,8 +1,9 @@
 //! Fits values and batches of any size into etcd's limits of 128 operations and 1.5 MiB a request.
 //!
-//! A value lies compressed at `data/<key>`. If it is large even so, that holds only a stamp, and
-//! the bytes lie at `parts/<key>\0<stamp>/<index>`. Parts are written first and count for nothing
-//! until their stamp is, so a group of any size is still atomic.
+//! Each value has a head at `data/<key>`. A small value lies in its head, compressed if that pays.
+//! A large one lies in parts at `parts/<key>\0<stamp>/<index>`, and its head holds only the stamp
+//! and their number. Parts are written first and nobody reads them until a head names their stamp,
+//! so a group of any size is still atomic.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -13,7 +14,7 @@ use quorate_policies::Revision;
 use super::connection::Connection;
 use crate::store::{Group, StoreError};
 
-/// One is left for the revision.
+/// One of etcd's 128 is left for advancing the revision.
 const MOST_OPERATIONS: usize = 127;
 const MOST_BYTES: usize = 1 << 20;
 const PART_BYTES: usize = 500 << 10;
@@ -72,40 +73,7 @@ pub fn transactions(
     let mut packer = Packer::default();
     for (number, group) in groups.into_iter().enumerate() {
         let stamp = format!("{:016x}{number:08x}", revision.get());
-        let group: BTreeMap<_, _> = group.into_iter().collect();
-        packer.make_way(group.keys());
-        let (mut heads, mut bytes) = (Vec::new(), 0);
-        for (key, value) in &group {
-            let (head, parts) = value
-                .as_ref()
-                .map(|value| encode(value, &stamp))
-                .transpose()?
-                .unzip();
-            for (index, part) in parts.unwrap_or_default().chunks(PART_BYTES).enumerate() {
-                let put = TxnOp::put(part_key(etcd, key, &stamp, index), part, None);
-                packer.push(vec![put], part.len());
-            }
-            let older = DeleteOptions::new().with_range(etcd.key(&format!("parts/{key}\0{stamp}")));
-            let older = if head.is_some() {
-                older
-            } else {
-                DeleteOptions::new().with_prefix()
-            };
-            heads.push(TxnOp::delete(
-                etcd.key(&format!("parts/{key}\0")),
-                Some(older),
-            ));
-            bytes += 3 * key.len() + head.as_ref().map_or(0, Vec::len);
-            let key = etcd.key(&format!("data/{key}"));
-            heads.push(match head {
-                Some(head) => TxnOp::put(key, head, None),
-                None => TxnOp::delete(key, None),
-            });
-        }
-        packer.push(heads, bytes);
-        packer
-            .written
-            .extend(group.into_keys().map(|key| (key, packer.full.len())));
+        packer.add(etcd, group.into_iter().collect(), &stamp)?;
     }
     packer.full.push(packer.open);
     Ok(packer.full)
@@ -126,21 +94,56 @@ fn encode(value: &[u8], stamp: &str) -> Result<(Vec<u8>, Vec<u8>), StoreError> {
     Ok((head.into_bytes(), compressed))
 }
 
+/// Fills one transaction after another.
 #[derive(Default)]
 struct Packer {
     full: Vec<Vec<TxnOp>>,
     open: Vec<TxnOp>,
     bytes: usize,
-    /// The transaction that last wrote each key.
+    /// The index of the transaction that last wrote each key.
     written: HashMap<String, usize>,
 }
 
 impl Packer {
-    /// etcd refuses a transaction that writes a key twice.
-    fn make_way<'a>(&mut self, mut keys: impl Iterator<Item = &'a String>) {
-        if keys.any(|key| self.written.get(key) == Some(&self.full.len())) {
+    /// Adds a group's parts, then its heads together with the removal of the parts that they replace.
+    fn add(
+        &mut self,
+        etcd: &Connection,
+        group: BTreeMap<String, Option<Bytes>>,
+        stamp: &str,
+    ) -> Result<(), StoreError> {
+        // etcd refuses a transaction that writes a key twice.
+        let is_in_open = |key| self.written.get(key) == Some(&self.full.len());
+        if group.keys().any(is_in_open) {
             self.close();
         }
+        let (mut heads, mut bytes) = (Vec::new(), 0);
+        for (key, value) in &group {
+            let head_key = etcd.key(&format!("data/{key}"));
+            let parts = etcd.key(&format!("parts/{key}\0"));
+            bytes += 3 * key.len();
+            let Some(value) = value else {
+                let all = Some(DeleteOptions::new().with_prefix());
+                heads.extend([TxnOp::delete(parts, all), TxnOp::delete(head_key, None)]);
+                continue;
+            };
+            let (head, in_parts) = encode(value, stamp)?;
+            for (index, part) in in_parts.chunks(PART_BYTES).enumerate() {
+                let put = TxnOp::put(part_key(etcd, key, stamp, index), part, None);
+                self.push(vec![put], part.len());
+            }
+            bytes += head.len();
+            let older = Some(DeleteOptions::new().with_range(format!("{parts}{stamp}")));
+            heads.extend([
+                TxnOp::delete(parts, older),
+                TxnOp::put(head_key, head, None),
+            ]);
+        }
+        self.push(heads, bytes);
+        let open = self.full.len();
+        self.written
+            .extend(group.into_keys().map(|key| (key, open)));
+        Ok(())
     }
 
     /// Keeps `operations` in one transaction.

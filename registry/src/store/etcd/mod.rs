@@ -3,15 +3,13 @@
 mod connection;
 mod election;
 mod layout;
+mod reads;
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use etcd_client::{
-    Compare, CompareOp, GetOptions, GetResponse, KeyValue, SortOrder, SortTarget, Txn, TxnOp,
-};
-use futures::{StreamExt, TryStreamExt, stream};
+use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp};
 use quorate_policies::Revision;
 
 use super::{
@@ -20,16 +18,15 @@ use super::{
 use connection::{Connection, kv};
 pub use connection::{EtcdSettings, EtcdUrl};
 pub use election::{Election, Poll};
-use layout::Head;
+use reads::read_at;
 
 const PATIENCE: Duration = Duration::from_secs(3);
-/// Keys in one answer.
-const PAGE: i64 = 1000;
 
 #[derive(Clone)]
 pub struct Etcd {
     connection: Arc<Connection>,
-    /// What every write requires: that this node still leads. Empty for a tool that is no node.
+    /// The condition on every write that this node still leads. Empty for `restore` and
+    /// `token recover`, which are no node.
     fence: Vec<Compare>,
 }
 
@@ -51,20 +48,14 @@ impl Etcd {
 
     async fn has(&self, prefix: &str) -> Result<bool, StoreError> {
         let options = GetOptions::new().with_prefix().with_count_only();
-        Ok(self
-            .range(&self.connection.key(prefix), options)
-            .await?
-            .count()
-            > 0)
+        let answer = self.range(&self.connection.key(prefix), options).await?;
+        Ok(answer.count() > 0)
     }
 
     /// Checks the format of the store, or starts an empty one.
     pub async fn open(settings: EtcdSettings) -> Result<Self, StoreError> {
         let etcd = Self::new(settings);
-        let (format, revision) = (
-            etcd.connection.key("format"),
-            etcd.connection.key("revision"),
-        );
+        let [format, revision] = ["format", "revision"].map(|name| etcd.connection.key(name));
         loop {
             if let Some(marker) = etcd.range(&format, GetOptions::new()).await?.kvs().first() {
                 check_format(
@@ -98,28 +89,7 @@ impl Etcd {
         Ok(self.revisions().await?.1)
     }
 
-    async fn range(&self, key: &str, options: GetOptions) -> Result<GetResponse, StoreError> {
-        let get = |client| {
-            let options = Some(options.clone());
-            async move { kv(&client).get(key, options).await }
-        };
-        self.connection.any(PATIENCE, get).await
-    }
-
-    /// The store's revision, and etcd's own at that moment.
-    async fn revisions(&self) -> Result<(Revision, i64), StoreError> {
-        let answer = self
-            .range(&self.connection.key("revision"), GetOptions::new())
-            .await?;
-        let revision = answer
-            .kvs()
-            .first()
-            .and_then(|kv| kv.value_str().ok()?.parse().ok());
-        let lost = || StoreError::Damaged("etcd has lost the store's revision".to_owned());
-        Ok((revision.ok_or_else(lost)?, read_at(&answer)))
-    }
-
-    /// Whether the conditions held.
+    /// Applies `operations` if `conditions` and the fence hold, and says whether they did.
     async fn transact(
         &self,
         mut conditions: Vec<Compare>,
@@ -141,60 +111,13 @@ impl Etcd {
             .await
             .map_err(|error| StoreError::Unavailable(error.to_string()))?
     }
-
-    fn data_key(&self, key: &str) -> String {
-        self.connection.key(&format!("data/{key}"))
-    }
-
-    /// Decodes a head, with its parts as they were at etcd's revision `at`.
-    async fn entry(&self, head: &KeyValue, at: i64) -> Result<Entry, StoreError> {
-        let key = String::from_utf8_lossy(&head.key()[self.data_key("").len()..]).into_owned();
-        let value = match Head::parse(&self.connection, &key, head.value())? {
-            Head::Whole(value) => value,
-            Head::InParts(parts) => {
-                let mut joined = Vec::new();
-                for part in parts {
-                    let answer = self
-                        .range(&part, GetOptions::new().with_revision(at))
-                        .await?;
-                    joined.extend_from_slice(answer.kvs().first().map_or(&[], KeyValue::value));
-                }
-                layout::inflate(&key, &joined)?
-            }
-        };
-        Ok((key, value))
-    }
-}
-
-fn read_at(answer: &GetResponse) -> i64 {
-    answer.header().map_or(0, |header| header.revision())
 }
 
 #[async_trait]
 impl Store for Etcd {
     async fn scan(&self, prefix: &str) -> Result<(Revision, Entries), StoreError> {
         let (revision, at) = self.revisions().await?;
-        let end = self.data_key(&upper_bound(prefix, None));
-        let options = GetOptions::new()
-            .with_range(end)
-            .with_limit(PAGE)
-            .with_revision(at);
-        let (pager, decoder) = (self.clone(), self.clone());
-        let pages = stream::try_unfold(Some(self.data_key(prefix)), move |start| {
-            let (etcd, options) = (pager.clone(), options.clone());
-            async move {
-                let Some(start) = start else { return Ok(None) };
-                let mut page = etcd.range(&start, options).await?;
-                let last = page.kvs().last().filter(|_| page.more());
-                let next = last.map(|kv| format!("{}\0", String::from_utf8_lossy(kv.key())));
-                Ok(Some((stream::iter(page.take_kvs()).map(Ok), next)))
-            }
-        });
-        let entries = pages.try_flatten().and_then(move |head| {
-            let etcd = decoder.clone();
-            async move { etcd.entry(&head, at).await }
-        });
-        Ok((revision, entries.boxed()))
+        Ok((revision, self.entries(prefix, at)))
     }
 
     async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
@@ -211,15 +134,11 @@ impl Store for Etcd {
         before: Option<&str>,
         limit: usize,
     ) -> Result<Vec<Entry>, StoreError> {
-        let options = GetOptions::new()
-            .with_range(self.data_key(&upper_bound(prefix, before)))
-            .with_sort(SortTarget::Key, SortOrder::Descend)
-            // 0 would mean no limit.
-            .with_limit(limit.clamp(1, i32::MAX as usize) as i64);
-        let answer = self.range(&self.data_key(prefix), options).await?;
+        let end = upper_bound(prefix, before);
+        let (heads, at) = self.last_heads(prefix, &end, limit).await?;
         let mut entries = Vec::new();
-        for head in answer.kvs().iter().take(limit) {
-            entries.push(self.entry(head, read_at(&answer)).await?);
+        for head in heads.iter().take(limit) {
+            entries.push(self.entry(head, at).await?);
         }
         Ok(entries)
     }
