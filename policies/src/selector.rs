@@ -23,6 +23,11 @@ impl Selector {
         self.0.is_empty()
     }
 
+    /// Whether an instance whose `key` is `value` could match.
+    pub(crate) fn allows(&self, key: &str, value: &str) -> bool {
+        self.0.get(key).is_none_or(|wanted| wanted == value)
+    }
+
     pub fn matches(&self, zone: &Zone, role: &Role, labels: &Labels) -> bool {
         self.0.iter().all(|(key, value)| match key.as_str() {
             "zone" => zone.as_str() == value,

@@ -67,6 +67,11 @@ impl FromStr for Span {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
+        // The parser takes `5M` for five months.
+        if text.contains(char::is_uppercase) {
+            let remedy = "write its unit in lower case, such as 30s, 5m or 1h";
+            return Err(ParseError::new(text, "a duration", remedy));
+        }
         humantime::parse_duration(text.trim())
             .ok()
             .filter(|duration| duration.subsec_nanos() % 1_000_000 == 0)
@@ -142,3 +147,26 @@ impl fmt::Display for Timestamp {
 }
 
 as_text!(Timestamp, "2027-01-02T15:04:05.000Z");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_reads_back_as_written() {
+        for (text, secs) in [(" 5m ", 300), ("1h 30m", 5400), ("400d", 400 * 86_400)] {
+            let span = Span::from_secs(secs);
+            assert_eq!(
+                (text.parse(), span.to_string().parse()),
+                (Ok(span), Ok(span))
+            );
+        }
+    }
+
+    #[test]
+    fn what_is_no_clear_duration_is_refused() {
+        for text in ["5M", "1H", "30", "", "-1s", "1us", "101y"] {
+            assert!(text.parse::<Span>().is_err(), "{text}");
+        }
+    }
+}

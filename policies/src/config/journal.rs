@@ -227,7 +227,7 @@ impl Config {
             self.index(&name, revision);
         }
         if let Some(rollout) = &mut self.ledger.rollout {
-            rollout.clock.take_over(env.now);
+            rollout.clamp_times(env.now);
         }
         if let Some(rollout) = &mut self.ledger.rollout
             && let Phase::Guard { until, baseline } = &mut rollout.phase

@@ -180,11 +180,10 @@ impl Config {
                     .to_owned(),
             );
         }
-        rollout.expires_at = expires_after
-            .filter(|_| weight > Weight::ZERO)
-            .map(|after| env.now + after);
+        let is_repeat = rollout.requested == weight;
+        rollout.request(weight, expires_after, env.now);
         let message = format!("requested a weight of {weight}");
-        if std::mem::replace(&mut rollout.requested, weight) == weight {
+        if is_repeat {
             return Ok(message);
         }
         Ok(self.announce(EventKind::WeightSet, message, author, env))

@@ -113,8 +113,8 @@ impl Config {
                 until,
                 baseline: self.analysis.judge.baseline().clone(),
             };
-            (rollout.requested, rollout.effective, rollout.expires_at) =
-                (Weight::FULL, Weight::FULL, None);
+            rollout.request(Weight::FULL, None, env.now);
+            rollout.effective = Weight::FULL;
         }
         let message = format!(
             "generation {generation} is active on {} ACKs (receipt {receipt})",

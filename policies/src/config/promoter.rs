@@ -66,8 +66,7 @@ impl Config {
         if let Some(rollout) =
             rollout.filter(|rollout| rollout.expires_at.is_some_and(|at| at <= env.now))
         {
-            rollout.expires_at = None;
-            rollout.requested = Weight::ZERO;
+            rollout.request(Weight::ZERO, None, env.now);
             self.log(
                 EventKind::WeightSet,
                 PROMOTER,
@@ -192,22 +191,21 @@ impl Config {
         let Some(rollout) = &mut self.ledger.rollout else {
             return;
         };
-        let stages = rollout.plan.stages();
-        let message = match stages.get(index) {
+        let count = rollout.plan.stages().len();
+        let message = match rollout.plan.stages().get(index).cloned() {
             Some(stage) => {
                 rollout.phase = Phase::Stage {
                     index,
                     baking_since: None,
                     advanced: false,
                 };
-                rollout.requested = stage.weight;
-                rollout.expires_at = None;
+                rollout.request(stage.weight, None, env.now);
                 let what = if stage.shadow {
                     "shadow".to_owned()
                 } else {
                     format!("{} on {}", stage.weight, stage.select)
                 };
-                format!("stage {} of {}: {what}", index + 1, stages.len())
+                format!("stage {} of {count}: {what}", index + 1)
             }
             None => {
                 rollout.phase = Phase::Quorum;

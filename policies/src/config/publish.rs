@@ -224,6 +224,7 @@ impl Config {
             clock: Clock::default(),
             requested: Weight::ZERO,
             expires_at: None,
+            expires_after: None,
             effective: Weight::ZERO,
             live: false,
             waived: false,

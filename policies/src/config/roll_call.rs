@@ -166,7 +166,7 @@ impl Config {
                     .map(|(name, _, why)| self.concern(name, *why, generation))
                     .collect(),
                 more: missing.len().saturating_sub(CONCERNS_SHOWN) as u64,
-                remedy: self.remedy(group, *total, &missing),
+                remedy: self.remedy(group, &missing),
             }
         };
         call.report.shortfalls().map(blocker).collect()
@@ -175,7 +175,6 @@ impl Config {
     fn remedy(
         &self,
         group: &Group,
-        total: u64,
         missing: &[&(InstanceName, Member, NoEvidence)],
     ) -> Option<String> {
         let is_gone = |why: &NoEvidence| {
@@ -185,10 +184,13 @@ impl Config {
             )
         };
         let gone: Vec<_> = missing.iter().filter(|(.., why)| is_gone(why)).collect();
+        // A stage counts only a part of the group, and losing that part is no reason to retire it all.
+        let members = self.membership.members.values();
+        let is_all_gone = gone.len() == members.filter(|member| group.contains(member)).count();
         let config = &self.name;
         let retiree = match group {
-            Group::Zone(zone) if gone.len() as u64 == total => format!("--zone {zone}"),
-            Group::Role(role) if gone.len() as u64 == total => format!("--role {role}"),
+            Group::Zone(zone) if is_all_gone => format!("--zone {zone}"),
+            Group::Role(role) if is_all_gone => format!("--role {role}"),
             _ => match gone.first() {
                 Some((name, ..)) => name.to_string(),
                 None if missing.iter().all(|(.., why)| why.passes_with_time()) => return None,

@@ -23,6 +23,9 @@ pub(super) struct Rollout {
     pub requested: Weight,
     /// When `requested` falls back to 0.
     pub expires_at: Option<Timestamp>,
+    /// How long `requested` was set for, which `expires_at` cannot say if the wall clock was wrong.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_after: Option<Span>,
     pub effective: Weight,
     /// It has taken live traffic.
     pub live: bool,
@@ -74,11 +77,6 @@ impl Clock {
         self.spent + self.running_since.map_or(Span::ZERO, |since| now - since)
     }
 
-    /// A start in the future, left by a wall clock that was ahead, would stop it until then.
-    pub fn take_over(&mut self, now: Timestamp) {
-        self.running_since = self.running_since.map(|since| since.min(now));
-    }
-
     pub fn run(&mut self, running: bool, now: Timestamp) {
         if running != self.running_since.is_some() {
             self.spent = self.read(now);
@@ -115,6 +113,22 @@ impl Reach {
 }
 
 impl Rollout {
+    /// Asks for a weight, for good or until it expires.
+    pub fn request(&mut self, weight: Weight, expires_after: Option<Span>, now: Timestamp) {
+        self.requested = weight;
+        self.expires_after = expires_after.filter(|_| weight > Weight::ZERO);
+        self.expires_at = self.expires_after.map(|after| now + after);
+    }
+
+    /// Pulls in the times that an earlier leader stored under a wall clock that was ahead. Left as they
+    /// are, they would stop the rollout's clock and keep a weight past its expiry.
+    pub fn clamp_times(&mut self, now: Timestamp) {
+        self.clock.running_since = self.clock.running_since.map(|since| since.min(now));
+        if let (Some(at), Some(after)) = (&mut self.expires_at, self.expires_after) {
+            *at = (*at).min(now + after);
+        }
+    }
+
     pub fn is_promoted(&self) -> bool {
         matches!(self.phase, Phase::Guard { .. })
     }

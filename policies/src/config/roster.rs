@@ -45,7 +45,9 @@ pub(super) struct Instance {
 }
 
 impl Instance {
-    pub fn new(record: Record, now: Timestamp) -> Self {
+    pub fn new(mut record: Record, now: Timestamp) -> Self {
+        // The leader that stored it may have had a wall clock that was ahead.
+        record.lapsed_at = record.lapsed_at.map(|at| at.min(now));
         Self {
             record,
             heard_at: None,

@@ -1,6 +1,6 @@
 //! Freezes a rollout's membership, and changes it when the fleet does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Config, Env, PROMOTER, roll::attendance, rollout::Phase, rollout::Rollout, roster::Instance,
@@ -15,6 +15,13 @@ impl Config {
             roles: self.ledger.required_roles.clone(),
             ..Membership::default()
         };
+        // Nobody could ever answer for a zone or role that the target rules out.
+        membership
+            .zones
+            .retain(|zone| plan.target.allows("zone", zone.as_str()));
+        membership
+            .roles
+            .retain(|role| plan.target.allows("role", role.as_str()));
         let present = self
             .roster
             .iter()
@@ -89,33 +96,31 @@ impl Config {
             .map(|(name, one)| (name.clone(), one.profile().into()))
     }
 
+    /// Makes the next change to the membership that the fleet calls for, if there is one.
     pub(super) fn turn_over(&mut self, env: &Env) {
         let Some(rollout) = self.ledger.candidacy() else {
             return;
         };
-        let policy = &rollout.plan.quorum;
-        let mut next = None;
-        if rollout.phase == Phase::Pending && self.lacks_instances(&rollout.plan).is_some() {
-            let mustered = self.muster(&rollout.plan);
-            let message = format!("{} instances have registered", mustered.members.len());
-            next = (mustered.members != self.membership.members).then_some((mustered, message));
-        } else {
-            let mut roll = self.roll();
-            let present = QuorumReport::count(&self.membership, policy, |name, member| {
-                attendance(roll.find(name), member).is_ok()
-            });
-            if present.is_met() {
-                self.short_since = None;
+        let change =
+            if rollout.phase == Phase::Pending && self.lacks_instances(&rollout.plan).is_some() {
+                let membership = self.muster(&rollout.plan);
+                let message = format!("{} instances have registered", membership.members.len());
+                (membership.members != self.membership.members).then_some((membership, message))
             } else {
-                let has_settled = env.now - self.short_since.unwrap_or(env.now) >= policy.settle;
-                next = self
-                    .fill_empty_groups(rollout, &present)
-                    .or_else(|| self.replace_departed(rollout, &present, has_settled))
-                    .or_else(|| self.retire_silent(rollout, env));
-                self.short_since.get_or_insert(env.now);
-            }
-        }
-        if let Some((membership, message)) = next {
+                let (policy, mut roll) = (&rollout.plan.quorum, self.roll());
+                let present = QuorumReport::count(&self.membership, policy, |name, member| {
+                    attendance(roll.find(name), member).is_ok()
+                });
+                self.short_since = (!present.is_met()).then(|| self.short_since.unwrap_or(env.now));
+                let repair = self.short_since.and_then(|since| {
+                    self.fill_empty_groups(rollout, &present).or_else(|| {
+                        self.replace_departed(rollout, &present, env.now - since >= policy.settle)
+                    })
+                });
+                // A silent member can block a stage while the whole membership still has its quorum.
+                repair.or_else(|| self.retire_silent(rollout, env))
+            };
+        if let Some((membership, message)) = change {
             self.membership = membership;
             self.short_since = None;
             self.renew_membership(PROMOTER, message, None, env);
@@ -212,23 +217,23 @@ impl Config {
 
     fn retire_silent(&self, rollout: &Rollout, env: &Env) -> Option<(Membership, String)> {
         let timeout = rollout.plan.quorum.retire_silent_after?;
-        let is_overdue = |name: &InstanceName| {
-            let lapsed_at = self
-                .roster
-                .get(name)
-                .filter(|one| !one.has_left())
-                .and_then(|one| one.record.lapsed_at);
+        let mut roll = self.roll();
+        let is_overdue = |name: &&InstanceName| {
+            let instance = roll.find(name).filter(|one| !one.has_left());
+            let lapsed_at = instance.and_then(|one| one.record.lapsed_at);
             lapsed_at.is_some_and(|at| env.now - at >= timeout) && !self.has_failed(name)
         };
+        let overdue: BTreeSet<_> = self.membership.members.keys().filter(is_overdue).collect();
+        if overdue.is_empty() {
+            return None;
+        }
         let mut membership = self.membership.clone();
-        membership.members.retain(|name, _| !is_overdue(name));
-        let retired = self.membership.members.len() - membership.members.len();
-        (retired > 0).then(|| {
-            (
-                membership,
-                format!("retired {retired} members that were silent for {timeout}"),
-            )
-        })
+        membership.members.retain(|name, _| !overdue.contains(name));
+        let message = format!(
+            "retired {} members that were silent for {timeout}",
+            overdue.len()
+        );
+        Some((membership, message))
     }
 }
 

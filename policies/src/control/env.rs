@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::routers::Routers;
-use crate::{ConfigName, Generation, Incarnation, Revision, Span, Timestamp, Version};
+use crate::{
+    ConfigName, Generation, Incarnation, Revision, Span, Timestamp, Version, config::Config,
+};
 
 /// The registry's own options that bear on decisions.
 #[derive(Debug, Clone)]
@@ -68,6 +70,13 @@ impl World {
             routers: &self.routers,
             pointers: &self.pointers,
             outage: self.outage.as_deref(),
+        }
+    }
+
+    /// Lets the configs that require `config` see its active generation.
+    pub fn note_pointer(&mut self, name: &ConfigName, config: &Config) {
+        if let Some(pointer) = config.pointer() {
+            self.pointers.insert(name.clone(), pointer);
         }
     }
 

@@ -20,7 +20,7 @@ pub(crate) use routers::Router;
 
 use crate::{
     Action, ConfigName, Done, GateQuery, Generation, InstanceView, Order, Publish, Published,
-    Refusal, Span, Status, Terms, Timestamp, Version, config::Config,
+    Refusal, Status, Terms, Timestamp, Version, config::Config,
 };
 
 const MAX_CONFIGS: usize = 10_000;
@@ -66,9 +66,7 @@ impl Control {
         let blank = || Config::new(name.clone(), self.world.incarnation);
         let config = self.configs.entry(name.clone()).or_insert_with(blank);
         let answer = decision(config, &self.world.at(now));
-        self.world
-            .pointers
-            .extend(config.pointer().map(|pointer| (name.clone(), pointer)));
+        self.world.note_pointer(name, config);
         if config.is_blank() {
             self.configs.remove(name);
         }
@@ -136,22 +134,22 @@ impl Control {
     /// Expires leases and lets the promoter act.
     pub fn tick(&mut self, now: Timestamp) {
         let world = &mut self.world;
-        if now - std::mem::replace(&mut world.ticked_at, now)
-            > Span::from_millis(world.settings.lease.millis() / 2)
-        {
-            // The silence was this process's own.
+        let gap = now - std::mem::replace(&mut world.ticked_at, now);
+        if gap.millis() > world.settings.lease.millis() / 2 {
+            // This process stalled, so nobody else is to blame for the silence.
             world.awake_since = now;
         }
         world
             .routers
             .expire(world.settings.lease, world.awake_since, now);
+        // A config that a router routes stays, since the router may still be due its last delta.
+        self.configs
+            .retain(|name, config| !config.is_blank() || world.routers.of(name).next().is_some());
         for (name, config) in &mut self.configs {
             let before = config.pointer();
             config.tick(&world.at(now));
             if config.pointer() != before {
-                world
-                    .pointers
-                    .extend(config.pointer().map(|pointer| (name.clone(), pointer)));
+                world.note_pointer(name, config);
             }
         }
     }

@@ -82,10 +82,7 @@ impl Control {
         }
         for (name, config) in &mut control.configs {
             config.take_over(&control.world.at(now));
-            control
-                .world
-                .pointers
-                .extend(config.pointer().map(|pointer| (name.clone(), pointer)));
+            control.world.note_pointer(name, config);
         }
         Ok(control)
     }

@@ -147,3 +147,29 @@ fn a_wiped_store_leaves_routers_their_table_until_it_has_a_pointer() {
     world.activate("one");
     assert!(world.routing.active > generation(1));
 }
+
+#[test]
+fn a_leader_whose_wall_clock_is_behind_still_expires_a_weight_and_retires_the_silent() {
+    let mut world = World::new("a", 3, 3);
+    world.publish(
+        "two",
+        &format!("quorum.retire_silent_after = '20s'\n{MANUAL}"),
+    );
+    world.kill(&["a3"]);
+    world.run(11);
+    let (weight, expires_after) = (Weight::percent(20), Some(Span::from_secs(30)));
+    world
+        .order(Action::Weight {
+            weight,
+            expires_after,
+        })
+        .unwrap();
+    let epoch = world.status().membership_epoch;
+    world.now = Timestamp::from_millis(world.now.millis() - 3_600_000);
+    world.restart();
+    world.run(29);
+    assert_eq!(world.rollout().requested_weight, weight);
+    assert_eq!(world.status().membership_epoch, epoch.next());
+    world.run(2);
+    assert_eq!(world.rollout().requested_weight, Weight::ZERO);
+}

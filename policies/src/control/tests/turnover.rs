@@ -108,3 +108,51 @@ fn retiring_everyone_never_passes() {
     world.run(30);
     world.blocker(BlockerCode::TooFewInstances);
 }
+
+#[test]
+fn a_silent_member_that_blocks_only_a_stage_is_retired_alone() {
+    let mut world = World::new("a", 4, 3);
+    let labels = &mut world.start("a5").report.profile.labels;
+    labels.insert("ring".into(), "internal".into());
+    world.run(5);
+    world.kill(&["a5"]);
+    world.publish("two", "quorum.retire_silent_after = '20s'");
+    world.run(15);
+    let remedy = world
+        .blocker(BlockerCode::ZoneBelowThreshold)
+        .remedy
+        .unwrap();
+    assert!(
+        remedy.starts_with("quorate retire checkout a5 "),
+        "{remedy}"
+    );
+    world.run_until(RolloutState::Complete);
+}
+
+#[test]
+fn an_empty_zone_or_role_that_the_target_rules_out_is_not_waited_for() {
+    for (name, role, target) in [
+        ("b1", "default", "zone = 'a'"),
+        ("a3", "batch", "role = 'default'"),
+    ] {
+        let mut world = World::new("a", 2, 3);
+        world.start(name).report.profile.role = role.parse().unwrap();
+        world.run(5);
+        world.activate("two");
+        world.stop_gracefully(&[name]);
+        world.publish("three", &format!("target.{target}\n{QUICK}"));
+        world.run_until(RolloutState::Complete);
+    }
+}
+
+#[test]
+fn a_config_that_was_never_published_is_forgotten_with_its_last_instance() {
+    let mut world = World::empty();
+    world.is_router_silent = true;
+    world.start("a1");
+    world.run(1);
+    assert_eq!(world.control.configs().count(), 1);
+    world.stop_gracefully(&["a1"]);
+    world.run(11);
+    assert_eq!(world.control.configs().count(), 0);
+}

@@ -1,10 +1,11 @@
 //! Certificates for servers and clients, read again when their files change.
 
+mod watched;
+
 use std::{
     fmt::Display,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
-    time::{Duration, Instant, SystemTime},
 };
 
 use parking_lot::Mutex;
@@ -17,7 +18,7 @@ use rustls::{
 };
 use serde::Deserialize;
 
-const RECHECK: Duration = Duration::from_secs(1);
+use self::watched::Watched;
 
 /// PEM files: a certificate chain and its private key.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
@@ -103,49 +104,6 @@ impl KeyPair {
 
     fn files(&self) -> [&PathBuf; 2] {
         [&self.cert, &self.key]
-    }
-}
-
-/// A value built from files. It keeps the last good one while they are broken or half replaced.
-struct Watched<T> {
-    files: Vec<PathBuf>,
-    build: Box<dyn Fn() -> Result<T, TlsError> + Send>,
-    value: Arc<T>,
-    modified: Vec<Option<SystemTime>>,
-    checked: Instant,
-}
-
-fn modified(files: &[PathBuf]) -> Vec<Option<SystemTime>> {
-    let time = |file: &PathBuf| file.metadata().and_then(|file| file.modified()).ok();
-    files.iter().map(time).collect()
-}
-
-impl<T> Watched<T> {
-    fn new(
-        files: Vec<PathBuf>,
-        build: impl Fn() -> Result<T, TlsError> + Send + 'static,
-    ) -> Result<Mutex<Self>, TlsError> {
-        Ok(Mutex::new(Self {
-            modified: modified(&files),
-            value: Arc::new(build()?),
-            files,
-            build: Box::new(build),
-            checked: Instant::now(),
-        }))
-    }
-
-    fn current(&mut self) -> Arc<T> {
-        if self.checked.elapsed() >= RECHECK {
-            self.checked = Instant::now();
-            let before = std::mem::replace(&mut self.modified, modified(&self.files));
-            if before != self.modified {
-                match (self.build)() {
-                    Ok(value) => self.value = Arc::new(value),
-                    Err(error) => tracing::warn!("keeping the old certificates: {error}"),
-                }
-            }
-        }
-        self.value.clone()
     }
 }
 
