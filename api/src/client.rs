@@ -6,8 +6,8 @@ use bytes::Bytes;
 use futures::{Stream, TryStreamExt, stream};
 use quorate_policies::{
     Assignment, ConfigName, Digest, Done, Event, Feed, FullReceipt, Generation, InstanceName,
-    InstanceReport, InstanceView, Order, Publish, Published, Receipt, Release, RolloutStatus,
-    RouterReport, Status, TokenName,
+    InstanceReport, InstanceView, OperationId, Order, Publish, Published, Receipt, Release,
+    RolloutStatus, RouterReport, Status, TokenName,
 };
 use reqwest::{Method, RequestBuilder};
 use serde::{Serialize, de::DeserializeOwned};
@@ -150,9 +150,7 @@ impl Client {
     }
 
     pub async fn publish(&self, config: &ConfigName, mut publish: Publish) -> Answer<Published> {
-        publish
-            .operation
-            .get_or_insert_with(|| rand::random::<u128>().into());
+        publish.operation.get_or_insert_with(new_operation);
         let path = format!("/v1/configs/{config}/releases");
         self.json(Method::POST, &path, |request| request.json(&publish))
             .await
@@ -169,9 +167,7 @@ impl Client {
     }
 
     pub async fn order(&self, config: &ConfigName, mut order: Order) -> Answer<Done> {
-        order
-            .operation
-            .get_or_insert_with(|| rand::random::<u128>().into());
+        order.operation.get_or_insert_with(new_operation);
         self.send(
             Method::POST,
             &format!("/v1/configs/{config}/orders"),
@@ -186,9 +182,7 @@ impl Client {
         config: &ConfigName,
         mut weight: SetWeight,
     ) -> Answer<WeightSet> {
-        weight
-            .operation
-            .get_or_insert_with(|| rand::random::<u128>().into());
+        weight.operation.get_or_insert_with(new_operation);
         self.send(
             Method::PUT,
             &format!("/v1/configs/{config}/weight"),
@@ -222,6 +216,17 @@ impl Client {
         self.send(Method::POST, "/v1/feed", report, timeout).await
     }
 
+    /// Asks a router's admin address about a `route` or a `request`.
+    pub async fn explain<T: DeserializeOwned>(
+        &self,
+        subject: &str,
+        query: &impl Serialize,
+    ) -> Answer<T> {
+        let fill = |request: RequestBuilder| request.query(query).timeout(QUICK);
+        self.json(Method::GET, &format!("/v1/explain/{subject}"), fill)
+            .await
+    }
+
     async fn stream(
         &self,
         path: String,
@@ -234,17 +239,6 @@ impl Client {
         Ok(response
             .bytes_stream()
             .map_err(move |error| ClientError::broken(&url, error)))
-    }
-
-    /// Asks a router's admin address about a `route` or a `request`.
-    pub async fn explain<T: DeserializeOwned>(
-        &self,
-        subject: &str,
-        query: &impl Serialize,
-    ) -> Answer<T> {
-        let fill = |request: RequestBuilder| request.query(query).timeout(QUICK);
-        self.json(Method::GET, &format!("/v1/explain/{subject}"), fill)
-            .await
     }
 
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Answer<T> {
@@ -284,6 +278,11 @@ impl Client {
             .map_err(|error| ClientError::broken(&url, error))?;
         serde_json::from_slice(&body).map_err(|error| ClientError::foreign(&url, error))
     }
+}
+
+/// With an id, a mutation is harmless to send again to another node.
+fn new_operation() -> OperationId {
+    rand::random::<u128>().into()
 }
 
 /// A download may take long, but one that falls silent holds a rollout up, and is worth a retry.

@@ -40,7 +40,7 @@ pub enum EventKind {
     Frozen,
     Confirmed,
     BootSuperseded,
-    /// A report from a superseded boot, or an ACK for a generation or epoch that has passed.
+    /// A report from a superseded boot, or an ACK for a revoked generation.
     LateMessage,
 }
 

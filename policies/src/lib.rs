@@ -2,8 +2,10 @@
 //!
 //! Time comes in as an argument, and `clippy.toml` keeps clocks, threads and IO out.
 
+mod address;
 mod admission;
 mod assignment;
+mod attestation;
 mod bucket;
 mod bundle;
 mod census;
@@ -38,8 +40,10 @@ mod traffic;
 mod verdict;
 mod weight;
 
+pub use address::*;
 pub use admission::*;
 pub use assignment::*;
+pub use attestation::*;
 pub use bucket::*;
 pub use bundle::*;
 pub use census::*;

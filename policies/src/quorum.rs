@@ -140,5 +140,4 @@ impl QuorumReport {
 }
 
 #[cfg(test)]
-#[path = "quorum_tests.rs"]
 mod tests;

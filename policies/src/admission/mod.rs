@@ -1,4 +1,4 @@
-//! Which generation a request may run on, and whether an instance's echo proves that it did.
+//! Which generation a request may run on.
 
 #[cfg(test)]
 mod tests;
@@ -196,39 +196,6 @@ impl Routing {
                 Denial::Revoked
             }
             _ => Denial::Retired,
-        }
-    }
-}
-
-/// A generation and a digest as headers carry them, in a stamp or in an echo.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Stamp<T> {
-    pub generation: T,
-    pub digest: T,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Attestation {
-    Attested,
-    /// The response never passed a fence.
-    Unattested,
-    /// The request ran on something else than it was stamped for.
-    Violation,
-}
-
-impl<T: PartialEq> Stamp<T> {
-    /// Judges an echo by every value that it gives for each field.
-    pub fn verify(&self, echo: Stamp<impl IntoIterator<Item = T>>) -> Attestation {
-        let judge = |stamped: &T, echoed: &mut dyn Iterator<Item = T>| {
-            echoed.map(|value| value == *stamped).min()
-        };
-        match (
-            judge(&self.generation, &mut echo.generation.into_iter()),
-            judge(&self.digest, &mut echo.digest.into_iter()),
-        ) {
-            (Some(true), Some(true)) => Attestation::Attested,
-            (Some(false), _) | (_, Some(false)) => Attestation::Violation,
-            _ => Attestation::Unattested,
         }
     }
 }

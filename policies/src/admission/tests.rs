@@ -143,22 +143,3 @@ fn a_retry_keeps_its_generation_while_that_is_held_and_allowed() {
     assert_eq!(retried(canary(100), ALL), Ok(83));
     assert_eq!(retried(canary(100), &[84]), Ok(84));
 }
-
-#[test]
-fn an_echo_must_agree_in_every_value() {
-    let stamp = Stamp {
-        generation: "84",
-        digest: "a",
-    };
-    let verify = |generation: &[&'static str], digest: &[&'static str]| {
-        stamp.verify(Stamp {
-            generation: generation.to_vec(),
-            digest: digest.to_vec(),
-        })
-    };
-    assert_eq!(verify(&["84"], &["a"]), Attestation::Attested);
-    assert_eq!(verify(&["84"], &[]), Attestation::Unattested);
-    assert_eq!(verify(&["84"], &["b"]), Attestation::Violation);
-    assert_eq!(verify(&["83"], &[]), Attestation::Violation);
-    assert_eq!(verify(&["84", "83"], &["a"]), Attestation::Violation);
-}

@@ -1,7 +1,7 @@
 //! Gathers what routers and gates say of a rollout into its verdict.
 
-use super::{Config, Env, gates::Gates, rollout::Rollout};
-use crate::{BlockerCode, Generation, Judge, Outcome, Span, Timestamp, Traffic, Verdict};
+use super::{Config, Env, blockers::blocker, gates::Gates, rollout::Rollout};
+use crate::{Blocker, BlockerCode, Generation, Judge, Outcome, Span, Timestamp, Traffic, Verdict};
 
 /// A router's report is stale after this long.
 const REPORT_FRESH: Span = Span::from_secs(3);
@@ -14,25 +14,6 @@ pub(super) struct Analysis {
     pub judge: Judge,
     pub gates: Gates,
     tripped_since: Option<Timestamp>,
-}
-
-/// A reason for a rollout to wait, with what it has and needs.
-pub(super) struct Doubt {
-    pub code: BlockerCode,
-    pub message: String,
-    pub have: u64,
-    pub need: u64,
-}
-
-impl Doubt {
-    pub fn new(code: BlockerCode, message: String) -> Self {
-        Self {
-            code,
-            message,
-            have: 0,
-            need: 1,
-        }
-    }
 }
 
 impl Analysis {
@@ -97,56 +78,57 @@ impl Config {
     }
 
     /// What keeps the verdict from passing, apart from the size of the sample.
-    pub(super) fn doubts(&self, rollout: &Rollout, env: &Env) -> Vec<Doubt> {
-        let mut doubts = Vec::new();
-        let is_canaried = self.is_canaried(rollout);
-        let routers: Vec<_> = env.routers.of(&self.name).collect();
-        let stale: Vec<_> = routers
-            .iter()
-            .filter(|(_, router)| !router.was_heard_within(REPORT_FRESH, env.now))
-            .collect();
-        let is_watched = is_canaried || rollout.is_promoted() && rollout.plan.guard > Span::ZERO;
-        if is_canaried && routers.is_empty() || is_watched && !stale.is_empty() {
-            let message = match stale.first() {
-                Some((name, _)) => {
-                    format!("router {name} has not reported for over {REPORT_FRESH}")
-                }
-                None => format!("no live router routes {}", self.name),
-            };
-            doubts.push(Doubt {
-                have: (routers.len() - stale.len()) as u64,
-                need: routers.len().max(1) as u64,
-                ..Doubt::new(BlockerCode::ReportsMissing, message)
-            });
-        }
-        let tripped = self
-            .analysis
-            .tripped_since
-            .map(|_| "a router's breaker has cut it off");
-        // Without further traffic an unproven charge could never clear.
-        let charge = self
-            .analysis
-            .judge
-            .finding(&rollout.plan.budget)
-            .1
-            .filter(|_| !rollout.waived);
-        if let Some(charge) = tripped.or(charge) {
-            doubts.push(Doubt::new(
-                BlockerCode::VerdictPending,
-                format!("more traffic must show whether {charge}"),
-            ));
-        }
-        doubts.extend(
-            rollout
-                .plan
-                .gate
-                .iter()
-                .filter_map(|gate| self.analysis.gates.doubt(gate, env.now)),
-        );
-        doubts
+    pub(super) fn doubts(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
+        let gates = rollout.plan.gate.iter();
+        let gates = gates.filter_map(|gate| self.analysis.gates.doubt(gate, env.now));
+        let doubts = [self.missing_reports(rollout, env), self.suspicion(rollout)];
+        doubts.into_iter().flatten().chain(gates).collect()
     }
 
-    pub(super) fn sample_doubt(&self, rollout: &Rollout) -> Option<Doubt> {
+    fn missing_reports(&self, rollout: &Rollout, env: &Env) -> Option<Blocker> {
+        let is_canaried = self.is_canaried(rollout);
+        let is_guarded = rollout.is_promoted() && rollout.plan.guard > Span::ZERO;
+        let (fresh, stale): (Vec<_>, Vec<_>) = env
+            .routers
+            .of(&self.name)
+            .partition(|(_, router)| router.was_heard_within(REPORT_FRESH, env.now));
+        let message = match stale.first() {
+            Some((name, _)) if is_canaried || is_guarded => {
+                format!("router {name} has not reported for over {REPORT_FRESH}")
+            }
+            None if is_canaried && fresh.is_empty() => {
+                format!("no live router routes {}", self.name)
+            }
+            _ => return None,
+        };
+        Some(Blocker {
+            have: fresh.len() as u64,
+            need: (fresh.len() + stale.len()).max(1) as u64,
+            ..blocker(BlockerCode::ReportsMissing, message, None)
+        })
+    }
+
+    /// A charge against the candidate that is neither proven nor cleared.
+    fn suspicion(&self, rollout: &Rollout) -> Option<Blocker> {
+        let charge = match self.analysis.tripped_since {
+            Some(_) => "a router's breaker has cut it off",
+            // Without further traffic a charge could never clear, so a waiver lifts it.
+            None if rollout.waived => return None,
+            None => self.analysis.judge.finding(&rollout.plan.budget).1?,
+        };
+        let message = format!("more traffic must show whether {charge}");
+        Some(blocker(
+            BlockerCode::VerdictPending,
+            message,
+            self.waive_command(),
+        ))
+    }
+
+    fn waive_command(&self) -> Option<String> {
+        Some(format!("quorate waive {} --reason \"…\"", self.name))
+    }
+
+    pub(super) fn sample_doubt(&self, rollout: &Rollout) -> Option<Blocker> {
         let (have, need) = (
             self.analysis.judge.candidate().requests,
             rollout.plan.budget.min_requests,
@@ -154,10 +136,10 @@ impl Config {
         let is_needed = self.is_canaried(rollout) && !rollout.waived && !rollout.is_promoted();
         let message =
             format!("the candidate has served {have} of the {need} requests that a verdict needs");
-        (is_needed && have < need).then(|| Doubt {
+        (is_needed && have < need).then(|| Blocker {
             have,
             need,
-            ..Doubt::new(BlockerCode::SampleTooSmall, message)
+            ..blocker(BlockerCode::SampleTooSmall, message, self.waive_command())
         })
     }
 

@@ -3,7 +3,6 @@
 
 use super::{
     Config, Env,
-    analysis::Doubt,
     rollout::{Phase, Rollout},
 };
 use crate::{Blocker, BlockerCode, Span};
@@ -44,63 +43,61 @@ impl Config {
             blocker(code, &pause.reason, self.command("resume"))
         });
         let mut blockers: Vec<_> = frozen.chain(paused).collect();
-        match rollout.phase {
-            Phase::Pending => {
-                blockers.extend(self.lacks_instances(&rollout.plan).map(|(have, need)| {
-                    let message = format!("{have} of the {need} instances needed have registered");
-                    let remedy = Some(format!("quorate agent {} --help", self.name));
-                    Blocker {
-                        have,
-                        need,
-                        ..blocker(BlockerCode::TooFewInstances, message, remedy)
-                    }
-                }));
-                blockers.extend(self.unmet_dependencies(rollout, env));
+        blockers.extend(match rollout.phase {
+            Phase::Pending => self.start_blockers(rollout, env),
+            Phase::Stage { advanced, .. } => self.stage_blockers(rollout, advanced, env),
+            Phase::Quorum => self.promotion_blockers(rollout, env),
+            Phase::Guard { .. } => self.guard_blockers(rollout, env),
+        });
+        blockers
+    }
+
+    fn start_blockers(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
+        let too_few = self.lacks_instances(&rollout.plan).map(|(have, need)| {
+            let message = format!("{have} of the {need} instances needed have registered");
+            let remedy = Some(format!("quorate agent {} --help", self.name));
+            Blocker {
+                have,
+                need,
+                ..blocker(BlockerCode::TooFewInstances, message, remedy)
             }
+        });
+        let unmet = self.unmet_dependencies(rollout, env);
+        too_few.into_iter().chain(unmet).collect()
+    }
+
+    fn stage_blockers(&self, rollout: &Rollout, advanced: bool, env: &Env) -> Vec<Blocker> {
+        if advanced && rollout.is_manual() {
             // The operator's word ends a manual stage; the pointer still waits for evidence.
-            Phase::Stage { advanced: true, .. } if rollout.is_manual() => {}
-            Phase::Stage { advanced, .. } => {
-                let unready = self.unready(rollout, env);
-                let is_ready = unready.is_empty();
-                blockers.extend(unready);
-                if rollout.is_manual() {
-                    blockers.push(blocker(
-                        BlockerCode::ManualStage,
-                        "this stage is manual",
-                        self.command("advance"),
-                    ));
-                } else if is_ready && !advanced {
-                    blockers.extend(self.baking(rollout, env));
-                }
-            }
-            Phase::Quorum => {
-                let call = self.roll_call(rollout);
-                blockers.extend(self.shortfalls(rollout, &call, true));
-                if call.report.groups.is_empty() {
-                    let message = "every member was retired";
-                    blockers.push(blocker(
-                        BlockerCode::TooFewInstances,
-                        message,
-                        self.command("abort"),
-                    ));
-                }
-                blockers.extend(self.unmet_dependencies(rollout, env));
-                let doubts = self
-                    .doubts(rollout, env)
-                    .into_iter()
-                    .chain(self.sample_doubt(rollout));
-                blockers.extend(doubts.map(|doubt| self.doubted(doubt)));
-            }
-            Phase::Guard { .. } => {
-                blockers.extend(self.baking(rollout, env));
-                if rollout.plan.guard > Span::ZERO {
-                    blockers.extend(
-                        self.doubts(rollout, env)
-                            .into_iter()
-                            .map(|doubt| self.doubted(doubt)),
-                    );
-                }
-            }
+            return Vec::new();
+        }
+        let mut blockers = self.unready(rollout, env);
+        if rollout.is_manual() {
+            let (message, remedy) = ("this stage is manual", self.command("advance"));
+            blockers.push(blocker(BlockerCode::ManualStage, message, remedy));
+        } else if blockers.is_empty() && !advanced {
+            blockers.extend(self.baking(rollout, env));
+        }
+        blockers
+    }
+
+    fn promotion_blockers(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
+        let call = self.roll_call(rollout);
+        let mut blockers = self.shortfalls(rollout, &call, true);
+        if call.report.groups.is_empty() {
+            let (message, remedy) = ("every member was retired", self.command("abort"));
+            blockers.push(blocker(BlockerCode::TooFewInstances, message, remedy));
+        }
+        blockers.extend(self.unmet_dependencies(rollout, env));
+        blockers.extend(self.doubts(rollout, env));
+        blockers.extend(self.sample_doubt(rollout));
+        blockers
+    }
+
+    fn guard_blockers(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
+        let mut blockers = Vec::from_iter(self.baking(rollout, env));
+        if rollout.plan.guard > Span::ZERO {
+            blockers.extend(self.doubts(rollout, env));
         }
         blockers
     }
@@ -110,11 +107,7 @@ impl Config {
         let is_shadow = rollout.is_shadow();
         let mut blockers = self.shortfalls(rollout, &self.phase_call(rollout), !is_shadow);
         if !is_shadow {
-            blockers.extend(
-                self.doubts(rollout, env)
-                    .into_iter()
-                    .map(|doubt| self.doubted(doubt)),
-            );
+            blockers.extend(self.doubts(rollout, env));
             if self.unconverted > 0 {
                 let message = format!(
                     "{} in-place instances wait for their turn",
@@ -159,27 +152,5 @@ impl Config {
             }
         }
         blockers
-    }
-
-    fn doubted(
-        &self,
-        Doubt {
-            code,
-            message,
-            have,
-            need,
-        }: Doubt,
-    ) -> Blocker {
-        let remedy = match code {
-            BlockerCode::SampleTooSmall | BlockerCode::VerdictPending => {
-                Some(format!("quorate waive {} --reason \"…\"", self.name))
-            }
-            _ => None,
-        };
-        Blocker {
-            have,
-            need,
-            ..blocker(code, message, remedy)
-        }
     }
 }

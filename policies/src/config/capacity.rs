@@ -41,7 +41,7 @@ impl Bounds {
 }
 
 impl Config {
-    /// Raises `capacity` to what the members were and what the live instances are.
+    /// Starts `capacity` from the members' weights, and raises it wherever the live instances weigh more.
     pub(super) fn measure(&self, membership: &Membership, capacity: &mut Capacity) {
         if capacity.is_empty() {
             for member in membership

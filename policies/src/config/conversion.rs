@@ -24,6 +24,7 @@ fn pools(instance: &Instance) -> [Pool<'_>; 2] {
     [(&profile.role, None), (&profile.role, Some(&profile.zone))]
 }
 
+/// How many live instances a pool has, and how many of them are between generations.
 #[derive(Default)]
 struct Load {
     size: u64,
@@ -45,10 +46,11 @@ impl Config {
         names.filter_map(move |name| Some((name, roll.find(name)?)))
     }
 
-    /// The in-place instances that, with the side-by-side ones in reach, carry `weight` in each role.
-    /// Those already converted stay while the weight has room for them, so that a wider stage sends
-    /// none back. That goes for silent ones too, or a candidate that kills its instances would be
-    /// given ever more.
+    /// Picks the fewest in-place instances that carry `weight` in each role, together with the
+    /// side-by-side ones that the rollout has reached.
+    ///
+    /// Converted instances are picked first, so that a wider stage sends none back. Silent ones keep
+    /// their place too, or a candidate that kills its instances would be given ever more.
     pub(super) fn choose(
         &self,
         is_converted: impl Fn(&InstanceName, &Instance) -> bool,
@@ -124,7 +126,8 @@ impl Config {
         moves
     }
 
-    /// A candidate must pass its health window before the next batch follows it.
+    /// Whether it takes up room in a batch. On a candidate it does so until it has passed its health
+    /// window.
     fn is_switching(&self, instance: &Instance, env: &Env) -> bool {
         let Some(pinned) = instance.record.pinned.filter(|_| instance.is_live()) else {
             return false;
@@ -137,13 +140,7 @@ impl Config {
         }
     }
 
-    /// Starts the moves that there is room for: a quarter of a pool at a time toward a candidate,
-    /// half toward the active generation, and always at least one.
-    pub(super) fn convert(&mut self, env: &Env) {
-        if self.in_place.is_empty() {
-            self.unconverted = 0;
-            return;
-        }
+    fn loads(&self, env: &Env) -> BTreeMap<Pool<'_>, Load> {
         let mut loads = BTreeMap::<Pool, Load>::new();
         for (_, instance) in self.in_place().filter(|(_, instance)| instance.is_live()) {
             for pool in pools(instance) {
@@ -152,6 +149,17 @@ impl Config {
                 load.switching += u64::from(self.is_switching(instance, env));
             }
         }
+        loads
+    }
+
+    /// Starts the moves that there is room for: a quarter of a pool at a time toward a candidate,
+    /// half toward the active generation, and always at least one.
+    pub(super) fn convert(&mut self, env: &Env) {
+        if self.in_place.is_empty() {
+            self.unconverted = 0;
+            return;
+        }
+        let mut loads = self.loads(env);
         let moves = self.moves();
         let mut started = Vec::new();
         for &(name, instance, place) in &moves {

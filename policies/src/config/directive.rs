@@ -6,7 +6,8 @@ use crate::{
     Refusal, RolloutEpoch, Version,
 };
 
-/// Instances are woken only when this changes, so a new weight disturbs none of them.
+/// What all assignments are made from. Instances are woken only when this changes,
+/// so a new weight disturbs none of them.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Directive {
     membership_epoch: MembershipEpoch,
@@ -90,38 +91,54 @@ impl Config {
         boot: &BootId,
         env: &Env,
     ) -> Result<Assignment, Refusal> {
-        self.check_thawed()?;
+        self.check_not_frozen()?;
         let unknown = || Refusal::WrongState(format!("{name} is not registered: report again"));
         let (instance, directive) = (self.roster.get(name).ok_or_else(unknown)?, &self.directive);
         if instance.record.boot != *boot {
             return Err(Refusal::Superseded(instance.record.boot.clone()));
         }
-        let reached = directive
-            .candidate_for(instance)
-            .filter(|(_, is_reached)| *is_reached);
-        let current = if instance.profile().is_in_place() {
-            let pinned = instance
-                .record
-                .pinned
-                .filter(|pinned| self.ledger.retained.contains_key(pinned));
-            pinned.or(directive.active)
-        } else {
-            // With no current generation an instance keeps what an earlier store gave it.
-            let first = reached.filter(|_| self.ledger.confirmed.is_none());
-            directive.active.or(first.map(|(generation, _)| generation))
-        };
+        let current = self.current_for(instance);
+        Ok(Assignment {
+            version: env.version_at(instance.assigned_at.max(self.directed_at)),
+            membership_epoch: directive.membership_epoch,
+            rollout_epoch: directive.rollout_epoch,
+            active: directive.active,
+            current,
+            generations: self.generations_for(instance, current),
+            drain_confirmed: instance.record.drain_confirmed,
+            lease_ms: env.settings.lease.millis(),
+            enclosure: None,
+        })
+    }
+
+    /// The generation that the instance runs unstamped requests on.
+    fn current_for(&self, instance: &Instance) -> Option<Generation> {
+        let active = self.directive.active;
+        if instance.profile().is_in_place() {
+            let is_retained = |pinned: &Generation| self.ledger.retained.contains_key(pinned);
+            return instance.record.pinned.filter(is_retained).or(active);
+        }
+        // A first release is current before it is active. Not so after a wiped store: with no current
+        // generation, an instance keeps what the earlier store gave it.
+        let is_first = self.ledger.confirmed.is_none();
+        let candidate = self.directive.candidate_for(instance);
+        active.or(candidate
+            .and_then(|(generation, is_reached)| (is_first && is_reached).then_some(generation)))
+    }
+
+    /// Applies as many of the wished generations as the instance has room for, and stages the rest.
+    fn generations_for(&self, instance: &Instance, current: Option<Generation>) -> Vec<Assigned> {
         let mut room = if instance.profile().is_in_place() {
             current.iter().count()
         } else {
             instance.profile().max_generations.into()
         };
         let mut generations: Vec<Assigned> = Vec::new();
-        for (generation, wants_applied) in directive.wishes(instance, current) {
-            let is_listed = generations
-                .iter()
-                .any(|listed| listed.generation == generation);
-            let Some(retained) = self.ledger.retained.get(&generation).filter(|_| !is_listed)
-            else {
+        for (generation, wants_applied) in self.directive.wishes(instance, current) {
+            if generations.iter().any(|one| one.generation == generation) {
+                continue;
+            }
+            let Some(retained) = self.ledger.retained.get(&generation) else {
                 continue;
             };
             let applies = wants_applied && room > 0;
@@ -133,16 +150,6 @@ impl Config {
                 health_window_ms: retained.health_window.millis(),
             });
         }
-        Ok(Assignment {
-            version: env.version_at(instance.assigned_at.max(self.directed_at)),
-            membership_epoch: directive.membership_epoch,
-            rollout_epoch: directive.rollout_epoch,
-            active: directive.active,
-            current,
-            generations,
-            drain_confirmed: instance.record.drain_confirmed,
-            lease_ms: env.settings.lease.millis(),
-            enclosure: None,
-        })
+        generations
     }
 }

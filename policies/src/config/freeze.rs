@@ -1,7 +1,7 @@
 //! Holds a config still when the store may be behind its fleet, until an operator confirms it.
 
-use super::{Config, Env, pointer::Move};
-use crate::{EventKind, Generation, ReceiptKind, Refusal, RolloutState, Version};
+use super::{Author, Config, Env, PROMOTER, pointer::Move};
+use crate::{EventKind, Generation, Refusal, RolloutState, Version};
 
 /// Numbers skipped beyond the highest that anyone has reported, for peers that are out of touch.
 const SKIPPED: u64 = 100;
@@ -13,18 +13,13 @@ impl Config {
         self.ledger.incarnation = env.pending.incarnation;
         if self.ledger.frozen.is_none() {
             self.ledger.frozen = Some(why.to_owned());
-            self.log(
-                EventKind::Frozen,
-                super::PROMOTER,
-                format!("froze the config: {why}"),
-                None,
-                env,
-            );
+            let message = format!("froze the config: {why}");
+            self.log(EventKind::Frozen, PROMOTER, &message, env);
         }
         self.journal.is_touched = true;
     }
 
-    pub(super) fn check_thawed(&self) -> Result<(), Refusal> {
+    pub(super) fn check_not_frozen(&self) -> Result<(), Refusal> {
         self.ledger
             .frozen
             .clone()
@@ -34,7 +29,7 @@ impl Config {
     /// Refuses while routers should keep the table that they have: after a wiped store, that is
     /// until it has a pointer of its own.
     pub fn check_routable(&self) -> Result<(), Refusal> {
-        self.check_thawed()?;
+        self.check_not_frozen()?;
         match self.ledger.confirmed {
             Some(_) if self.ledger.active.is_none() => Err(Refusal::WrongState(format!(
                 "{} has no active generation yet: publish it",
@@ -44,16 +39,17 @@ impl Config {
         }
     }
 
-    /// Compares what a peer knows with the ledger: its version, and its highest generation.
-    pub fn compare(&mut self, peer: &str, seen: Version, known: Generation, env: &Env) {
+    /// Freezes the config if a peer knows a generation that this store never issued. `seen` is the
+    /// version that the peer follows, and `known` its highest generation.
+    pub fn check_peer(&mut self, peer: &str, seen: Version, known: Generation, env: &Env) {
         let is_beyond =
             known > self.ledger.latest && known.get() - self.ledger.latest.get() < FURTHEST_AHEAD;
         let is_foreign = seen.incarnation < env.origin && known > Generation::default();
-        let is_settled = self
+        let was_confirmed_since = self
             .ledger
             .confirmed
             .is_some_and(|confirmed| seen.incarnation < confirmed);
-        if (is_beyond || is_foreign) && !is_settled {
+        if (is_beyond || is_foreign) && !was_confirmed_since {
             self.freeze(
                 &format!("{peer} knows generation {known} from another copy of the store"),
                 env,
@@ -69,8 +65,7 @@ impl Config {
     pub(super) fn confirm(
         &mut self,
         to: Option<Generation>,
-        by: &str,
-        reason: Option<&str>,
+        author: Author,
         env: &Env,
     ) -> Result<String, Refusal> {
         if self.ledger.frozen.is_none() {
@@ -80,31 +75,19 @@ impl Config {
             )));
         }
         to.map_or(Ok(()), |to| self.check_return(to))?;
-        let why = Some("the store was restored");
-        match self.ledger.candidacy() {
-            Some(_) => self.abandon(RolloutState::Aborted, by, why, env),
-            None => self.complete(by, why, env),
-        }
+        let restored = author.because("the store was restored");
+        self.cut_short(RolloutState::Aborted, restored, env);
         self.ledger.frozen = None;
         self.ledger.confirmed = Some(env.pending.incarnation);
         self.ledger.latest = Generation::new(self.ledger.latest.get().saturating_add(SKIPPED));
         let message = match to.or(self.ledger.active()) {
             Some(to) => {
-                self.move_pointer(
-                    to,
-                    Move {
-                        kind: ReceiptKind::Confirmation,
-                        by,
-                        reason,
-                        evidence: None,
-                    },
-                    env,
-                );
+                self.move_pointer(to, Move::Confirmation, author, env);
                 format!("confirmed generation {to} as active")
             }
             None => "confirmed that no generation is active".to_owned(),
         };
-        self.log(EventKind::Confirmed, by, message.clone(), reason, env);
+        self.log(EventKind::Confirmed, author, &message, env);
         Ok(message)
     }
 }

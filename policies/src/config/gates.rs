@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Config, analysis::Doubt};
-use crate::{BlockerCode, Gate, GateReading, Generation, Span, Timestamp};
+use super::{Config, blockers::blocker};
+use crate::{Blocker, BlockerCode, Gate, GateReading, Generation, Span, Timestamp};
 
 const GATE_FRESH: Span = Span::from_secs(30);
 /// This many readings out of bounds in a row are a breach.
@@ -37,28 +37,51 @@ impl Gates {
         ))
     }
 
-    pub fn doubt(&self, gate: &Gate, now: Timestamp) -> Option<Doubt> {
+    /// Why `gate` holds the rollout, unless its latest reading is fresh and within bounds.
+    pub fn doubt(&self, gate: &Gate, now: Timestamp) -> Option<Blocker> {
+        let name = &gate.name;
         let state = self
             .0
-            .get(&gate.name)
+            .get(name)
             .filter(|state| now - state.at <= GATE_FRESH);
-        let name = &gate.name;
-        match state.map(|state| (state.reading.value, state)) {
-            Some((Some(_), GateState { strikes: 0, .. })) => None,
-            Some((Some(value), _)) => Some(Doubt::new(
-                BlockerCode::GateOutOfBounds,
-                format!("gate {name} reads {value}, out of bounds"),
-            )),
-            unread => {
-                let why = unread
-                    .and_then(|(_, state)| state.reading.error.as_deref())
-                    .unwrap_or("no answer yet");
-                Some(Doubt::new(
-                    BlockerCode::GateWithoutData,
-                    format!("gate {name} has no data: {why}"),
-                ))
-            }
+        if let Some(state) = state
+            && let Some(value) = state.reading.value
+        {
+            let message = format!("gate {name} reads {value}, out of bounds");
+            return (state.strikes > 0)
+                .then(|| blocker(BlockerCode::GateOutOfBounds, message, None));
         }
+        let why = state.and_then(|state| state.reading.error.as_deref());
+        let message = format!(
+            "gate {name} has no data: {}",
+            why.unwrap_or("no answer yet")
+        );
+        Some(blocker(BlockerCode::GateWithoutData, message, None))
+    }
+
+    fn record(&mut self, gate: &Gate, answer: Result<f64, String>, now: Timestamp) {
+        let answer = answer.and_then(|value| match value.is_finite() {
+            true => Ok(value),
+            false => Err(format!("the query yields {value}")),
+        });
+        let bounds = gate.min.unwrap_or(f64::MIN)..=gate.max.unwrap_or(f64::MAX);
+        let before = self.0.get(&gate.name).map_or(0, |state| state.strikes);
+        let strikes = match answer {
+            Ok(value) if bounds.contains(&value) => 0,
+            Ok(_) => before + 1,
+            Err(_) => before,
+        };
+        let reading = GateReading {
+            name: gate.name.clone(),
+            value: answer.clone().ok(),
+            error: answer.err(),
+        };
+        let state = GateState {
+            reading,
+            at: now,
+            strikes,
+        };
+        self.0.insert(gate.name.clone(), state);
     }
 }
 
@@ -98,51 +121,18 @@ impl Config {
         rollout.plan.gate.iter().map(fill).collect()
     }
 
+    /// Ignores a late answer that is meant for an earlier rollout.
     pub fn read_gate(&mut self, query: &GateQuery, answer: Result<f64, String>, now: Timestamp) {
-        let rollout = self
-            .ledger
-            .rollout
-            .iter()
-            .filter(|rollout| rollout.expected.generation == query.generation);
-        let Some(gate) = rollout
-            .flat_map(|rollout| &rollout.plan.gate)
-            .find(|gate| gate.name == query.name)
-        else {
-            return;
-        };
-        let answer = answer.and_then(|value| match value.is_finite() {
-            true => Ok(value),
-            false => Err(format!("the query yields {value}")),
-        });
-        let before = self
-            .analysis
-            .gates
-            .0
-            .get(&gate.name)
-            .map_or(0, |state| state.strikes);
-        let strikes = match answer {
-            Ok(value)
-                if gate.min.is_some_and(|min| value < min)
-                    || gate.max.is_some_and(|max| value > max) =>
-            {
-                before + 1
-            }
-            Ok(_) => 0,
-            Err(_) => before,
-        };
-        let reading = GateReading {
-            name: gate.name.clone(),
-            value: answer.clone().ok(),
-            error: answer.err(),
-        };
-        self.analysis.gates.0.insert(
-            gate.name.clone(),
-            GateState {
-                reading,
-                at: now,
-                strikes,
-            },
-        );
-        self.is_stirred = true;
+        if let Some(rollout) = &self.ledger.rollout
+            && rollout.expected.generation == query.generation
+            && let Some(gate) = rollout
+                .plan
+                .gate
+                .iter()
+                .find(|gate| gate.name == query.name)
+        {
+            self.analysis.gates.record(gate, answer, now);
+            self.needs_step = true;
+        }
     }
 }

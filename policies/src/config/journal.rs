@@ -8,12 +8,9 @@ use super::{
     Config, Env, analysis::Analysis, directive::Directive, rollout::Phase, roster::Instance, table,
 };
 use crate::{
-    Changes, Event, EventKind, InstanceName, Revision,
+    Changes, Event, InstanceName, Revision,
     keys::{self, Archive, Write},
 };
-
-/// The audit log keeps this many events of each config. Receipts are kept for ever.
-const EVENTS_KEPT: u64 = 100_000;
 
 /// What has changed since the last commit.
 #[derive(Debug, Default)]
@@ -23,8 +20,8 @@ pub(super) struct Journal {
     /// Written in one transaction with the ledger.
     pub archive: Vec<Write>,
     /// Written after it, each on its own.
-    asides: Vec<Write>,
-    events: Vec<Event>,
+    pub separate: Vec<Write>,
+    pub events: Vec<Event>,
     pub instances: BTreeSet<InstanceName>,
     pub reassigned: BTreeSet<InstanceName>,
 }
@@ -36,125 +33,46 @@ impl Config {
             .push(keys::put(series.key(&self.name, number), record));
     }
 
-    /// Records a decision in the audit log.
-    pub(super) fn log(
-        &mut self,
-        kind: EventKind,
-        by: &str,
-        message: String,
-        reason: Option<&str>,
-        env: &Env,
-    ) {
-        self.ledger.revision = env.pending.revision;
-        let event = self.event(kind, by, message, reason, env);
-        self.archive(Archive::Event, event.number, &event);
-        self.journal.events.push(event);
-    }
-
-    /// Records something that an instance did. A whole fleet may do so within one commit.
-    pub(super) fn log_aside(
-        &mut self,
-        kind: EventKind,
-        name: &InstanceName,
-        message: String,
-        env: &Env,
-    ) {
-        let event = self.event(kind, name.as_str(), message, None, env);
-        self.journal.asides.push(keys::put(
-            Archive::Event.key(&self.name, event.number),
-            &event,
-        ));
-    }
-
-    fn event(
-        &mut self,
-        kind: EventKind,
-        by: &str,
-        message: String,
-        reason: Option<&str>,
-        env: &Env,
-    ) -> Event {
-        self.journal.is_touched = true;
-        let ledger = &mut self.ledger;
-        ledger.events += 1;
-        if ledger.events > EVENTS_KEPT {
-            self.journal.asides.push((
-                Archive::Event.key(&self.name, ledger.events - EVENTS_KEPT),
-                None,
-            ));
-        }
-        let running = ledger
-            .rollout
-            .as_ref()
-            .map(|rollout| (rollout.expected.generation, rollout.state()));
-        let ended = ledger
-            .last_rollout
-            .as_ref()
-            .map(|last| (last.generation, last.state));
-        let (generation, state) = running.or(ended).unzip();
-        Event {
-            config: self.name.clone(),
-            number: ledger.events,
-            at: env.now,
-            kind,
-            by: by.to_owned(),
-            message,
-            reason: reason.map(str::to_owned),
-            generation,
-            state,
-        }
-    }
-
     /// Adds what has changed to the next commit. The ledger goes before the instances' records,
     /// since a store may land only the first groups, and those records refer to it.
     pub fn seal(&mut self, changes: &mut Changes, env: &Env) {
-        let mut journal = std::mem::take(&mut self.journal);
+        let journal = std::mem::take(&mut self.journal);
         if journal.is_touched && self.ledger != self.committed {
-            let (ledger, before) = (&mut self.ledger, &self.committed);
-            let routable = ledger.routable();
-            ledger.lingering.extend(
-                before
-                    .routable()
-                    .into_iter()
-                    .map(|generation| (generation, env.pending.revision)),
-            );
-            ledger
-                .lingering
-                .retain(|generation, _| !routable.contains(generation));
-            ledger.retain(env.settings.retain);
-            journal
-                .archive
-                .push(keys::put(keys::ledger(&self.name), ledger));
-            if ledger.membership_epoch != before.membership_epoch {
-                journal
-                    .archive
-                    .push(keys::put(keys::membership(&self.name), &self.membership));
-            }
-            changes.groups.push(journal.archive);
-            if self.derive(env.pending.revision) {
-                changes.redirected.push(self.name.clone());
-            }
-            self.is_sealed = true;
+            self.seal_ledger(journal.archive, changes, env);
         }
         let record = |name: &InstanceName| match self.roster.get(name) {
             Some(instance) => keys::put(keys::instance(&self.name, name), &instance.record),
             None => (keys::instance(&self.name, name), None),
         };
-        changes.groups.extend(
-            journal
-                .instances
-                .iter()
-                .map(record)
-                .chain(journal.asides)
-                .map(|write| vec![write]),
-        );
-        changes.reassigned.extend(
-            journal
-                .reassigned
-                .into_iter()
-                .map(|name| (self.name.clone(), name)),
-        );
+        let separate = journal.instances.iter().map(record).chain(journal.separate);
+        changes.groups.extend(separate.map(|write| vec![write]));
+        let reassigned = journal.reassigned.into_iter();
+        changes
+            .reassigned
+            .extend(reassigned.map(|name| (self.name.clone(), name)));
         changes.events.extend(journal.events);
+    }
+
+    /// Adds the ledger to `group`, the writes that must land with it or not at all.
+    fn seal_ledger(&mut self, mut group: Vec<Write>, changes: &mut Changes, env: &Env) {
+        let (ledger, before, revision) = (&mut self.ledger, &self.committed, env.pending.revision);
+        let routable = ledger.routable();
+        for generation in before.routable() {
+            ledger.lingering.insert(generation, revision);
+        }
+        ledger
+            .lingering
+            .retain(|generation, _| !routable.contains(generation));
+        ledger.retain(env.settings.retain);
+        group.push(keys::put(keys::ledger(&self.name), ledger));
+        if ledger.membership_epoch != before.membership_epoch {
+            group.push(keys::put(keys::membership(&self.name), &self.membership));
+        }
+        changes.groups.push(group);
+        if self.derive(revision) {
+            changes.redirected.push(self.name.clone());
+        }
+        self.is_sealed = true;
     }
 
     /// Brings the table and the directive in line with the ledger. Says if the directive changed.
@@ -228,16 +146,14 @@ impl Config {
         }
         if let Some(rollout) = &mut self.ledger.rollout {
             rollout.clamp_times(env.now);
+            if let Phase::Guard { until, baseline } = &mut rollout.phase {
+                // Nobody watched while the registry was away, so the guard goes on for a while.
+                let at_least = rollout.plan.guard.min(env.settings.lease);
+                *until = (*until).max(rollout.clock.read(env.now) + at_least);
+                self.analysis = Analysis::against(baseline.clone());
+            }
         }
-        if let Some(rollout) = &mut self.ledger.rollout
-            && let Phase::Guard { until, baseline } = &mut rollout.phase
-        {
-            // Nobody watched while the registry was away.
-            *until = (*until)
-                .max(rollout.clock.read(env.now) + rollout.plan.guard.min(env.settings.lease));
-            self.analysis = Analysis::against(baseline.clone());
-        }
-        self.is_stirred = true;
+        self.needs_step = true;
         if self.ledger.incarnation < env.committed.incarnation {
             self.freeze("the store was restored from a backup", env);
         }

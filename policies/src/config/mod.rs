@@ -1,6 +1,19 @@
 //! One config as a state machine. Each file adds one kind of decision to [`Config`].
+//!
+//! | files | job |
+//! |---|---|
+//! | `ledger`, `rollout`, `roster` | the stored state: the pointer, the running rollout, the instances |
+//! | `journal`, `audit`, `operations` | what a decision writes to the store |
+//! | `publish`, `planning`, `preview`, `orders`, `retirement`, `freeze` | what people ask for |
+//! | `reports`, `directive`, `table` | what instances say, and what they and routers are told |
+//! | `promoter`, `blockers`, `pointer` | the next step, what holds it up, and the pointer's moves |
+//! | `turnover`, `roll`, `roll_call` | who counts toward quorum, and the count |
+//! | `capacity`, `conversion` | the effective weight, and the batches of in-place instances |
+//! | `analysis`, `gates` | the verdict |
+//! | `status`, `census` | what operators see |
 
 mod analysis;
+mod audit;
 mod blockers;
 mod capacity;
 mod census;
@@ -14,6 +27,7 @@ mod operations;
 mod orders;
 mod planning;
 mod pointer;
+mod preview;
 mod promoter;
 mod publish;
 mod reports;
@@ -30,13 +44,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use gates::GateQuery;
 
+use self::audit::{Author, PROMOTER};
 use crate::{
     ConfigName, Generation, Incarnation, InstanceName, Membership, Refusal, Revision, Timestamp,
     control::Env,
 };
 
-/// The author of decisions that nobody asked for.
-const PROMOTER: &str = "promoter";
 const MAX_TEXT_BYTES: usize = 4096;
 
 #[derive(Debug)]
@@ -45,6 +58,7 @@ pub(crate) struct Config {
     ledger: ledger::Ledger,
     /// Of the running rollout, or the last one.
     membership: Membership,
+    /// Every known instance, member or not.
     roster: BTreeMap<InstanceName, roster::Instance>,
 
     /// The ledger as the store holds it.
@@ -56,6 +70,7 @@ pub(crate) struct Config {
 
     table: table::Table,
     directive: directive::Directive,
+    /// When `directive` last changed.
     directed_at: Revision,
     /// Instances that wait for the routers to apply the revision that took them out of service.
     draining: BTreeMap<InstanceName, Revision>,
@@ -69,7 +84,7 @@ pub(crate) struct Config {
     attempts: crate::AttemptCount,
 
     /// Something has happened that the promoter has not looked at.
-    is_stirred: bool,
+    needs_step: bool,
     stepped_at: Timestamp,
     leases_checked: Timestamp,
 }
@@ -98,7 +113,7 @@ impl Config {
             unconverted: 0,
             short_since: None,
             attempts: Default::default(),
-            is_stirred: false,
+            needs_step: false,
             stepped_at: Timestamp::default(),
             leases_checked: Timestamp::default(),
         }

@@ -1,14 +1,9 @@
 //! Carries out what operators and controllers ask of a config.
 
-use super::{Config, Env, planning, rollout::Phase, rollout::Rollout};
-use crate::{Action, Done, EventKind, Generation, Order, Refusal, RolloutState, Span, Weight};
-
-/// Who gave an order, and why.
-#[derive(Clone, Copy)]
-struct Author<'a> {
-    by: &'a str,
-    reason: Option<&'a str>,
-}
+use super::{Author, Config, Env, planning, rollout::Phase, rollout::Rollout};
+use crate::{
+    Action, Done, EventKind, Generation, Order, Plan, Refusal, RolloutState, Span, Weight,
+};
 
 fn wrong_state<T>(message: String) -> Result<T, Refusal> {
     Err(Refusal::WrongState(message))
@@ -30,13 +25,16 @@ impl Config {
             Ok(Done {
                 message,
                 receipt,
-                warnings: config.slow_return(&order.action).into_iter().collect(),
+                warnings: config
+                    .slow_rollback_warning(&order.action)
+                    .into_iter()
+                    .collect(),
             })
         })
     }
 
-    /// "Active again" would otherwise promise more than in-place instances can keep.
-    fn slow_return(&self, action: &Action) -> Option<String> {
+    /// Warns that in-place instances do not roll back at once.
+    fn slow_rollback_warning(&self, action: &Action) -> Option<String> {
         let mut live = self.roster.values().filter(|instance| instance.is_live());
         let is_slow = matches!(action, Action::Rollback { .. })
             && live.any(|instance| instance.profile().is_in_place());
@@ -50,7 +48,7 @@ impl Config {
 
     fn check_expectations(&self, order: &Order) -> Result<(), Refusal> {
         if !matches!(order.action, Action::Confirm { .. }) {
-            self.check_thawed()?;
+            self.check_not_frozen()?;
         }
         let actual = self
             .ledger
@@ -63,7 +61,7 @@ impl Config {
         {
             return Err(Refusal::OtherGeneration { expected, actual });
         }
-        // A repeated weight call finds the revision that its first arrival made.
+        // The first of two equal weight calls raised the revision, which must not fail the second.
         let requested = self.ledger.candidacy().map(|rollout| rollout.requested);
         let is_repeat =
             matches!(order.action, Action::Weight { weight, .. } if Some(weight) == requested);
@@ -76,9 +74,9 @@ impl Config {
         }
     }
 
+    /// Returns what happened, in a sentence.
     fn carry_out(&mut self, action: &Action, author: Author, env: &Env) -> Result<String, Refusal> {
-        let Author { by, reason } = author;
-        let running = self.ledger.rollout.as_ref().ok_or(Refusal::NoRollout);
+        let running = self.ledger.rollout.as_mut().ok_or(Refusal::NoRollout);
         match action {
             Action::Weight {
                 weight,
@@ -87,58 +85,52 @@ impl Config {
             Action::Advance => self.advance(author, env),
             Action::Pause => {
                 if running?.pause.is_none() {
-                    self.pause(by, reason, false, env);
+                    self.pause(author, false, env);
                 }
                 Ok("the rollout is paused".to_owned())
             }
             Action::Resume => {
                 if running?.pause.is_some() {
-                    self.resume(by, reason, env);
+                    self.resume(author, env);
                 }
                 Ok("the rollout is running".to_owned())
             }
             Action::Abort => {
                 let generation = self.unpromoted("abort")?.expected.generation;
-                self.abandon(RolloutState::Aborted, by, reason, env);
+                self.abandon(RolloutState::Aborted, author, env);
                 Ok(format!("aborted and revoked generation {generation}"))
             }
             Action::Rollback { to } => {
                 let to = self.rollback_target(*to)?;
-                self.roll_back(to, by, reason, env);
+                self.roll_back(to, author, env);
                 Ok(format!("generation {to} is active again"))
             }
             Action::Waive => {
-                self.ledger
-                    .rollout
-                    .as_mut()
-                    .ok_or(Refusal::NoRollout)?
-                    .waived = true;
-                Ok(self.announce(
-                    EventKind::Waived,
-                    "waived the minimum sample".to_owned(),
-                    author,
-                    env,
-                ))
+                running?.waived = true;
+                let message = "waived the minimum sample";
+                self.log(EventKind::Waived, author, message, env);
+                Ok(message.to_owned())
             }
-            Action::Retire(retiree) => self.retire(retiree, by, reason, env),
-            Action::DefaultPlan(plan) => {
-                plan.as_deref()
-                    .map_or(Ok(()), |plan| planning::check(plan, env))?;
-                self.ledger.default_plan = plan.as_deref().cloned();
-                let message = if plan.is_some() {
-                    "set the default plan"
-                } else {
-                    "cleared the default plan"
-                };
-                Ok(self.announce(EventKind::DefaultPlanSet, message.to_owned(), author, env))
-            }
-            Action::Confirm { to } => self.confirm(*to, by, reason, env),
+            Action::Retire(retiree) => self.retire(retiree, author, env),
+            Action::DefaultPlan(plan) => self.set_default_plan(plan.as_deref(), author, env),
+            Action::Confirm { to } => self.confirm(*to, author, env),
         }
     }
 
-    fn announce(&mut self, kind: EventKind, message: String, author: Author, env: &Env) -> String {
-        self.log(kind, author.by, message.clone(), author.reason, env);
-        message
+    fn set_default_plan(
+        &mut self,
+        plan: Option<&Plan>,
+        author: Author,
+        env: &Env,
+    ) -> Result<String, Refusal> {
+        plan.map_or(Ok(()), |plan| planning::check(plan, env))?;
+        self.ledger.default_plan = plan.cloned();
+        let message = match plan {
+            Some(_) => "set the default plan",
+            None => "cleared the default plan",
+        };
+        self.log(EventKind::DefaultPlanSet, author, message, env);
+        Ok(message.to_owned())
     }
 
     fn unpromoted(&mut self, verb: &str) -> Result<&mut Rollout, Refusal> {
@@ -183,10 +175,10 @@ impl Config {
         let is_repeat = rollout.requested == weight;
         rollout.request(weight, expires_after, env.now);
         let message = format!("requested a weight of {weight}");
-        if is_repeat {
-            return Ok(message);
+        if !is_repeat {
+            self.log(EventKind::WeightSet, author, &message, env);
         }
-        Ok(self.announce(EventKind::WeightSet, message, author, env))
+        Ok(message)
     }
 
     fn advance(&mut self, author: Author, env: &Env) -> Result<String, Refusal> {
@@ -200,7 +192,8 @@ impl Config {
             } => {
                 *advanced = true;
                 let message = format!("advanced past stage {}", *index + 1);
-                Ok(self.announce(EventKind::Advanced, message, author, env))
+                self.log(EventKind::Advanced, author, &message, env);
+                Ok(message)
             }
             _ => wrong_state(
                 "the rollout waits for evidence and not in a stage: see `quorate status`"

@@ -1,12 +1,7 @@
-//! Fits a plan to a fleet: writes out the default stages, refuses a plan that cannot finish, and
-//! says what each stage will mean.
+//! Fits a plan to a fleet: writes out the default stages, and refuses a plan that cannot finish.
 
-use std::collections::BTreeSet;
-
-use super::{Config, Env, capacity::Capacity, rollout::Reach};
-use crate::{
-    Budget, MAX_STAGES, Membership, Plan, Refusal, Selector, Span, Stage, StagePreview, Weight,
-};
+use super::{Config, Env};
+use crate::{Budget, MAX_STAGES, Membership, Plan, Refusal, Selector, Span, Stage, Weight};
 
 /// Refuses a plan that this registry could not follow on any fleet.
 pub(super) fn check(plan: &Plan, env: &Env) -> Result<(), Refusal> {
@@ -25,62 +20,65 @@ impl Config {
     pub(super) fn fit(&self, mut plan: Plan, membership: &Membership) -> Result<Plan, Refusal> {
         if self.ledger.active.is_none() {
             // There is nothing to compare a first release with, and nothing to go back to.
-            let (stage, gate, budget) = (Some(Vec::new()), Vec::new(), Budget::default());
             return Ok(Plan {
-                stage,
-                gate,
-                budget,
+                stage: Some(Vec::new()),
+                gate: Vec::new(),
+                budget: Budget::default(),
                 guard: Span::ZERO,
                 ..plan
             });
         }
-        let cannot = |fault: String| Err(Refusal::PlanCannotFinish(fault));
-        let has_instances = self.roster.values().any(|instance| instance.is_live());
-        if has_instances && membership.members.is_empty() {
-            return cannot(format!(
+        self.check_selectors(&plan, membership)
+            .map_err(Refusal::PlanCannotFinish)?;
+        if plan.stage.is_none() {
+            plan.stage = Some(self.default_stages(membership, plan.bake));
+        }
+        self.check_stages(&plan, membership)
+            .map_err(Refusal::PlanCannotFinish)?;
+        Ok(plan)
+    }
+
+    /// A selector that matches nobody is a typo, unless the whole fleet has yet to register.
+    fn check_selectors(&self, plan: &Plan, membership: &Membership) -> Result<(), String> {
+        if !self.roster.values().any(|instance| instance.is_live()) {
+            return Ok(());
+        }
+        if membership.members.is_empty() {
+            return Err(format!(
                 "no live instance matches its target {}",
                 plan.target
             ));
         }
-        for (number, stage) in (1..).zip(plan.stages()) {
-            if has_instances && !self.selects_any(membership, &stage.select) {
-                return cannot(format!(
-                    "stage {number} selects {}, which no live instance matches",
-                    stage.select
+        for (number, Stage { select, .. }) in (1..).zip(plan.stages()) {
+            if !self.selects_any(membership, select) {
+                return Err(format!(
+                    "stage {number} selects {select}, which no live instance matches"
                 ));
             }
         }
-        let stages = plan
-            .stage
-            .take()
-            .unwrap_or_else(|| self.default_stages(membership, plan.bake));
+        Ok(())
+    }
+
+    /// The stages must fit within the deadline, and gather the sample that the pointer waits for.
+    fn check_stages(&self, plan: &Plan, membership: &Membership) -> Result<(), String> {
+        let stages = plan.stages();
         let timed = stages.iter().filter(|stage| !stage.manual);
         let least = timed.fold(plan.quorum.health_window, |sum, stage| sum + stage.bake);
         if least >= plan.deadline {
-            return cannot(format!(
+            return Err(format!(
                 "its bakes and health window take {least}: raise its deadline of {}",
                 plan.deadline
             ));
         }
-        let sends_nothing = stages
-            .iter()
-            .all(|stage| stage.weight == Weight::ZERO && !stage.manual);
-        let has_in_place = self
-            .roster
-            .values()
-            .any(|instance| instance.profile().is_in_place());
         let needs_sample =
             !stages.is_empty() && plan.budget.min_requests > 0 && membership.takes_traffic();
-        if needs_sample && sends_nothing && !has_in_place {
-            return cannot(
-                "no stage sends traffic: give one a weight, or set budget.min_requests = 0"
-                    .to_owned(),
-            );
+        let sends_traffic = |stage: &Stage| stage.weight > Weight::ZERO || stage.manual;
+        // In-place instances take traffic as they convert, whatever the weight.
+        if needs_sample && !stages.iter().any(sends_traffic) && self.in_place.is_empty() {
+            let fault = "no stage sends traffic: give one a weight, or set budget.min_requests = 0";
+            return Err(fault.to_owned());
         }
-        Ok(Plan {
-            stage: Some(stages),
-            ..plan
-        })
+        Ok(())
     }
 
     fn selects_any(&self, membership: &Membership, selector: &Selector) -> bool {
@@ -131,101 +129,5 @@ impl Config {
             stages.push(stage(Selector::default(), Weight::percent(5)));
         }
         stages
-    }
-
-    pub(super) fn preview(&self, plan: &Plan, membership: &Membership) -> Vec<StagePreview> {
-        let mut capacity = Capacity::new();
-        self.measure(membership, &mut capacity);
-        let mut chosen = BTreeSet::new();
-        let preview = |(index, stage): (usize, &Stage)| {
-            let reach = Reach::of(&plan.target, &plan.stages()[..=index]);
-            chosen = self.choose(
-                |name, _| chosen.contains(name),
-                &reach,
-                stage.weight,
-                &capacity,
-            );
-            let holds = |name: &_, instance: &super::roster::Instance| match instance
-                .profile()
-                .is_in_place()
-            {
-                true => chosen.contains(name),
-                false => instance.is_live() && reach.rank(instance.profile()).is_some(),
-            };
-            StagePreview {
-                select: stage.select.clone(),
-                shadow: stage.shadow,
-                manual: stage.manual,
-                bake: stage.bake,
-                instances: self
-                    .roster
-                    .iter()
-                    .filter(|(name, instance)| holds(*name, instance))
-                    .count() as u64,
-                requested: stage.weight,
-                effective: self.bounds(&capacity, holds).clamp(stage.weight),
-            }
-        };
-        plan.stages().iter().enumerate().map(preview).collect()
-    }
-
-    /// What the publisher should know beyond the table of stages.
-    pub(super) fn notes(
-        &self,
-        plan: &Plan,
-        membership: &Membership,
-        stages: &[StagePreview],
-        env: &Env,
-    ) -> Vec<String> {
-        let mut notes = Vec::new();
-        if self.ledger.active.is_none() {
-            notes.push(
-                "A first release has no stages, budgets or guard: it is promoted on quorum."
-                    .to_owned(),
-            );
-        }
-        if membership.members.is_empty() {
-            notes.push("No instance is live, so the rollout waits for one to register.".to_owned());
-        }
-        let has_members = |zone: &crate::Zone| {
-            membership
-                .members
-                .values()
-                .any(|member| member.zone == *zone)
-        };
-        notes.extend(membership.zones.iter().filter(|zone| !has_members(zone)).map(|zone| {
-            format!("Zone {zone} is required and has no live instance: promotion waits until it returns or is retired.")
-        }));
-        for (number, stage) in (1..).zip(stages) {
-            let StagePreview {
-                instances,
-                requested,
-                effective,
-                ..
-            } = stage;
-            if effective > requested {
-                let fleet = membership.members.len();
-                notes.push(format!(
-                    "Stage {number} asks for {requested}, but an in-place instance converts whole: {instances} of {fleet} take {effective}."
-                ));
-            } else if effective < requested && membership.takes_traffic() {
-                notes.push(format!("Stage {number} asks for {requested}, but its instances can carry only {effective}."));
-            }
-            if stage.manual && stage.bake > Span::ZERO {
-                notes.push(format!(
-                    "Stage {number} is manual, so `quorate advance` ends it and not its bake."
-                ));
-            }
-        }
-        if !plan.stages().is_empty()
-            && membership.takes_traffic()
-            && env.routers.of(&self.name).next().is_none()
-        {
-            notes.push(format!(
-                "No live router routes {}, so the rollout waits for one.",
-                self.name
-            ));
-        }
-        notes
     }
 }

@@ -1,33 +1,50 @@
 //! Moves the active pointer, always with a receipt, and ends rollouts.
 
-use super::{Config, Env, PROMOTER, analysis::Analysis, roll::witness, rollout::Phase};
+use super::{
+    Author, Config, Env, PROMOTER,
+    analysis::Analysis,
+    roll::witness,
+    rollout::{Phase, Rollout},
+};
 use crate::{
     ActiveStatus, EventKind, Evidence, Generation, Grounds, Outgoing, QuorumReport, Receipt,
     ReceiptKind, RolloutState, Verdict, Weight,
     keys::{self, Archive},
 };
 
-/// Who moves the pointer, and on what.
-pub(super) struct Move<'a> {
-    pub kind: ReceiptKind,
-    pub by: &'a str,
-    pub reason: Option<&'a str>,
-    pub evidence: Option<(QuorumReport, Verdict)>,
+/// Why the pointer moves.
+pub(super) enum Move {
+    Promotion(QuorumReport, Box<Verdict>),
+    Rollback,
+    Confirmation,
 }
 
 impl Config {
     /// The only place that changes the pointer. Returns the number of the receipt.
-    pub(super) fn move_pointer(&mut self, to: Generation, how: Move, env: &Env) -> Option<u64> {
+    pub(super) fn move_pointer(
+        &mut self,
+        to: Generation,
+        how: Move,
+        author: Author,
+        env: &Env,
+    ) -> Option<u64> {
+        let (kind, quorum, verdict) = match how {
+            Move::Promotion(quorum, verdict) => {
+                (ReceiptKind::Promotion, Some(quorum), Some(*verdict))
+            }
+            Move::Rollback => (ReceiptKind::Rollback, None, None),
+            Move::Confirmation => (ReceiptKind::Confirmation, None, None),
+        };
         let ledger = &mut self.ledger;
         let from = ledger.active();
         let retained = ledger.retained.get_mut(&to)?;
         retained.was_active = true;
         let digest = retained.content.digest;
-        if how.kind != ReceiptKind::Promotion {
+        if kind != ReceiptKind::Promotion {
             ledger.rollout_epoch = ledger.rollout_epoch.next();
         }
         ledger.receipts += 1;
-        ledger.rolled_back = how.kind == ReceiptKind::Rollback;
+        ledger.rolled_back = kind == ReceiptKind::Rollback;
         ledger.active = Some(ActiveStatus {
             generation: to,
             digest,
@@ -39,18 +56,18 @@ impl Config {
             generation,
             spill: Weight::ZERO,
         });
-        let (quorum, verdict) = how.evidence.unzip();
+
         let receipt = Receipt {
             config: self.name.clone(),
             number: ledger.receipts,
-            kind: how.kind,
+            kind,
             from,
             to,
             digest,
             rollout_epoch: ledger.rollout_epoch,
             at: env.now,
-            by: how.by.to_owned(),
-            reason: how.reason.map(str::to_owned),
+            by: author.by.to_owned(),
+            reason: author.reason.map(str::to_owned),
             quorum,
             verdict,
         };
@@ -65,105 +82,90 @@ impl Config {
             return;
         };
         let (generation, digest) = (rollout.expected.generation, rollout.expected.digest);
-        let mut roll = self.roll();
-        let evidence = |(name, member)| {
-            let instance = witness(rollout, roll.find(name), member, true).ok()?;
-            Some(Evidence {
-                instance: name.clone(),
-                boot: instance.record.boot.clone(),
-                program_version: instance
-                    .profile()
-                    .program_version
-                    .as_ref()
-                    .map(ToString::to_string),
-                program_artifact: instance.profile().program_artifact.clone(),
-                status: instance.status_of(generation)?.clone(),
-            })
-        };
-        let grounds = Grounds {
-            expected: rollout.expected.clone(),
-            policy: rollout.plan.quorum.clone(),
-            membership: self.membership.clone(),
-            acks: self
-                .membership
-                .members
-                .iter()
-                .filter_map(evidence)
-                .collect(),
-        };
-        let how = Move {
-            kind: ReceiptKind::Promotion,
-            by: PROMOTER,
+        let grounds = self.grounds(rollout);
+        let verdict = Box::new(self.verdict(rollout, env));
+        let how = Move::Promotion(self.roll_call(rollout).report, verdict);
+        let author = Author {
             reason: rollout.waived.then_some("the minimum sample was waived"),
-            evidence: Some((self.roll_call(rollout).report, self.verdict(rollout, env))),
+            ..PROMOTER
         };
-        let receipt = self.move_pointer(generation, how, env).unwrap_or_default();
+        let receipt = self
+            .move_pointer(generation, how, author, env)
+            .unwrap_or_default();
         self.archive(Archive::Grounds, receipt, &grounds);
         let ledger = &mut self.ledger;
         ledger.required_zones.extend(grounds.membership.zones);
         ledger.required_roles.extend(grounds.membership.roles);
-        ledger
-            .revoked
-            .values_mut()
-            .for_each(|revoked| *revoked = revoked.filter(|revoked| *revoked != digest));
+        // This content has now passed a quorum, so publishing it again needs no flag.
+        for content in ledger.revoked.values_mut() {
+            content.take_if(|revoked| *revoked == digest);
+        }
         self.analysis.judge.retire_baseline();
         if let Some(rollout) = &mut ledger.rollout {
-            let until = rollout.clock.read(env.now) + rollout.plan.guard;
             rollout.phase = Phase::Guard {
-                until,
+                until: rollout.clock.read(env.now) + rollout.plan.guard,
                 baseline: self.analysis.judge.baseline().clone(),
             };
             rollout.request(Weight::FULL, None, env.now);
             rollout.effective = Weight::FULL;
         }
-        let message = format!(
-            "generation {generation} is active on {} ACKs (receipt {receipt})",
-            grounds.acks.len()
-        );
-        self.log(EventKind::Promoted, PROMOTER, message, None, env);
+        let acks = grounds.acks.len();
+        let message =
+            format!("generation {generation} is active on {acks} ACKs (receipt {receipt})");
+        self.log(EventKind::Promoted, PROMOTER, &message, env);
+    }
+
+    /// What a receipt needs for its quorum to be counted again offline.
+    fn grounds(&self, rollout: &Rollout) -> Grounds {
+        let mut roll = self.roll();
+        let evidence = |(name, member)| {
+            let instance = witness(rollout, roll.find(name), member, true).ok()?;
+            let profile = instance.profile();
+            Some(Evidence {
+                instance: name.clone(),
+                boot: instance.record.boot.clone(),
+                program_version: profile.program_version.as_ref().map(ToString::to_string),
+                program_artifact: profile.program_artifact.clone(),
+                status: instance.status_of(rollout.expected.generation)?.clone(),
+            })
+        };
+        let members = self.membership.members.iter();
+        Grounds {
+            expected: rollout.expected.clone(),
+            policy: rollout.plan.quorum.clone(),
+            membership: self.membership.clone(),
+            acks: members.filter_map(evidence).collect(),
+        }
     }
 
     /// Returns the pointer to `to`, which needs no quorum, and revokes what was active.
-    pub(super) fn roll_back(&mut self, to: Generation, by: &str, reason: Option<&str>, env: &Env) {
+    pub(super) fn roll_back(&mut self, to: Generation, author: Author, env: &Env) {
         let Some(failed) = self.ledger.active() else {
             return;
         };
-        self.end(RolloutState::RolledBack, by, reason, env);
-        let last = self
-            .ledger
-            .last_rollout
-            .as_mut()
-            .filter(|last| last.generation == failed);
-        if let Some(last) = last.filter(|last| last.state != RolloutState::RolledBack) {
+        self.end(RolloutState::RolledBack, author, env);
+        // Past its guard, the rollout was archived as complete.
+        if let Some(last) = &mut self.ledger.last_rollout
+            && last.generation == failed
+            && last.state != RolloutState::RolledBack
+        {
             last.state = RolloutState::RolledBack;
-            last.reason = reason.map(str::to_owned);
+            last.reason = author.reason.map(str::to_owned);
             last.effective_weight = Weight::ZERO;
-            self.journal.archive.push(keys::put(
-                Archive::Rollout.key(&self.name, failed.get()),
-                last,
-            ));
+            let key = Archive::Rollout.key(&self.name, failed.get());
+            self.journal.archive.push(keys::put(key, last));
         }
         self.ledger.revoke(failed);
         self.analysis = Analysis::default();
-        let how = Move {
-            kind: ReceiptKind::Rollback,
-            by,
-            reason,
-            evidence: None,
-        };
-        let receipt = self.move_pointer(to, how, env).unwrap_or_default();
+        let receipt = self
+            .move_pointer(to, Move::Rollback, author, env)
+            .unwrap_or_default();
         let message = format!("rolled back from generation {failed} to {to} (receipt {receipt})");
-        self.log(EventKind::RolledBack, by, message, reason, env);
+        self.log(EventKind::RolledBack, author, &message, env);
     }
 
     /// Ends a rollout before its promotion and revokes its candidate.
-    pub(super) fn abandon(
-        &mut self,
-        state: RolloutState,
-        by: &str,
-        reason: Option<&str>,
-        env: &Env,
-    ) {
+    pub(super) fn abandon(&mut self, state: RolloutState, author: Author, env: &Env) {
         let Some(generation) = self.ledger.candidate() else {
             return;
         };
@@ -173,19 +175,27 @@ impl Config {
                 spill: Weight::ZERO,
             });
         }
-        self.end(state, by, reason, env);
+        self.end(state, author, env);
         self.ledger.revoke(generation);
         self.analysis = Analysis::against(self.analysis.judge.baseline().clone());
     }
 
+    /// Ends whatever rollout runs: a candidate's in `state`, and one in its guard as complete.
+    pub(super) fn cut_short(&mut self, state: RolloutState, author: Author, env: &Env) {
+        match self.ledger.candidacy() {
+            Some(_) => self.abandon(state, author, env),
+            None => self.complete(author, env),
+        }
+    }
+
     /// Ends a promoted rollout. What it measured is the baseline for the next.
-    pub(super) fn complete(&mut self, by: &str, reason: Option<&str>, env: &Env) {
-        self.end(RolloutState::Complete, by, reason, env);
+    pub(super) fn complete(&mut self, author: Author, env: &Env) {
+        self.end(RolloutState::Complete, author, env);
         self.analysis = Analysis::against(self.analysis.judge.candidate().clone());
     }
 
     /// Archives the rollout as it stands, so that a failed generation keeps its evidence.
-    fn end(&mut self, state: RolloutState, by: &str, reason: Option<&str>, env: &Env) {
+    fn end(&mut self, state: RolloutState, author: Author, env: &Env) {
         let Some(rollout) = &self.ledger.rollout else {
             return;
         };
@@ -194,16 +204,14 @@ impl Config {
             status.blockers.clear();
         } else {
             status.effective_weight = Weight::ZERO;
-            status
-                .blockers
-                .retain(|blocker| !blocker.instances.is_empty());
-            status
-                .blockers
-                .iter_mut()
-                .for_each(|blocker| blocker.remedy = None);
+            // Blockers that name instances are the evidence, but nothing can clear them any more.
+            status.blockers.retain_mut(|blocker| {
+                blocker.remedy = None;
+                !blocker.instances.is_empty()
+            });
         }
         status.state = state;
-        status.reason = reason.map(str::to_owned);
+        status.reason = author.reason.map(str::to_owned);
         (status.remaining, status.deadline_in, status.weight_reason) = (None, None, None);
         self.archive(Archive::Rollout, status.generation.get(), &status);
         let message = format!(
@@ -212,6 +220,6 @@ impl Config {
         );
         self.ledger.last_rollout = Some(status);
         self.ledger.rollout = None;
-        self.log(EventKind::Ended, by, message, reason, env);
+        self.log(EventKind::Ended, author, &message, env);
     }
 }

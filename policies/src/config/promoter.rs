@@ -1,7 +1,7 @@
 //! Drives a rollout from phase to phase, and ends it when it breaches.
 
 use super::{
-    Config, Env, PROMOTER,
+    Author, Config, Env, PROMOTER,
     analysis::Analysis,
     rollout::{Pause, Phase},
 };
@@ -9,8 +9,8 @@ use crate::{EventKind, OnBreach, RolloutState, Span, Weight};
 
 /// How often a rollout is looked at while nobody reports a change.
 const STEP_EVERY: Span = Span::from_millis(50);
-/// A step reads the whole fleet, so each this many instances space steps by a millisecond. The
-/// promoter then takes the same small share of a core whatever the fleet's size.
+/// A step reads the whole fleet, so steps are a millisecond further apart for each this many
+/// instances. The promoter then takes the same small share of a core whatever the fleet's size.
 const INSTANCES_PER_MILLISECOND: usize = 500;
 
 impl Config {
@@ -34,12 +34,13 @@ impl Config {
             || !self.ledger.lingering.is_empty()
             || self.unconverted > 0;
         match self.ledger.frozen {
-            None if self.is_stirred => Some(self.stepped_at + spacing),
+            None if self.needs_step => Some(self.stepped_at + spacing),
             None if is_under_way => Some(self.stepped_at + spacing + STEP_EVERY),
             _ => None,
         }
     }
 
+    /// Takes the rollout as far as it can go right now.
     pub(super) fn step(&mut self, env: &Env) {
         self.stepped_at = env.now;
         self.journal.is_touched = true;
@@ -52,28 +53,22 @@ impl Config {
         loop {
             self.convert(env);
             self.reweigh();
-            self.time(env);
+            self.run_clock(env);
             if !self.progress(env) {
                 break;
             }
         }
         self.wind_down_outgoing();
-        self.is_stirred = false;
+        self.needs_step = false;
     }
 
     fn expire_weight(&mut self, env: &Env) {
-        let rollout = self.ledger.rollout.as_mut();
-        if let Some(rollout) =
-            rollout.filter(|rollout| rollout.expires_at.is_some_and(|at| at <= env.now))
+        if let Some(rollout) = &mut self.ledger.rollout
+            && rollout.expires_at.is_some_and(|at| at <= env.now)
         {
             rollout.request(Weight::ZERO, None, env.now);
-            self.log(
-                EventKind::WeightSet,
-                PROMOTER,
-                "the weight expired and is now 0%".to_owned(),
-                None,
-                env,
-            );
+            let message = "the weight expired and is now 0%";
+            self.log(EventKind::WeightSet, PROMOTER, message, env);
         }
     }
 
@@ -82,74 +77,64 @@ impl Config {
         let Some(rollout) = &self.ledger.rollout else {
             return;
         };
-        // In the guard they are a breach: requests that find no holder count in no verdict.
+        let is_promoted = rollout.is_promoted();
         let rejection = self.rejection(rollout);
-        if rejection.is_some() && !rollout.is_promoted() {
-            return self.abandon(RolloutState::Failed, PROMOTER, rejection.as_deref(), env);
+        if let Some(reason) = rejection.as_ref().filter(|_| !is_promoted) {
+            return self.abandon(RolloutState::Failed, PROMOTER.because(reason), env);
         }
-        let is_late = !rollout.is_promoted() && rollout.clock.read(env.now) >= rollout.deadline;
-        let late =
-            || is_late.then(|| format!("it missed its deadline of {}", rollout.plan.deadline));
-        let is_answered = rollout
+        if rollout
             .pause
             .as_ref()
-            .is_some_and(|pause| pause.after_breach);
+            .is_some_and(|pause| pause.after_breach)
+        {
+            return;
+        }
+        let is_late = !is_promoted && rollout.clock.read(env.now) >= rollout.deadline;
+        let late =
+            || is_late.then(|| format!("it missed its deadline of {}", rollout.plan.deadline));
+        // Rejections in the guard are a breach, since requests that find no holder reach no verdict.
         let Some(reason) = rejection
             .or_else(|| self.breach(rollout, env))
             .or_else(late)
-            .filter(|_| !is_answered)
         else {
             return;
         };
+        let author = PROMOTER.because(&reason);
         match (rollout.plan.on_breach, self.ledger.predecessor()) {
-            (OnBreach::Rollback, _) if !rollout.is_promoted() => {
-                self.abandon(RolloutState::Failed, PROMOTER, Some(&reason), env);
+            (OnBreach::Rollback, _) if !is_promoted => {
+                self.abandon(RolloutState::Failed, author, env)
             }
-            (OnBreach::Rollback, Some(predecessor)) => {
-                self.roll_back(predecessor, PROMOTER, Some(&reason), env);
-            }
-            _ => self.pause(PROMOTER, Some(&reason), true, env),
+            (OnBreach::Rollback, Some(predecessor)) => self.roll_back(predecessor, author, env),
+            _ => self.pause(author, true, env),
         }
     }
 
-    pub(super) fn pause(&mut self, by: &str, reason: Option<&str>, after_breach: bool, env: &Env) {
+    pub(super) fn pause(&mut self, author: Author, after_breach: bool, env: &Env) {
         if let Some(rollout) = &mut self.ledger.rollout {
-            let reason = format!(
-                "paused by {by}{}",
-                reason.map_or(String::new(), |reason| format!(": {reason}"))
-            );
+            let reason = match author.reason {
+                Some(reason) => format!("paused by {}: {reason}", author.by),
+                None => format!("paused by {}", author.by),
+            };
             rollout.pause = Some(Pause {
                 reason,
                 after_breach,
             });
         }
-        self.log(
-            EventKind::Paused,
-            by,
-            "paused the rollout".to_owned(),
-            reason,
-            env,
-        );
+        self.log(EventKind::Paused, author, "paused the rollout", env);
     }
 
-    pub(super) fn resume(&mut self, by: &str, reason: Option<&str>, env: &Env) {
+    pub(super) fn resume(&mut self, author: Author, env: &Env) {
         if let Some(rollout) = &mut self.ledger.rollout
             && rollout.pause.take().is_some_and(|pause| pause.after_breach)
         {
             rollout.deadline = rollout.clock.read(env.now) + rollout.plan.deadline;
             self.analysis = Analysis::against(self.analysis.judge.baseline().clone());
         }
-        self.log(
-            EventKind::Resumed,
-            by,
-            "resumed the rollout".to_owned(),
-            reason,
-            env,
-        );
+        self.log(EventKind::Resumed, author, "resumed the rollout", env);
     }
 
     /// Runs or stops the rollout's clock, and starts a stage's bake once its instances are ready.
-    fn time(&mut self, env: &Env) {
+    fn run_clock(&mut self, env: &Env) {
         let Some(rollout) = &self.ledger.rollout else {
             return;
         };
@@ -181,7 +166,7 @@ impl Config {
             Phase::Pending => self.enter(0, env),
             Phase::Stage { index, .. } => self.enter(index + 1, env),
             Phase::Quorum => self.promote(env),
-            Phase::Guard { .. } => self.complete(PROMOTER, None, env),
+            Phase::Guard { .. } => self.complete(PROMOTER, env),
         }
         true
     }
@@ -212,6 +197,6 @@ impl Config {
                 "everyone applies the candidate; the pointer waits for quorum".to_owned()
             }
         };
-        self.log(EventKind::StageEntered, PROMOTER, message, None, env);
+        self.log(EventKind::StageEntered, PROMOTER, &message, env);
     }
 }

@@ -1,16 +1,14 @@
 //! Turns a publish into a release and its rollout, or into "no change".
 
-use std::collections::BTreeSet;
-
 use super::{
-    Config, Env,
+    Author, Config, Env,
     ledger::{Content, Retained},
     planning,
-    rollout::{Clock, Phase, Rollout},
+    rollout::Rollout,
 };
 use crate::{
     EventKind, Expected, Membership, Plan, Publish, PublishOutcome, Published, Refusal, Release,
-    ReleaseFormat, RolloutState, Terms, Weight, keys::Archive,
+    ReleaseFormat, RolloutState, Terms, keys::Archive,
 };
 
 /// What a publish would do.
@@ -46,10 +44,11 @@ impl Config {
                     "superseded by a publish of generation {}",
                     answer.generation
                 );
-                match config.ledger.candidacy() {
-                    Some(_) => config.abandon(RolloutState::Superseded, by, Some(&reason), env),
-                    None => config.complete(by, Some(&reason), env),
-                }
+                let author = Author {
+                    by,
+                    reason: Some(&reason),
+                };
+                config.cut_short(RolloutState::Superseded, author, env);
             }
             if let Some((plan, membership)) = start {
                 let release = Release {
@@ -78,7 +77,7 @@ impl Config {
     }
 
     fn propose(&self, publish: &Publish, env: &Env) -> Result<Proposal, Refusal> {
-        self.check_thawed()?;
+        self.check_not_frozen()?;
         self.check_publish(publish, env)?;
         let ledger = &self.ledger;
         let plan = publish
@@ -120,10 +119,10 @@ impl Config {
         let mut start = None;
         if outcome == PublishOutcome::Started {
             self.check_unrevoked(publish, &content)?;
-            let membership = self.muster(&plan);
+            let membership = self.gather_membership(&plan);
             let plan = self.fit(plan, &membership)?;
             answer.stages = self.preview(&plan, &membership);
-            answer.notes = self.notes(&plan, &membership, &answer.stages, env);
+            answer.notes = self.notes(&membership, &answer.stages, env);
             start = Some((plan, membership));
         }
         Ok(Proposal {
@@ -145,14 +144,9 @@ impl Config {
         for text in [&publish.build_id, &publish.message, &publish.signature] {
             super::check_length(text.as_deref())?;
         }
-        let is_published = |generation: &&_| {
-            (1..=self.ledger.latest.get()).contains(&crate::Generation::get(**generation))
-        };
-        if let Some(generation) = publish
-            .stands_in_for
-            .iter()
-            .find(|generation| !is_published(generation))
-        {
+        let published = 1..=self.ledger.latest.get();
+        let mut elders = publish.stands_in_for.iter();
+        if let Some(generation) = elders.find(|elder| !published.contains(&elder.get())) {
             return Err(Refusal::Invalid(format!(
                 "it cannot stand in for generation {generation}, which was never published"
             )));
@@ -207,39 +201,22 @@ impl Config {
             was_active: false,
         };
         ledger.retained.insert(generation, retained);
-        ledger.rollout = Some(Rollout {
-            expected: Expected {
-                generation,
-                digest,
-                validator,
-                membership_epoch: ledger.membership_epoch,
-                rollout_epoch: ledger.rollout_epoch,
-                health_window,
-            },
-            deadline: plan.deadline,
-            plan,
-            started_at: env.now,
-            phase: Phase::Pending,
-            pause: None,
-            clock: Clock::default(),
-            requested: Weight::ZERO,
-            expires_at: None,
-            expires_after: None,
-            effective: Weight::ZERO,
-            live: false,
-            waived: false,
-            capacity: Default::default(),
-            retired: BTreeSet::new(),
-        });
+        let expected = Expected {
+            generation,
+            digest,
+            validator,
+            membership_epoch: ledger.membership_epoch,
+            rollout_epoch: ledger.rollout_epoch,
+            health_window,
+        };
+        ledger.rollout = Some(Rollout::new(expected, plan, env.now));
         self.membership = membership;
         self.short_since = None;
         let message = format!("published generation {generation} ({})", digest.short());
-        self.log(
-            EventKind::Published,
-            &release.published_by,
-            message,
-            release.message.as_deref(),
-            env,
-        );
+        let author = Author {
+            by: &release.published_by,
+            reason: release.message.as_deref(),
+        };
+        self.log(EventKind::Published, author, &message, env);
     }
 }

@@ -97,7 +97,7 @@ impl Config {
         if instance.record.former_boots.contains(boot) {
             if instance.late_boot.replace(boot.clone()).as_ref() != Some(boot) {
                 let message = format!("ignored a report from superseded boot {boot}");
-                self.log_aside(EventKind::LateMessage, name, message, env);
+                self.log_instance(EventKind::LateMessage, name, &message, env);
             }
             return Err(Refusal::Superseded(present));
         }
@@ -106,7 +106,7 @@ impl Config {
         }
         if instance.is_live() {
             let message = format!("boot {boot} replaced boot {present}, whose lease still ran");
-            self.log_aside(EventKind::BootSuperseded, name, message, env);
+            self.log_instance(EventKind::BootSuperseded, name, &message, env);
         }
         Ok(true)
     }
@@ -157,7 +157,7 @@ impl Config {
             .find(|generation| self.ledger.revoked.contains_key(generation));
         if let Some(generation) = late {
             let message = format!("ignored an ACK for revoked generation {generation}");
-            self.log_aside(EventKind::LateMessage, name, message, env);
+            self.log_instance(EventKind::LateMessage, name, &message, env);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! An operator's way to take something out of the count.
 
-use super::{Config, Env, roster::Instance};
+use super::{Author, Config, Env, roster::Instance};
 use crate::{EventKind, Group, InstanceName, Member, Refusal, Retiree};
 
 impl Config {
@@ -8,8 +8,7 @@ impl Config {
     pub(super) fn retire(
         &mut self,
         retiree: &Retiree,
-        by: &str,
-        reason: Option<&str>,
+        author: Author,
         env: &Env,
     ) -> Result<String, Refusal> {
         let (what, group) = match retiree {
@@ -54,15 +53,9 @@ impl Config {
         }
         let message = format!("retired {what}");
         if is_running {
-            self.renew_membership(by, message.clone(), reason, env);
+            self.renew_membership(author, &message, env);
         } else {
-            self.log(
-                EventKind::MembershipChanged,
-                by,
-                message.clone(),
-                reason,
-                env,
-            );
+            self.log(EventKind::MembershipChanged, author, &message, env);
         }
         Ok(message)
     }

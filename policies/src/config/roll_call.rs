@@ -16,6 +16,7 @@ use crate::{
 /// How many instances a blocker or a status names.
 pub(super) const CONCERNS_SHOWN: usize = 10;
 
+/// A count of the quorum, with the members that gave no evidence and why.
 pub(super) struct RollCall {
     pub report: QuorumReport,
     missing: Vec<(InstanceName, Member, NoEvidence)>,
@@ -136,12 +137,13 @@ impl Config {
         needs_ack: bool,
     ) -> Vec<Blocker> {
         let noun = if needs_ack { "acknowledged" } else { "staged" };
-        let blocker = |GroupReport {
-                           group,
-                           have,
-                           need,
-                           total,
-                       }: &GroupReport| {
+        let blocker = |report: &GroupReport| {
+            let GroupReport {
+                group,
+                have,
+                need,
+                total,
+            } = report;
             let mut missing: Vec<_> = call
                 .missing
                 .iter()

@@ -113,6 +113,26 @@ impl Reach {
 }
 
 impl Rollout {
+    pub fn new(expected: Expected, plan: Plan, now: Timestamp) -> Self {
+        Self {
+            expected,
+            deadline: plan.deadline,
+            plan,
+            started_at: now,
+            phase: Phase::Pending,
+            pause: None,
+            clock: Clock::default(),
+            requested: Weight::ZERO,
+            expires_at: None,
+            expires_after: None,
+            effective: Weight::ZERO,
+            live: false,
+            waived: false,
+            capacity: BTreeMap::new(),
+            retired: BTreeSet::new(),
+        }
+    }
+
     /// Asks for a weight, for good or until it expires.
     pub fn request(&mut self, weight: Weight, expires_after: Option<Span>, now: Timestamp) {
         self.requested = weight;

@@ -96,7 +96,7 @@ impl Instance {
 impl Config {
     /// Follows up a change to an instance's record.
     pub(super) fn touch(&mut self, name: &InstanceName, env: &Env) {
-        self.is_stirred = true;
+        self.needs_step = true;
         self.journal.instances.insert(name.clone());
         let Some(record) = self
             .roster

@@ -7,37 +7,20 @@ use super::{
 };
 use crate::{
     BlockerCode, Concern, FleetCount, Generation, InstanceName, InstanceView, Lifecycle,
-    NoEvidence, RolloutState, RolloutStatus, RouterStatus, Status,
+    NoEvidence, RolloutState, RolloutStatus, RouterName, RouterStatus, Status, control::Router,
 };
 
 impl Config {
     pub fn status(&self, env: &Env) -> Status {
         let ledger = &self.ledger;
-        let live = || {
-            self.roster
-                .iter()
-                .filter(|(_, instance)| instance.is_live())
-        };
-        let mut fleet = BTreeMap::<_, u64>::new();
-        for (_, instance) in live() {
-            for status in &instance.record.status.generations {
-                *fleet
-                    .entry((
-                        &instance.profile().zone,
-                        status.generation,
-                        status.state.name(),
-                    ))
-                    .or_default() += 1;
-            }
-        }
-        let count =
-            |((zone, generation, state), instances): ((&crate::Zone, _, &str), _)| FleetCount {
-                zone: zone.clone(),
-                generation,
-                state: state.to_owned(),
-                instances,
-            };
-        let router = |(name, router): (&crate::RouterName, &crate::control::Router)| RouterStatus {
+        let live = || self.roster.iter().filter(|(_, one)| one.is_live());
+        let silent = self
+            .roster
+            .values()
+            .filter(|one| !one.is_live() && !one.has_left());
+        let by_exit_code = live().filter(|(_, one)| one.profile().proof_by_exit_code);
+        let troubled = live().filter_map(|(name, one)| self.trouble(name, one));
+        let router = |(name, router): (&RouterName, &Router)| RouterStatus {
             name: name.clone(),
             applied: router.has_applied(env.version_at(self.table.routing_at)),
             last_heard: router.heard_at.map(|at| env.now - at),
@@ -46,32 +29,42 @@ impl Config {
             config: self.name.clone(),
             revision: ledger.revision,
             active: ledger.active.clone(),
-            rollout: (ledger
-                .rollout
-                .as_ref()
-                .map(|rollout| self.rollout_status(rollout, env)))
-            .or_else(|| ledger.last_rollout.clone()),
+            rollout: match &ledger.rollout {
+                Some(rollout) => Some(self.rollout_status(rollout, env)),
+                None => ledger.last_rollout.clone(),
+            },
             membership_epoch: ledger.membership_epoch,
             rollout_epoch: ledger.rollout_epoch,
             frozen: ledger.frozen.clone(),
             retained: self.retained(),
             default_plan: ledger.default_plan.clone(),
-            fleet: fleet.into_iter().map(count).collect(),
-            silent: self
-                .roster
-                .values()
-                .filter(|one| !one.is_live() && !one.has_left())
-                .count() as u64,
-            proof_by_exit_code: live()
-                .filter(|(_, one)| one.profile().proof_by_exit_code)
-                .count() as u64,
-            troubled: live()
-                .filter_map(|(name, one)| self.trouble(name, one))
-                .take(CONCERNS_SHOWN)
-                .collect(),
+            fleet: self.fleet_counts(),
+            silent: silent.count() as u64,
+            proof_by_exit_code: by_exit_code.count() as u64,
+            troubled: troubled.take(CONCERNS_SHOWN).collect(),
             routers: env.routers.of(&self.name).map(router).collect(),
             routers_applied: env.routers_have(&self.name, self.table.routing_at),
         }
+    }
+
+    fn fleet_counts(&self) -> Vec<FleetCount> {
+        let mut counts = BTreeMap::<_, u64>::new();
+        for instance in self.roster.values().filter(|one| one.is_live()) {
+            let zone = &instance.profile().zone;
+            for status in &instance.record.status.generations {
+                let key = (zone, status.generation, status.state.name());
+                *counts.entry(key).or_default() += 1;
+            }
+        }
+        let counts = counts.into_iter();
+        counts
+            .map(|((zone, generation, state), instances)| FleetCount {
+                zone: zone.clone(),
+                generation,
+                state: state.to_owned(),
+                instances,
+            })
+            .collect()
     }
 
     /// The generations whose files must be kept.
@@ -155,7 +148,8 @@ impl Config {
         }
     }
 
-    /// The generation of `other` that the active generation or the candidate needs, at the most.
+    /// The highest generation of `other` that the active generation or the candidate requires, and
+    /// which of the two does.
     pub fn requirement_on(&self, other: &crate::ConfigName) -> Option<(Generation, Generation)> {
         let need = |generation| {
             Some((

@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Config, Env, PROMOTER, roll::attendance, rollout::Phase, rollout::Rollout, roster::Instance,
+    Author, Config, Env, PROMOTER,
+    roll::attendance,
+    rollout::{Phase, Rollout},
+    roster::Instance,
 };
 use crate::{EventKind, Group, InstanceName, Member, Membership, NoEvidence, Plan, QuorumReport};
 
 impl Config {
     /// The live instances in the plan's target, and the zones and roles that must answer for them.
-    pub(super) fn muster(&self, plan: &Plan) -> Membership {
+    pub(super) fn gather_membership(&self, plan: &Plan) -> Membership {
         let mut membership = Membership {
             zones: self.ledger.required_zones.clone(),
             roles: self.ledger.required_roles.clone(),
@@ -45,13 +48,7 @@ impl Config {
     }
 
     /// Gives the changed membership a new epoch, which voids the ACKs so far.
-    pub(super) fn renew_membership(
-        &mut self,
-        by: &str,
-        message: String,
-        reason: Option<&str>,
-        env: &Env,
-    ) {
+    pub(super) fn renew_membership(&mut self, author: Author, message: &str, env: &Env) {
         self.ledger.membership_epoch = self.ledger.membership_epoch.next();
         if let Some(rollout) = &mut self.ledger.rollout {
             rollout.expected.membership_epoch = self.ledger.membership_epoch;
@@ -61,7 +58,7 @@ impl Config {
             "membership epoch {}: {message}",
             self.ledger.membership_epoch
         );
-        self.log(EventKind::MembershipChanged, by, message, reason, env);
+        self.log(EventKind::MembershipChanged, author, &message, env);
     }
 
     /// It went away in good order. One that failed on the candidate first stays in the count.
@@ -103,7 +100,7 @@ impl Config {
         };
         let change =
             if rollout.phase == Phase::Pending && self.lacks_instances(&rollout.plan).is_some() {
-                let membership = self.muster(&rollout.plan);
+                let membership = self.gather_membership(&rollout.plan);
                 let message = format!("{} instances have registered", membership.members.len());
                 (membership.members != self.membership.members).then_some((membership, message))
             } else {
@@ -123,7 +120,7 @@ impl Config {
         if let Some((membership, message)) = change {
             self.membership = membership;
             self.short_since = None;
-            self.renew_membership(PROMOTER, message, None, env);
+            self.renew_membership(PROMOTER, &message, env);
         }
     }
 
@@ -138,6 +135,7 @@ impl Config {
         (have < need.into()).then_some((have, need.into()))
     }
 
+    /// Admits the newcomers of each required zone or role that has no member.
     fn fill_empty_groups(
         &self,
         rollout: &Rollout,
@@ -167,6 +165,8 @@ impl Config {
         })
     }
 
+    /// In groups that are short of a quorum, gives each departed member's seat to a newcomer of its
+    /// zone and role. Once the group `has_settled`, seats that nobody takes are dropped.
     fn replace_departed(
         &self,
         rollout: &Rollout,

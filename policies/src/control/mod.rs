@@ -112,13 +112,13 @@ impl Control {
         }
         let mut done = self.decide(name, now, |config, env| config.order(order, by, env))?;
         if matches!(order.action, Action::Rollback { .. } | Action::Abort) {
-            done.warnings.extend(self.let_down_by(name));
+            done.warnings.extend(self.broken_dependencies(name));
         }
         Ok(done)
     }
 
     /// Names the configs that require more of `name` than is now active.
-    fn let_down_by(&self, name: &ConfigName) -> Vec<String> {
+    fn broken_dependencies(&self, name: &ConfigName) -> Vec<String> {
         let active = self.world.pointers.get(name).copied().unwrap_or_default();
         let warning = |(other, config): (&ConfigName, &Config)| {
             let (need, generation) = config

@@ -25,17 +25,17 @@ impl Control {
             .map(|status| status.generation)
             .max()
             .unwrap_or_default();
-        self.overtake(name.as_str(), seen, now)?;
+        self.freeze_if_behind(name.as_str(), seen, now)?;
         self.decide(config, now, |config, env| {
             config.hear(name, report, env)?;
-            seen.inspect(|seen| config.compare(name.as_str(), *seen, known, env));
+            seen.inspect(|seen| config.check_peer(name.as_str(), *seen, known, env));
             Ok(())
         })
     }
 
     pub fn hear_router(&mut self, report: &RouterReport, now: Timestamp) -> Result<(), Refusal> {
         let name = report.name.as_str();
-        self.overtake(name, report.applied, now)?;
+        self.freeze_if_behind(name, report.applied, now)?;
         self.world
             .routers
             .hear(report, now, |config, generation, traffic| {
@@ -46,7 +46,7 @@ impl Control {
         for (config, view) in &report.configs {
             if let Some(applied) = report.applied.filter(|_| view.latest.get() > 0) {
                 self.decide(config, now, |config, env| {
-                    config.compare(name, applied, view.latest, env);
+                    config.check_peer(name, applied, view.latest, env);
                     Ok(())
                 })?;
             }
@@ -56,7 +56,7 @@ impl Control {
 
     /// A peer that is ahead of the store proves that the store is an old copy. It then starts an
     /// incarnation that the peer will follow, and freezes every config as a restore does.
-    fn overtake(
+    fn freeze_if_behind(
         &mut self,
         peer: &str,
         seen: Option<Version>,

@@ -5,6 +5,7 @@ mod evidence;
 mod in_place;
 mod orders;
 mod publishing;
+mod puppet;
 mod recovery;
 mod turnover;
 mod weights;

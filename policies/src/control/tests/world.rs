@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+pub use super::puppet::{Puppet, reject_second};
 use crate::{keys::Archive, *};
 
-const BEAT: Span = Span::from_millis(100);
+pub const BEAT: Span = Span::from_millis(100);
 pub const QUICK: &str = "stage = []\nguard = '0s'";
 pub const MANUAL: &str = "guard = '0s'\n[[stage]]\nweight = '10%'\nmanual = true";
 
@@ -14,66 +15,6 @@ pub fn config() -> ConfigName {
 
 pub fn generation(number: u64) -> Option<Generation> {
     Some(Generation::new(number))
-}
-
-pub struct Puppet {
-    pub report: InstanceReport,
-    pub assignment: Assignment,
-    pub is_silent: bool,
-    /// Has the last word on what it reports of each generation.
-    pub edit: fn(&mut GenerationStatus),
-    applied_at: BTreeMap<Generation, Timestamp>,
-}
-
-impl Puppet {
-    /// Applies a generation one beat after it is assigned; an in-place instance drains in between.
-    fn follow(&mut self, now: Timestamp) {
-        let assignment = &self.assignment;
-        let is_applied = |assigned: &&Assigned| assigned.goal == Goal::Apply;
-        let wanted: Vec<_> = assignment
-            .generations
-            .iter()
-            .filter(is_applied)
-            .map(|one| one.generation)
-            .collect();
-        self.applied_at
-            .retain(|generation, _| wanted.contains(generation));
-        let mut generations = Vec::new();
-        for assigned in &assignment.generations {
-            let since = is_applied(&assigned).then(|| {
-                *self
-                    .applied_at
-                    .entry(assigned.generation)
-                    .or_insert(now + BEAT)
-            });
-            let ack = Ack {
-                membership_epoch: assignment.membership_epoch,
-                rollout_epoch: assignment.rollout_epoch,
-                apply_sequence: 1,
-                healthy_ms: assigned.health_window_ms,
-            };
-            let state = match since.filter(|since| *since <= now) {
-                Some(since) if (now - since).millis() >= ack.healthy_ms => {
-                    Lifecycle::HealthyAcked { ack }
-                }
-                Some(_) => Lifecycle::Applied { healthy: true },
-                None => Lifecycle::Staged,
-            };
-            let validator = Some(Validator::none());
-            let mut status = GenerationStatus {
-                generation: assigned.generation,
-                digest: assigned.digest,
-                validator,
-                state,
-            };
-            (self.edit)(&mut status);
-            generations.push(status);
-        }
-        if generations != self.report.status.generations {
-            self.report.status.generations = generations;
-            self.report.sequence += 1;
-        }
-    }
 }
 
 pub struct World {
@@ -143,28 +84,7 @@ impl World {
     /// Starts a new boot, in the zone that is the name's first letter.
     pub fn start(&mut self, name: &str) -> &mut Puppet {
         self.boots += 1;
-        let profile = Profile {
-            address: "10.0.0.1:80".parse().ok(),
-            zone: name[..1].parse().unwrap(),
-            ..Profile::default()
-        };
-        let status = InstanceStatus::default();
-        let report = InstanceReport {
-            boot: self.boots.into(),
-            supersedes: None,
-            sequence: 0,
-            seen: None,
-            wait: false,
-            profile,
-            status,
-        };
-        let puppet = Puppet {
-            report,
-            assignment: Assignment::default(),
-            is_silent: false,
-            edit: |_| {},
-            applied_at: BTreeMap::new(),
-        };
+        let puppet = Puppet::new(name, self.boots.into());
         self.puppets.insert(name.parse().unwrap(), puppet);
         self.puppet(name)
     }
@@ -402,19 +322,5 @@ impl World {
         stored
             .map(|(_, json)| serde_json::from_slice(json).unwrap())
             .collect()
-    }
-}
-
-pub fn reject_second(status: &mut GenerationStatus) {
-    if status.generation.get() == 2 {
-        let failure = Failure {
-            code: "invalid".into(),
-            stage: "validate".into(),
-            message: "no such product".into(),
-            ..Failure::default()
-        };
-        status.state = Lifecycle::Rejected {
-            failure: Box::new(failure),
-        };
     }
 }
