@@ -40,8 +40,8 @@ impl Config {
         self.journal.events.push(event);
     }
 
-    /// Records something that an instance did. A whole fleet may do so within one commit, so it stays out of
-    /// the ledger's transaction.
+    /// Records something that an instance did. A whole fleet may do so within one commit, so it
+    /// stays out of the ledger's transaction.
     pub(super) fn log_instance(
         &mut self,
         kind: EventKind,

@@ -41,7 +41,8 @@ impl Bounds {
 }
 
 impl Config {
-    /// Starts `capacity` from the members' weights, and raises it wherever the live instances weigh more.
+    /// Starts `capacity` from the members' weights, and raises it wherever the live instances weigh
+    /// more.
     pub(super) fn measure(&self, membership: &Membership, capacity: &mut Capacity) {
         if capacity.is_empty() {
             for member in membership

@@ -49,8 +49,8 @@ impl Config {
     /// Picks the fewest in-place instances that carry `weight` in each role, together with the
     /// side-by-side ones that the rollout has reached.
     ///
-    /// Converted instances are picked first, so that a wider stage sends none back. Silent ones keep
-    /// their place too, or a candidate that kills its instances would be given ever more.
+    /// Converted instances are picked first, so that a wider stage sends none back. Silent ones
+    /// keep their place too, or a candidate that kills its instances would be given ever more.
     pub(super) fn choose(
         &self,
         is_converted: impl Fn(&InstanceName, &Instance) -> bool,
@@ -126,8 +126,8 @@ impl Config {
         moves
     }
 
-    /// Whether it takes up room in a batch. On a candidate it does so until it has passed its health
-    /// window.
+    /// Whether it takes up room in a batch. On a candidate it does so until it has passed its
+    /// health window.
     fn is_switching(&self, instance: &Instance, env: &Env) -> bool {
         let Some(pinned) = instance.record.pinned.filter(|_| instance.is_live()) else {
             return false;

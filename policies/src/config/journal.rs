@@ -109,7 +109,8 @@ impl Config {
         self.ledger = self.committed.clone();
     }
 
-    /// Reads one stored record: `kind` and `rest` are the parts of its key around the config's name.
+    /// Reads one stored record: `kind` and `rest` are the parts of its key around the config's
+    /// name.
     pub fn load(
         &mut self,
         kind: &str,

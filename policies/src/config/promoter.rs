@@ -171,7 +171,8 @@ impl Config {
         true
     }
 
-    /// Enters the stage `index` or, past the last one, the wait for quorum at the last one's weight.
+    /// Enters the stage `index` or, past the last one, the wait for quorum at the last one's
+    /// weight.
     fn enter(&mut self, index: usize, env: &Env) {
         let Some(rollout) = &mut self.ledger.rollout else {
             return;

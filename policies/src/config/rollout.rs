@@ -140,8 +140,8 @@ impl Rollout {
         self.expires_at = self.expires_after.map(|after| now + after);
     }
 
-    /// Pulls in the times that an earlier leader stored under a wall clock that was ahead. Left as they
-    /// are, they would stop the rollout's clock and keep a weight past its expiry.
+    /// Pulls in the times that an earlier leader stored under a wall clock that was ahead. Left as
+    /// they are, they would stop the rollout's clock and keep a weight past its expiry.
     pub fn clamp_times(&mut self, now: Timestamp) {
         self.clock.running_since = self.clock.running_since.map(|since| since.min(now));
         if let (Some(at), Some(after)) = (&mut self.expires_at, self.expires_after) {

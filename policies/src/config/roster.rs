@@ -26,7 +26,8 @@ pub(super) struct Record {
     pub lapsed_at: Option<Timestamp>,
     /// The generation that an in-place instance was told to hold.
     pub pinned: Option<Generation>,
-    /// A candidate that it rejected or was unhealthy on. Neither a restart nor a departure clears it.
+    /// A candidate that it rejected or was unhealthy on. Neither a restart nor a departure clears
+    /// it.
     pub failed_on: Option<Generation>,
     pub drain_confirmed: bool,
 }

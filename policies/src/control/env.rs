@@ -49,7 +49,8 @@ pub(crate) struct Env<'a> {
     /// What the next commit will make it.
     pub pending: Version,
     pub origin: Incarnation,
-    /// When this process took over or came out of a stall. No lease expires until one lease time after it.
+    /// When this process took over or came out of a stall. No lease expires until one lease time
+    /// after it.
     pub awake_since: Timestamp,
     pub routers: &'a Routers,
     /// Of each config that has been published.

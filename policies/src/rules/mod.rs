@@ -31,7 +31,8 @@ const MAX_RULES_BYTES: u64 = 1 << 20;
 /// Every release carries them, and a glob multiplies them.
 const MAX_DEPENDENCIES: usize = 100_000;
 
-/// Calls `read` only for the rules file, schemas and ruled files, and holds one ruled file at a time.
+/// Calls `read` only for the rules file, schemas and ruled files, and holds one ruled file at a
+/// time.
 pub fn check(
     listing: &Listing,
     mut read: impl FnMut(&FileEntry) -> io::Result<Vec<u8>>,
