@@ -43,7 +43,10 @@ impl Preparation {
                     self.reporter.note(|record| record.reused_files += 1);
                     content
                 }
-                None => self.download(file, || Ok(Vec::new())).await?.into(),
+                None => {
+                    let room = || Ok(Vec::with_capacity(file.length as usize));
+                    self.download(file, room).await?.into()
+                }
             };
             Ok((file.hash, content))
         });
