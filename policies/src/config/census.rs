@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::Config;
-use crate::{Budget, Census, Cohort, GenerationState, GenerationStatus, InstanceName, NoEvidence};
+use crate::{
+    Budget, Census, Cohort, Generation, GenerationState, GenerationStatus, InstanceName, NoEvidence,
+};
 
 impl Config {
     pub fn census(&self) -> Census {
@@ -55,6 +57,10 @@ impl Config {
         } else {
             (!status.state.is_healthy()).then_some(NoEvidence::Unhealthy)
         }
+    }
+
+    pub fn is_revoked(&self, generation: Generation) -> bool {
+        self.ledger.revoked.contains_key(&generation)
     }
 
     pub fn budget(&self) -> Option<&Budget> {

@@ -1,7 +1,9 @@
-//! What the dashboard and the metrics read beside a config's status.
+//! What the dashboard, the metrics and history read beside a config's status.
 
 use super::Control;
-use crate::{Budget, Census, ConfigName, InstanceName, InstanceView, Refusal, Timestamp};
+use crate::{
+    Budget, Census, ConfigName, Generation, InstanceName, InstanceView, Refusal, Timestamp,
+};
 
 impl Control {
     pub fn census(&self, name: &ConfigName) -> Result<Census, Refusal> {
@@ -15,6 +17,10 @@ impl Control {
         now: Timestamp,
     ) -> Result<Option<InstanceView>, Refusal> {
         Ok(self.config(config)?.instance(name, &self.world.at(now)))
+    }
+
+    pub fn is_revoked(&self, name: &ConfigName, generation: Generation) -> Result<bool, Refusal> {
+        Ok(self.config(name)?.is_revoked(generation))
     }
 
     /// Of the running rollout.

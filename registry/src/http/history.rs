@@ -4,7 +4,7 @@ use axum::{Json, http::header::CONTENT_TYPE};
 use quorate_api::{Page, Problem};
 use quorate_policies::{
     ConfigName, Event, FullReceipt, Generation, Receipt, ReceiptKind, Refusal, Release,
-    RolloutStatus, keys::Archive,
+    RolloutState, RolloutStatus, Weight, keys::Archive,
 };
 
 use super::{
@@ -42,19 +42,27 @@ pub async fn rollout(
     generation: Option<Generation>,
 ) -> Result<RolloutStatus, Problem> {
     let latest = status(&term.leader, config).await?.rollout;
-    match generation.filter(|generation| {
+    let is_latest = |generation| {
         latest
             .as_ref()
-            .is_none_or(|latest| latest.generation != *generation)
-    }) {
-        Some(earlier) => parse(
-            &term
-                .history
-                .get(Archive::Rollout, config, earlier.get())
-                .await?,
-        ),
-        None => Ok(latest.ok_or(Refusal::NoRollout)?),
+            .is_some_and(|one| one.generation == generation)
+    };
+    let Some(earlier) = generation.filter(|generation| !is_latest(*generation)) else {
+        return Ok(latest.ok_or(Refusal::NoRollout)?);
+    };
+    let archived = term.history.get(Archive::Rollout, config, earlier.get());
+    let mut rollout: RolloutStatus = parse(&archived.await?)?;
+    let config = config.clone();
+    let is_revoked = term
+        .leader
+        .read(move |control, _| control.is_revoked(&config, earlier));
+    // A rollback rewrites only the latest rollout's record.
+    if rollout.state == RolloutState::Complete && is_revoked.await? {
+        rollout.state = RolloutState::RolledBack;
+        rollout.reason = Some("it was rolled back after a later rollout".to_owned());
+        rollout.effective_weight = Weight::ZERO;
     }
+    Ok(rollout)
 }
 
 /// Lists the pointer's moves, newest first.

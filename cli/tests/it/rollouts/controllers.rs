@@ -190,6 +190,22 @@ async fn argo_sets_a_weight_that_expires_and_reads_each_verdict_with_a_200() {
 }
 
 #[tokio::test]
+async fn a_rollback_fails_the_verdict_though_a_later_rollout_has_run() {
+    let (_apps, fleet) = three_zones(&[]).await;
+    fleet.activate(&fleet.app_bundle("v2")).await;
+    fleet.rollout_is("COMPLETE").await;
+    fleet.publish(&fleet.app_bundle("v3"), MANUAL_PLAN).await;
+    fleet.order("abort").await;
+    let verdict = async || {
+        let reply = call(&fleet.cli, Method::GET, "verdict?generation=2", json!({})).await;
+        json!([reply.json()["state"], reply.json()["outcome"]])
+    };
+    assert_eq!(verdict().await, json!(["COMPLETE", "pass"]));
+    fleet.order("rollback").await;
+    assert_eq!(verdict().await, json!(["ROLLED_BACK", "fail"]));
+}
+
+#[tokio::test]
 async fn the_webhook_hears_each_decision_in_order_though_its_first_answer_fails() {
     let address = free_address();
     let (heard, mut notices) = watch::channel(Vec::<Value>::new());
