@@ -5,7 +5,8 @@ use super::{
     roster::{Instance, Record},
 };
 use crate::{
-    EventKind, GenerationStatus, InstanceName, InstanceReport, InstanceStatus, Lifecycle, Refusal,
+    EventKind, GenerationStatus, InstanceName, InstanceReport, InstanceStatus, Lifecycle,
+    NoEvidence, Refusal,
 };
 
 const MAX_INSTANCES: usize = 50_000;
@@ -142,10 +143,21 @@ impl Config {
         self.touch(name, env);
     }
 
-    /// Logs an ACK that is new from this boot, for a generation that has since been revoked.
+    /// Logs an ACK that is new from this boot, and whose generation or epochs have been overtaken.
     fn log_late_acks(&mut self, name: &InstanceName, before: &InstanceStatus, env: &Env) {
         let is_ack =
             |status: &GenerationStatus| matches!(status.state, Lifecycle::HealthyAcked { .. });
+        let expected = self.ledger.candidacy().map(|rollout| &rollout.expected);
+        let lateness = |status: &GenerationStatus| {
+            let generation = status.generation;
+            if self.ledger.revoked.contains_key(&generation) {
+                return Some(format!(
+                    "ignored an ACK for revoked generation {generation}"
+                ));
+            }
+            (expected?.acknowledged(Some(status)) == Err(NoEvidence::OldEpoch))
+                .then(|| format!("ignored an ACK for generation {generation} under an old epoch"))
+        };
         let reported = self
             .roster
             .get(name)
@@ -153,10 +165,8 @@ impl Config {
             .flat_map(|one| &one.record.status.generations);
         let late = reported
             .filter(|status| is_ack(status) && !before.of(status.generation).is_some_and(is_ack))
-            .map(|status| status.generation)
-            .find(|generation| self.ledger.revoked.contains_key(generation));
-        if let Some(generation) = late {
-            let message = format!("ignored an ACK for revoked generation {generation}");
+            .find_map(lateness);
+        if let Some(message) = late {
             self.log_instance(EventKind::LateMessage, name, &message, env);
         }
     }

@@ -47,6 +47,11 @@ fn each_kind_of_bad_ack_blocks_promotion_and_is_named() {
             ),
             ("c2", reason)
         );
+        let events: Vec<Event> = world.archived(Archive::Event);
+        let late = events
+            .iter()
+            .filter(|event| event.kind == EventKind::LateMessage);
+        assert_eq!(late.count(), usize::from(reason == NoEvidence::OldEpoch));
     }
 }
 
