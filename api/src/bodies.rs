@@ -1,16 +1,8 @@
 //! Request and answer bodies that are not domain types themselves.
 
-use quorate_policies::{Generation, OperationId, Publish, Revision, Span, Terms, Weight};
+use quorate_policies::{Generation, OperationId, Revision, Span, Weight};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-
-/// Asks what a publish would do. It uploads nothing, so it brings the terms that it found itself.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct DryRun {
-    pub publish: Publish,
-    pub terms: Terms,
-}
 
 /// A canary controller's call. Repeating it changes nothing but the expiry.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

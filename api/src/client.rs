@@ -13,7 +13,7 @@ use reqwest::{Method, RequestBuilder};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    ClientError, ClientSettings, DryRun, Grant, Page, SetWeight, Token, WeightSet, pack::pack,
+    ClientError, ClientSettings, Grant, Page, SetWeight, Token, WeightSet, pack::pack,
     transport::Transport,
 };
 
@@ -156,11 +156,11 @@ impl Client {
             .await
     }
 
-    pub async fn dry_run(&self, config: &ConfigName, dry_run: &DryRun) -> Answer<Published> {
+    pub async fn dry_run(&self, config: &ConfigName, publish: &Publish) -> Answer<Published> {
         self.send(
             Method::POST,
             &format!("/v1/configs/{config}/dry-run"),
-            dry_run,
+            publish,
             QUICK,
         )
         .await

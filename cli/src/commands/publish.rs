@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, bail};
-use quorate_api::{Client, DryRun};
+use quorate_api::Client;
 use quorate_policies::{
     ConfigName, Digest, FileEntry, Generation, OperationId, PublishOutcome, Published,
     RolloutStatus, SigningKey, Span, StagePreview,
@@ -98,10 +98,8 @@ impl Publish {
     pub fn run(self, globals: &Globals) -> Result<ExitCode> {
         let folder = Folder::read(&self.folder)?;
         self.refuse_credentials(&folder, globals)?;
-        let request = DryRun {
-            publish: self.request(&folder)?,
-            terms: folder.check()?,
-        };
+        let request = self.request(&folder)?;
+        folder.check()?;
         globals.with_client(async |client| {
             let mut report = self.send(globals, &client, &folder, &request).await?;
             if !globals.json {
@@ -175,7 +173,7 @@ impl Publish {
         globals: &Globals,
         client: &Client,
         folder: &Folder,
-        request: &DryRun,
+        request: &quorate_policies::Publish,
     ) -> Result<Report> {
         let config = &self.config;
         let missing = transfer::missing(globals, client, config, folder).await?;
@@ -188,7 +186,7 @@ impl Publish {
                 dry_run.await?;
                 transfer::upload(globals, client, config, folder, &missing).await?;
             }
-            let publish = async || client.publish(config, request.publish.clone()).await;
+            let publish = async || client.publish(config, request.clone()).await;
             globals.mutate(&self.operation, publish).await?
         };
         Ok(Report {

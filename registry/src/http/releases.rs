@@ -1,7 +1,7 @@
 //! Publishes releases.
 
 use axum::Json;
-use quorate_api::{Code, DryRun, Problem};
+use quorate_api::{Code, Problem};
 use quorate_policies::{
     ConfigName, FileEntry, Listing, Publish, Published, Terms, check_signature_form, rules,
 };
@@ -54,16 +54,16 @@ async fn check_rules(
         .map_err(|error| Problem::new(Code::Unavailable, error.to_string()))?
 }
 
-/// Says what a publish would do, and changes nothing.
-#[utoipa::path(post, path = "/v1/configs/{config}/dry-run", request_body = DryRun, responses((status = OK, body = Published)))]
+/// Says what a publish would do, and changes nothing. It needs no uploads, and so checks no rules.
+#[utoipa::path(post, path = "/v1/configs/{config}/dry-run", request_body = Publish, responses((status = OK, body = Published)))]
 pub async fn dry_run(
     term: Term,
     Path(config): Path<ConfigName>,
-    Body(dry_run): Body<DryRun>,
+    Body(publish): Body<Publish>,
 ) -> Answer<Published> {
     Ok(Json(
         term.leader
-            .read(move |control, now| control.dry_run(&config, &dry_run.publish, now))
+            .read(move |control, now| control.dry_run(&config, &publish, now))
             .await?,
     ))
 }
