@@ -83,10 +83,13 @@ impl<T: Send + Sync + 'static> Instance<T> {
         let mut backoff = Backoff::default();
         loop {
             let old = confirmed.as_ref().map(|release| release.generation);
-            let Some(new) = self
-                .current(Holder::Subscriber)
-                .filter(|new| Some(new.generation()) != old)
-            else {
+            // A new registry counts from 1 again, so the number alone does not tell.
+            let is_news = |new: &Snapshot<T>| {
+                confirmed.as_ref().is_none_or(|known| {
+                    (known.generation, known.digest) != (new.generation(), new.digest())
+                })
+            };
+            let Some(new) = self.current(Holder::Subscriber).filter(is_news) else {
                 let _ = news.changed().await;
                 continue;
             };

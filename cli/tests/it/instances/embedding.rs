@@ -10,7 +10,7 @@ use std::{
 
 use axum::{Router, http::HeaderMap};
 use quorate_bench::{Fleet, get, until};
-use quorate_policies::Lifecycle;
+use quorate_policies::{Incarnation, Lifecycle};
 use quorate_sdk::{
     Changes, Ending, Error, Generation, Holder, Instance, Loader, OnFailure, Settings, Stage,
 };
@@ -141,6 +141,24 @@ async fn a_subscriber_that_fails_is_recorded_and_offered_the_event_again() {
         journal.last_failure.is_none(),
         "the activation itself succeeded"
     );
+}
+
+#[tokio::test]
+async fn a_subscriber_hears_of_new_content_under_an_old_number() {
+    let registry = Scripted::start().await;
+    let instance = start(&registry.cli, settings("web-1"));
+    let (events, mut heard) = tokio::sync::mpsc::unbounded_channel();
+    instance.subscribe("pool", move |event| {
+        events.send(event.new.digest().to_string()).unwrap();
+        std::future::ready(Ok(()))
+    });
+    for (incarnation, content) in [(1, "1"), (2, "2")] {
+        registry.script().assignment.version.incarnation = Incarnation::new(incarnation);
+        registry.script().releases.clear();
+        assert_eq!(registry.activate(&[("app.json", content)]).await, 1);
+        let digest = tokio::time::timeout(quorate_bench::PATIENCE, heard.recv()).await;
+        assert_eq!(digest, Ok(Some(registry.digest(1))));
+    }
 }
 
 #[tokio::test]
