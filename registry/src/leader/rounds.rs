@@ -140,9 +140,12 @@ impl Rounds {
     /// Waits for a job or for `until`, then takes in whatever else is queued.
     async fn gather(&mut self, control: &mut Control, until: Timestamp) -> Round {
         let mut round = Round::default();
-        let first =
-            tokio::time::timeout((until - self.clock.now()).duration(), self.queue.recv()).await;
-        let (mut next, now) = (first.ok().flatten(), self.clock.now());
+        let mut next = tokio::select! {
+            biased;
+            Some(job) = self.queue.recv() => Some(job),
+            () = tokio::time::sleep((until - self.clock.now()).duration()) => None,
+        };
+        let now = self.clock.now();
         for taken in 1.. {
             let Some(job) = next else { break };
             round.take(job, control, now);

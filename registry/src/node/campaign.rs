@@ -178,10 +178,11 @@ async fn lead(node: Arc<Shared>, store: Etcd, mut nodes: watch::Receiver<Vec<Cre
 async fn keep_compacting(etcd: &Etcd) {
     let mut earlier = None;
     loop {
-        match etcd.compact(earlier).await {
-            Ok(now) => earlier = Some(now),
-            Err(error) => tracing::warn!("etcd's history was not compacted: {error}"),
-        }
+        // After an error it starts afresh: etcd may have been restored to before that revision.
+        let compacted = etcd.compact(earlier).await;
+        earlier = compacted
+            .inspect_err(|error| tracing::warn!("etcd's history was not compacted: {error}"))
+            .ok();
         sleep(COMPACT_EVERY).await;
     }
 }
