@@ -11,9 +11,9 @@ const DRAWS: usize = 12;
 /// In a larger fleet, a thread first tries for an idle holder among this many neighbours. Drawn from
 /// all, nearly every request would meet a connection that is cold, or closed by now.
 const WINDOW: usize = 256;
-const WINDOW_DRAWS: usize = 3;
+const WINDOW_DRAWS: usize = 6;
 /// The window moves on by one holder after this many draws, so all have the same share in the end.
-const DRAWS_PER_STEP: u64 = 32;
+const DRAWS_PER_STEP: u64 = 128;
 
 /// A later tier serves only when no earlier one can.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -141,7 +141,7 @@ mod tests {
         assert!(shares(1000).len() < 2 * WINDOW);
         let two_rounds = shares(2 * FLEET * DRAWS_PER_STEP as usize);
         assert_eq!(two_rounds.len(), FLEET);
-        assert!(two_rounds.values().all(|share| (12..140).contains(share)));
+        assert!(two_rounds.values().all(|share| (96..448).contains(share)));
     }
 
     #[test]
