@@ -39,6 +39,8 @@ enum Command {
 }
 
 fn main() -> Result<ExitCode> {
+    // The allocator has turned huge pages off, which the peers would inherit.
+    let _ = nix::sys::prctl::set_thp_disable(false);
     let Bench {
         command,
         quorate,

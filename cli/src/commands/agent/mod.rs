@@ -53,6 +53,8 @@ impl Agent {
             app: options.app(&mode)?,
             mode,
         };
+        // The allocator has turned huge pages off, which the application would inherit.
+        let _ = nix::sys::prctl::set_thp_disable(false);
         globals.with_client(async |client| {
             let mut stop = StopSignals::catch()?;
             quorate_agent::run(client, settings, stop.next()).await?;

@@ -26,6 +26,17 @@ async fn dropped_generations_stop_and_a_killed_agent_leaves_no_orphan() {
 }
 
 #[tokio::test]
+async fn the_application_keeps_the_hosts_huge_pages() {
+    let host = Host::new().await;
+    let _agent = host.agent(&["--", "sh", "-c", APP]);
+    let copy = ("start.sh", "cat /proc/self/status > new; mv new status");
+    host.registry.activate(&[copy]).await;
+    let is_enabled = |status: String| status.contains("THP_enabled:\t1");
+    let own = std::fs::read_to_string("/proc/self/status").unwrap();
+    assert_eq!(is_enabled(host.read("status").await), is_enabled(own));
+}
+
+#[tokio::test]
 async fn the_application_gets_its_env_file_and_secrets_but_never_the_token() {
     let host = Host::new().await;
     let mut command = host.command(&[
