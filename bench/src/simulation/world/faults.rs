@@ -4,7 +4,11 @@ use quorate_policies::Timestamp;
 use rand::RngExt;
 
 use super::{STEP, World, newcomer};
-use crate::simulation::{instance::Flaw, registry::Registry, scene::LEASE};
+use crate::simulation::{
+    instance::Flaw,
+    registry::Registry,
+    scene::{LEASE, Violation},
+};
 
 impl World {
     pub(super) fn strike(&mut self) {
