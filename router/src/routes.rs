@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 /// The most specific host that has a matching path wins, and within it the longest path.
 pub struct Routes<R> {
     /// By name, `*.` and a domain, or the empty string for any host.
-    hosts: FxHashMap<Vec<u8>, Paths<R>>,
+    hosts: FxHashMap<SmallVec<[u8; 32]>, Paths<R>>,
     has_names: bool,
 }
 
@@ -19,10 +20,10 @@ struct Paths<R> {
 
 impl<R> FromIterator<((String, Vec<u8>), R)> for Routes<R> {
     fn from_iter<I: IntoIterator<Item = ((String, Vec<u8>), R)>>(routes: I) -> Self {
-        let mut hosts = FxHashMap::default();
+        let mut hosts = FxHashMap::<SmallVec<_>, _>::default();
         for ((host, path), route) in routes {
             // A wildcard is kept as the suffix that it matches, dot included.
-            let host = host.trim_start_matches('*').as_bytes().to_vec();
+            let host = host.trim_start_matches('*').as_bytes().into();
             let paths = hosts.entry(host).or_insert_with(|| Paths {
                 routes: FxHashMap::default(),
                 longest: 0,

@@ -25,7 +25,7 @@ impl Trip<'_> {
         };
         let pin = (!status.is_server_error() && !self.record.fallback).then_some(served.generation);
         let cookies = self.needs.cookies(self.route, pin, self.origin.secure);
-        let own_vary = self.route.vary[usize::from(split)].as_ref();
+        let own_vary = self.route.sources.vary[usize::from(split)].as_ref();
         let merged_vary = caching::merged_vary(&head.headers, own_vary);
         let shareable = active == Some(served.generation) && cookies.is_empty();
         let private = (!shareable)

@@ -53,7 +53,7 @@ fn values<'q>(source: &Source, request: &'q Parts) -> SmallVec<[Cow<'q, [u8]>; 1
 }
 
 pub fn key<'q>(route: &Route, request: &'q Parts) -> Option<Cow<'q, [u8]>> {
-    let sources = route.settings.key.iter();
+    let sources = route.sources.key.iter();
     let mut given = sources.flat_map(|source| values(source, request));
     given.find(|key| !key.is_empty())
 }
@@ -61,7 +61,7 @@ pub fn key<'q>(route: &Route, request: &'q Parts) -> Option<Cow<'q, [u8]>> {
 impl<'r> Needs<'r> {
     pub fn of(route: &'r Route, request: &Parts) -> Result<Self, ParseError> {
         let mut needs = Self::default();
-        for source in &route.require {
+        for source in &route.sources.require {
             let values = values(source, request);
             if values.is_empty() {
                 continue;

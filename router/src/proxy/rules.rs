@@ -1,6 +1,6 @@
 //! The settings in the form that requests use. A reload replaces them whole.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use http::HeaderValue;
 use quorate_policies::Weight;
@@ -24,7 +24,15 @@ pub struct Route {
     pub settings: RouteSettings,
     pub lane: Arc<Lane>,
     pub timeouts: Timeouts,
-    /// Where requirements are read from, the pin cookie last.
+    pub sources: Arc<Sources>,
+}
+
+/// What a route reads from each request. Most routes read the same, and share one copy that stays
+/// in the processor's cache however many they are.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Sources {
+    pub key: Vec<Source>,
+    /// The pin cookie comes last.
     pub require: Vec<Source>,
     /// The request fields that a response depends on, always and while traffic is split.
     pub vary: [Option<HeaderValue>; 2],
@@ -33,13 +41,17 @@ pub struct Route {
 impl Rules {
     /// Opens in `table` the lanes that the routes need.
     pub fn new(settings: Settings, client_tls: ClientTls, table: &mut Table) -> Self {
+        let mut known = HashSet::new();
         let routes = settings.routes.iter().filter_map(|route| {
             let key = LaneKey {
                 select: route.select.clone(),
                 prefer_zone: settings.prefer_zone.clone(),
             };
             let lane = table.lane(route.config.as_ref()?, key);
-            Some((route.place(), Route::new(route.clone(), lane)))
+            let own = Arc::new(Sources::of(route));
+            let sources = known.get(&own).unwrap_or(&own).clone();
+            known.insert(own);
+            Some((route.place(), Route::new(route.clone(), lane, sources)))
         });
         Self {
             routes: routes.collect(),
@@ -55,7 +67,22 @@ impl Rules {
 }
 
 impl Route {
-    fn new(settings: RouteSettings, lane: Arc<Lane>) -> Self {
+    fn new(settings: RouteSettings, lane: Arc<Lane>, sources: Arc<Sources>) -> Self {
+        Self {
+            timeouts: Timeouts {
+                connect: settings.connect_timeout,
+                response: settings.response_timeout,
+                stream: settings.stream_timeout,
+            },
+            settings,
+            lane,
+            sources,
+        }
+    }
+}
+
+impl Sources {
+    fn of(settings: &RouteSettings) -> Self {
         let pin = settings.pin_cookie.clone().map(Source::Cookie);
         let pin = pin.filter(|pin| !settings.require.contains(pin));
         let require: Vec<_> = settings.require.iter().cloned().chain(pin).collect();
@@ -64,14 +91,8 @@ impl Route {
                 caching::vary(&require),
                 caching::vary(require.iter().chain(&settings.key)),
             ],
-            timeouts: Timeouts {
-                connect: settings.connect_timeout,
-                response: settings.response_timeout,
-                stream: settings.stream_timeout,
-            },
+            key: settings.key.clone(),
             require,
-            settings,
-            lane,
         }
     }
 }

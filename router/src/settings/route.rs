@@ -155,7 +155,7 @@ fn is_token(text: &str) -> bool {
 }
 
 /// Where in a request a value is read from: `header:NAME`, `cookie:NAME` or `query:NAME`.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Source {
     Header(HeaderName),

@@ -1,19 +1,17 @@
 //! The holders of each generation, arranged so that a pick need not look at them all.
 
-use std::{cell::Cell, sync::Arc};
+use std::sync::Arc;
 
 use rpds::VectorSync;
 
-use super::Holder;
+use super::{Holder, window};
 
 /// Random draws before a pick falls back to looking at every holder.
 const DRAWS: usize = 12;
-/// In a larger fleet, a thread first tries for an idle holder among this many neighbours. Drawn from
-/// all, nearly every request would meet a connection that is cold, or closed by now.
-const WINDOW: usize = 256;
+/// In a class with more holders, a thread first tries for an idle one in its [`window`].
+const FEW: usize = 256;
+/// Busy holders in a row that widen the window.
 const WINDOW_DRAWS: usize = 6;
-/// The window moves on by one holder after this many draws, so all have the same share in the end.
-const DRAWS_PER_STEP: u64 = 128;
 
 /// A later tier serves only when no earlier one can.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,18 +50,6 @@ impl Holders {
     }
 }
 
-/// Maps any of `count` places to one in this thread's window, and moves the window.
-fn in_window(place: usize, count: usize) -> usize {
-    thread_local! {
-        /// As a fraction of the way round, so that it stays put when the count changes.
-        static START: Cell<u64> = Cell::new(rand::random());
-    }
-    let start = START.get();
-    START.set(start.wrapping_add(u64::MAX / (DRAWS_PER_STEP * count as u64)));
-    let first = (u128::from(start) * count as u128) >> u64::BITS;
-    (first as usize + place % WINDOW) % count
-}
-
 fn pick_within(
     tier: &[(Class, Members)],
     usable: impl Fn(&Arc<Holder>) -> bool,
@@ -71,7 +57,7 @@ fn pick_within(
     let share =
         |(class, members): &(Class, Members)| u64::from(class.weight) * members.len() as u64;
     let total: u64 = tier.iter().map(share).sum();
-    let draw = |windowed: bool| {
+    let draw = |among_many: Option<fn(usize) -> usize>| {
         let mut point = rand::random_range(0..total);
         let (class, members) = tier.iter().find(|class| {
             let beyond = point.checked_sub(share(class));
@@ -79,20 +65,27 @@ fn pick_within(
             beyond.is_none()
         })?;
         let weight = u64::from(class.weight);
-        let place = match (point / weight) as usize {
-            place if windowed && members.len() > WINDOW => in_window(place, members.len()),
-            place => place,
+        let place = match among_many.filter(|_| members.len() > FEW) {
+            Some(place_among) => place_among(members.len()),
+            None => (point / weight) as usize,
         };
         Some((members.get(place)?, weight))
     };
-    if tier.iter().any(|(_, members)| members.len() > WINDOW) {
-        let mut near = (0..WINDOW_DRAWS).filter_map(|_| Some(draw(true)?.0));
+    if tier.iter().any(|(_, members)| members.len() > FEW) {
+        let mut near = (0..=WINDOW_DRAWS).filter_map(|tried| {
+            let place = if tried < WINDOW_DRAWS {
+                window::next
+            } else {
+                window::widen
+            };
+            Some(draw(Some(place))?.0)
+        });
         if let Some(idle) = near.find(|near| near.instance.in_flight() == 0 && usable(near)) {
             return Some(idle);
         }
     }
     let mut drawn = (0..DRAWS)
-        .filter_map(|_| draw(false))
+        .filter_map(|_| draw(None))
         .filter(|(holder, _)| usable(holder));
     let Some((first, first_weight)) = drawn.next() else {
         let all = tier.iter().flat_map(|(_, members)| members);
@@ -114,7 +107,7 @@ fn pick_within(
 
 #[cfg(test)]
 mod tests {
-    use std::collections::HashMap;
+    use std::collections::{HashMap, HashSet, VecDeque};
 
     use super::*;
     use crate::table::Instance;
@@ -138,10 +131,23 @@ mod tests {
             }
             shares
         };
-        assert!(shares(1000).len() < 2 * WINDOW);
-        let two_rounds = shares(2 * FLEET * DRAWS_PER_STEP as usize);
+        assert!(shares(1000).len() < 64);
+        let two_rounds = shares(2 * FLEET * window::TURNS_PER_STEP as usize);
         assert_eq!(two_rounds.len(), FLEET);
-        assert!(two_rounds.values().all(|share| (96..448).contains(share)));
+        assert!(two_rounds.values().all(|share| (192..320).contains(share)));
+    }
+
+    #[test]
+    fn a_steady_load_stays_on_about_as_many_holders_as_it_has_requests_in_flight() {
+        let holders = fleet();
+        let (mut in_flight, mut used) = (VecDeque::new(), HashSet::new());
+        for _ in 0..5000 {
+            let picked = holders.pick(|_| true).unwrap();
+            used.insert(Arc::as_ptr(picked));
+            in_flight.push_front(picked.instance.enter());
+            in_flight.truncate(100);
+        }
+        assert!((100..300).contains(&used.len()), "{}", used.len());
     }
 
     #[test]

@@ -6,6 +6,7 @@ mod holders;
 mod instance;
 mod shelves;
 mod view;
+mod window;
 
 use std::{collections::BTreeMap, sync::Arc};
 
