@@ -35,7 +35,7 @@ pub struct Evidence {
 pub enum NoEvidence {
     /// Its lease expired, so whatever it acknowledged came from a dead boot.
     DeadBoot,
-    /// It has not reported since this registry took over.
+    /// It has not reported since this registry took over, or came out of a stall.
     NotHeardFrom,
     Departed,
     /// It came back in another zone or role.

@@ -82,7 +82,7 @@ impl Config {
     }
 
     fn promotion_blockers(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
-        let call = self.roll_call(rollout);
+        let call = self.roll_call(rollout, env);
         let mut blockers = self.shortfalls(rollout, &call, true);
         if call.report.groups.is_empty() {
             let (message, remedy) = ("every member was retired", self.command("abort"));
@@ -105,7 +105,7 @@ impl Config {
     /// What keeps a stage from baking or from ending, whatever the time.
     pub(super) fn unready(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
         let is_shadow = rollout.is_shadow();
-        let mut blockers = self.shortfalls(rollout, &self.phase_call(rollout), !is_shadow);
+        let mut blockers = self.shortfalls(rollout, &self.phase_call(rollout, env), !is_shadow);
         if !is_shadow {
             blockers.extend(self.doubts(rollout, env));
             if self.unconverted > 0 {

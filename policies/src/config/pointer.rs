@@ -82,9 +82,9 @@ impl Config {
             return;
         };
         let (generation, digest) = (rollout.expected.generation, rollout.expected.digest);
-        let grounds = self.grounds(rollout);
+        let grounds = self.grounds(rollout, env);
         let verdict = Box::new(self.verdict(rollout, env));
-        let how = Move::Promotion(self.roll_call(rollout).report, verdict);
+        let how = Move::Promotion(self.roll_call(rollout, env).report, verdict);
         let author = Author {
             reason: rollout.waived.then_some("the minimum sample was waived"),
             ..PROMOTER
@@ -116,10 +116,10 @@ impl Config {
     }
 
     /// What a receipt needs for its quorum to be counted again offline.
-    fn grounds(&self, rollout: &Rollout) -> Grounds {
+    fn grounds(&self, rollout: &Rollout, env: &Env) -> Grounds {
         let mut roll = self.roll();
         let evidence = |(name, member)| {
-            let instance = witness(rollout, roll.find(name), member, true).ok()?;
+            let instance = witness(rollout, roll.find(name), member, true, env).ok()?;
             let profile = instance.profile();
             Some(Evidence {
                 instance: name.clone(),

@@ -2,8 +2,8 @@
 
 use std::{collections::btree_map, iter::Peekable};
 
-use super::{Config, rollout::Rollout, roster::Instance};
-use crate::{InstanceName, Member, NoEvidence};
+use super::{Config, Env, rollout::Rollout, roster::Instance};
+use crate::{InstanceName, Member, NoEvidence, Timestamp};
 
 /// One walk down the roster. A search for each member would cost a large fleet several times more.
 pub(super) struct Roll<'a>(Peekable<btree_map::Iter<'a, InstanceName, Instance>>);
@@ -49,9 +49,15 @@ pub(super) fn witness<'a>(
     instance: Option<&'a Instance>,
     member: &Member,
     needs_ack: bool,
+    env: &Env,
 ) -> Result<&'a Instance, NoEvidence> {
     let instance = attendance(instance, member)?;
-    instance.heard_at.ok_or(NoEvidence::NotHeardFrom)?;
+    // Leases are marked as lapsed only now and then, and not at all for a while after a stall.
+    let is_fresh = |at: &Timestamp| env.now - *at < env.settings.lease;
+    instance
+        .heard_at
+        .filter(is_fresh)
+        .ok_or(NoEvidence::NotHeardFrom)?;
     let status = instance.status_of(rollout.expected.generation);
     let checked = if needs_ack {
         rollout.expected.acknowledged(status)

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{
-    Config,
+    Config, Env,
     roll::{attendance, witness},
     rollout::{Phase, Rollout},
     roster::Instance,
@@ -23,10 +23,16 @@ pub(super) struct RollCall {
 }
 
 impl Config {
-    fn call(&self, rollout: &Rollout, membership: &Membership, needs_ack: bool) -> RollCall {
+    fn call(
+        &self,
+        rollout: &Rollout,
+        membership: &Membership,
+        needs_ack: bool,
+        env: &Env,
+    ) -> RollCall {
         let (mut missing, mut roll) = (Vec::new(), self.roll());
         let report = QuorumReport::count(membership, &rollout.plan.quorum, |name, member| {
-            witness(rollout, roll.find(name), member, needs_ack)
+            witness(rollout, roll.find(name), member, needs_ack, env)
                 .map_err(|why| missing.push((name.clone(), member.clone(), why)))
                 .is_ok()
         });
@@ -34,17 +40,18 @@ impl Config {
     }
 
     /// The quorum that promotion needs.
-    pub(super) fn roll_call(&self, rollout: &Rollout) -> RollCall {
-        self.call(rollout, &self.membership, true)
+    pub(super) fn roll_call(&self, rollout: &Rollout, env: &Env) -> RollCall {
+        self.call(rollout, &self.membership, true, env)
     }
 
     /// The quorum that the present phase needs. That of a canary stage is counted over the members
     /// that were told to apply the candidate.
-    pub(super) fn phase_call(&self, rollout: &Rollout) -> RollCall {
+    pub(super) fn phase_call(&self, rollout: &Rollout, env: &Env) -> RollCall {
         self.call(
             rollout,
             &self.phase_membership(rollout),
             !rollout.is_shadow(),
+            env,
         )
     }
 

@@ -35,7 +35,7 @@ pub(super) struct Record {
 #[derive(Debug)]
 pub(super) struct Instance {
     pub record: Record,
-    /// Unset until it reports to this registry process, and after a stall of that process.
+    /// Unset until it reports to this registry process.
     pub heard_at: Option<Timestamp>,
     /// When something that concerns its assignment alone last changed.
     pub assigned_at: Revision,
@@ -182,10 +182,6 @@ impl Config {
         for (name, instance) in &mut self.roster {
             let silence = env.now - instance.heard_at.unwrap_or_default().max(env.awake_since);
             if silence < env.settings.lease {
-                // After a stall its lease is spared, but its ACK waits until it is heard again.
-                instance
-                    .heard_at
-                    .take_if(|at| env.now - *at >= env.settings.lease);
                 continue;
             }
             if instance.record.lapsed_at.is_none() {

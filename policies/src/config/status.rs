@@ -121,7 +121,7 @@ impl Config {
             remaining: rollout.remaining(env.now),
             deadline_in: (!rollout.is_promoted())
                 .then(|| rollout.deadline - rollout.clock.read(env.now)),
-            quorum: self.roll_call(rollout).report,
+            quorum: self.roll_call(rollout, env).report,
             verdict: self.verdict(rollout, env),
             blockers,
         }

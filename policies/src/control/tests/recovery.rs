@@ -42,6 +42,21 @@ fn a_stall_of_the_registry_expires_no_lease_and_trusts_no_old_ack() {
 }
 
 #[test]
+fn an_order_that_comes_first_after_a_stall_promotes_on_no_old_ack() {
+    let mut world = World::new("ab", 1, 3);
+    world.publish(
+        "two",
+        "stage = [{ weight = '10%', manual = true }]\nbudget.min_requests = 0",
+    );
+    world.run(5);
+    world.now = world.now + Span::from_secs(60);
+    world.control.hear_router(&world.router, world.now).unwrap();
+    world.order(Action::Advance).unwrap();
+    assert_eq!(world.active(), 1);
+    world.run_until(RolloutState::Complete);
+}
+
+#[test]
 fn a_promotion_that_the_store_did_not_confirm_shows_as_unknown() {
     let mut world = World::new("a", 1, 3);
     world.publish("two", QUICK);
