@@ -5,8 +5,9 @@ use quorate_policies::{Action, InstanceName, RolloutState, Status};
 use super::{STEP, World};
 use crate::simulation::{operator, scene::Violation, truth::Nature};
 
-/// Twice the deadline, for a rollout that pauses on it and is resumed.
-const STEPS_TO_CONVERGE: u64 = 2 * operator::DEADLINE.millis() / STEP.millis();
+/// A rollout that waits for a killed member pauses on its deadline, is resumed, and pauses again.
+/// The third is for the manual stage before that, and for converting the fleet back after the abort.
+const STEPS_TO_CONVERGE: u64 = 3 * operator::DEADLINE.millis() / STEP.millis();
 
 impl World {
     fn status(&self) -> Option<Status> {
