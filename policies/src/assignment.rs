@@ -33,7 +33,7 @@ pub struct Assignment {
 #[derive(Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Enclosure {
     pub release: Release,
-    /// The files that the release's predecessor lacks, by hash, in base64.
+    /// The files that the instance lacks, by hash, in base64.
     files: BTreeMap<Digest, String>,
 }
 

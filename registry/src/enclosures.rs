@@ -14,8 +14,15 @@ const UPDATES_KEPT: usize = 256;
 /// Well within an instance's timeout, so that a slow store costs it no assignment.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// Each generation's update from its predecessor; `None` if it has none or that is too large.
-pub struct Enclosures(Cache<(ConfigName, Generation), Option<Arc<Enclosure>>>);
+/// What an instance has already.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Base {
+    Predecessor,
+    Nothing,
+}
+
+/// Each generation's update from a base; `None` if that is too large.
+pub struct Enclosures(Cache<(ConfigName, Generation, Base), Option<Arc<Enclosure>>>);
 
 impl Default for Enclosures {
     fn default() -> Self {
@@ -24,8 +31,7 @@ impl Default for Enclosures {
 }
 
 impl Term {
-    /// The update to the first assigned generation that the instance does not know, provided that
-    /// it knows that one's predecessor.
+    /// The update to the first assigned generation that the instance does not know.
     pub(crate) async fn enclosure(
         &self,
         config: &ConfigName,
@@ -34,30 +40,42 @@ impl Term {
     ) -> Option<Arc<Enclosure>> {
         let mut assigned = assignment.generations.iter().map(|one| one.generation);
         let new = assigned.find(|generation| !known.contains(generation))?;
-        let key = (config.clone(), new);
-        let cached = (self.enclosures.0).get_or_insert_async(&key, self.enclose(config, new));
+        let from = async |base| {
+            let key = (config.clone(), new, base);
+            let made = self.enclose(config, new, base);
+            self.enclosures
+                .0
+                .get_or_insert_async(&key, made)
+                .await
+                .ok()?
+        };
+        let smallest = async {
+            let update = from(Base::Predecessor).await?;
+            match update.release.predecessor {
+                Some(predecessor) if !known.contains(&predecessor) => from(Base::Nothing).await,
+                _ => Some(update),
+            }
+        };
         // A failure is left for the download to report.
-        let found = tokio::time::timeout(PATIENCE, cached).await;
-        let enclosure = found.ok()?.ok()??;
-        let predecessor = enclosure.release.predecessor?;
-        known.contains(&predecessor).then_some(enclosure)
+        tokio::time::timeout(PATIENCE, smallest).await.ok()?
     }
 
     async fn enclose(
         &self,
         config: &ConfigName,
         generation: Generation,
+        base: Base,
     ) -> Result<Option<Arc<Enclosure>>, Problem> {
         let record = self.history.release(config, generation).await?;
         if record.len() > MOST_BYTES {
             return Ok(None);
         }
         let release: Release = archive::parse(&record)?;
-        let Some(predecessor) = release.predecessor else {
-            return Ok(None);
-        };
-        let old: Release = archive::parse(&self.history.release(config, predecessor).await?)?;
-        let mut had: HashSet<_> = old.files.files().iter().map(|file| file.hash).collect();
+        let mut had = HashSet::new();
+        if let (Base::Predecessor, Some(predecessor)) = (base, release.predecessor) {
+            let old: Release = archive::parse(&self.history.release(config, predecessor).await?)?;
+            had.extend(old.files.files().iter().map(|file| file.hash));
+        }
         let listed = release.files.files().iter();
         let changed: Vec<_> = listed.filter(|file| had.insert(file.hash)).collect();
         if changed.iter().map(|file| file.length).sum::<u64>() > MOST_BYTES as u64 {

@@ -55,6 +55,24 @@ async fn a_small_update_comes_with_its_assignment_and_a_large_one_is_downloaded(
 }
 
 #[tokio::test]
+async fn a_small_bundle_comes_whole_to_an_instance_that_holds_nothing() {
+    let fleet = Fleet::start(QUORATE, &[]).await;
+    let link = FaultProxy::start(fleet.serve.admin).await;
+    let trap = Fault::DelayAfter("GET /v1/");
+    link.inject(trap);
+    let _first = start(&fleet.cli.via(&link.url()), settings("web-1"));
+    let bundle = |app| fleet.bundle(&[("app.json", app), ("same.txt", "unchanged")]);
+    fleet.activate(&bundle("1")).await;
+    fleet.activate(&bundle("2")).await;
+    assert_eq!(link.fault(), Some(trap));
+
+    // Any download would hang, so the active generation must come with the first assignment.
+    let newcomer = start(&fleet.cli.via(&link.url()), settings("web-2"));
+    quorate_bench::until("a snapshot", async || newcomer.snapshot().is_some()).await;
+    assert_eq!(newcomer.snapshot().unwrap().generation().get(), 2);
+}
+
+#[tokio::test]
 async fn an_enclosed_file_is_checked_like_a_downloaded_one() {
     let registry = Scripted::start().await;
     let _instance = start(&registry.cli, settings("web-1"));
