@@ -17,7 +17,7 @@ use crate::{
     proxy::Rules,
     relay::{ClientTls, Edit, probe},
     settings::RouteSettings,
-    table::Instance,
+    table::{Config, Instance},
 };
 
 const ROUND: Duration = Duration::from_millis(200);
@@ -26,6 +26,7 @@ const PING_PATH: &str = "/.quorate/ping";
 const AT_ONCE: usize = 256;
 
 struct Check {
+    config: Arc<Config>,
     instance: Arc<Instance>,
     path: Option<String>,
     timeout: Duration,
@@ -58,7 +59,10 @@ impl Check {
         };
         self.instance.checked.cast(next);
         match (self.instance.set_down(fault.is_some()), fault) {
-            (true, Some(fault)) => tracing::warn!("{name} at {address} failed a check: {fault}"),
+            (true, Some(fault)) => {
+                self.config.suspect();
+                tracing::warn!("{name} at {address} failed a check: {fault}");
+            }
             (true, None) => tracing::info!("{name} at {address} passes its check again"),
             (false, _) => {}
         }
@@ -89,6 +93,9 @@ impl Core {
                 .iter()
                 .filter(|one| one.health_path.is_some())
                 .collect();
+            if !book.config.take_suspicion() && !book.has_lapsed() && with_path.is_empty() {
+                continue;
+            }
             for entry in book.entries() {
                 let (endpoint, instance) = (&entry.endpoint, &entry.instance);
                 let route = with_path.iter().find(|route| {
@@ -99,11 +106,15 @@ impl Core {
                 // One that holds nothing is switching, and its fence would only refuse.
                 let route = route.filter(|_| !endpoint.holds.is_empty());
                 let suspect = endpoint.lapsed || instance.is_down() || instance.suspect.holds();
+                if suspect {
+                    book.config.suspect();
+                }
                 if (route.is_some() || suspect) && !instance.checked.holds() {
                     let settings = route.map_or(routes[0], |route| **route);
                     let timeout = settings.connect_timeout.duration();
                     instance.checked.cast(timeout + SUSPECT_INTERVAL);
                     due.push(Check {
+                        config: book.config.clone(),
                         instance: instance.clone(),
                         path: route.and_then(|route| route.health_path.clone()),
                         timeout,

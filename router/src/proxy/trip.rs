@@ -140,6 +140,7 @@ impl<'a> Trip<'a> {
             Failure::Unreached(_) => {
                 if instance.set_down(true) {
                     instance.checked.cast(Duration::ZERO);
+                    self.route.lane.config.suspect();
                     tracing::warn!(
                         "{} at {}: {failure}",
                         instance.name,
@@ -151,6 +152,7 @@ impl<'a> Trip<'a> {
             Failure::Broken(_) => Setback::Broken(failure.into()),
             Failure::TimedOut => {
                 instance.suspect.cast(Duration::from_secs(1));
+                self.route.lane.config.suspect();
                 Setback::Final(failure.into())
             }
             _ => Setback::Final(failure.into()),

@@ -116,6 +116,7 @@ impl Book {
             meter: metrics.of_config(&name),
             name,
             changed: Default::default(),
+            has_suspects: Default::default(),
         };
         Self {
             config: Arc::new(config),
@@ -130,6 +131,10 @@ impl Book {
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.entries.values()
+    }
+
+    pub fn has_lapsed(&self) -> bool {
+        !self.lapsed.is_empty()
     }
 
     pub fn lane(&mut self, key: LaneKey) -> Arc<Lane> {

@@ -3,7 +3,10 @@
 use std::{
     cell::LazyCell,
     collections::BTreeMap,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -32,6 +35,19 @@ pub struct Config {
     pub meter: ConfigMeter,
     /// Wakes the requests that wait for a holder.
     pub changed: Notify,
+    /// Some instance may be down or suspect, so the health checks must look through them all.
+    pub(super) has_suspects: AtomicBool,
+}
+
+impl Config {
+    /// To be called after marking an instance.
+    pub fn suspect(&self) {
+        self.has_suspects.store(true, Ordering::Release);
+    }
+
+    pub fn take_suspicion(&self) -> bool {
+        self.has_suspects.swap(false, Ordering::Acquire)
+    }
 }
 
 /// The instances of a config that one selector picks.
