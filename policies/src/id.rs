@@ -1,8 +1,9 @@
 //! Names and counters, each a type of its own so that none can stand in for another.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 use utoipa::ToSchema;
 
 use crate::text::{ParseError, as_text};
@@ -109,11 +110,12 @@ fn check_name(text: &str, what: &'static str, longest: usize) -> Result<(), Pars
     Err(ParseError::new(text, what, remedy))
 }
 
+// Short names lie inline, so a walk over a fleet follows no pointer to compare them.
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident, $what:literal, $longest:literal, $example:literal) => {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(Arc<str>);
+        pub struct $name(SmolStr);
 
         impl $name {
             pub fn as_str(&self) -> &str {

@@ -85,8 +85,10 @@ pub(crate) struct Config {
 
     /// Something has happened that the promoter has not looked at.
     needs_step: bool,
+    /// When an instance's record last changed.
+    touched_at: Timestamp,
     stepped_at: Timestamp,
-    leases_checked: Timestamp,
+    lease_check_due: Timestamp,
 }
 
 impl Config {
@@ -114,8 +116,9 @@ impl Config {
             short_since: None,
             attempts: Default::default(),
             needs_step: false,
+            touched_at: Timestamp::default(),
             stepped_at: Timestamp::default(),
-            leases_checked: Timestamp::default(),
+            lease_check_due: Timestamp::default(),
         }
     }
 

@@ -12,6 +12,9 @@ const STEP_EVERY: Span = Span::from_millis(50);
 /// A step reads the whole fleet, so steps are a millisecond further apart for each this many
 /// instances. The promoter then takes the same small share of a core whatever the fleet's size.
 const INSTANCES_PER_MILLISECOND: usize = 500;
+/// While reports pour in, a step waits for a lull this long, or for `BUSY_SPACINGS` to pass.
+const LULL: Span = Span::from_millis(2);
+const BUSY_SPACINGS: u64 = 8;
 
 impl Config {
     /// Does what time and the latest reports call for.
@@ -34,7 +37,10 @@ impl Config {
             || !self.ledger.lingering.is_empty()
             || self.unconverted > 0;
         match self.ledger.frozen {
-            None if self.needs_step => Some(self.stepped_at + spacing),
+            None if self.needs_step => {
+                let latest = self.stepped_at + Span::from_millis(spacing.millis() * BUSY_SPACINGS);
+                Some((self.touched_at + LULL).clamp(self.stepped_at + spacing, latest))
+            }
             None if is_under_way => Some(self.stepped_at + spacing + STEP_EVERY),
             _ => None,
         }

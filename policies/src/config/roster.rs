@@ -98,6 +98,7 @@ impl Config {
     /// Follows up a change to an instance's record.
     pub(super) fn touch(&mut self, name: &InstanceName, env: &Env) {
         self.needs_step = true;
+        self.touched_at = env.now;
         self.journal.instances.insert(name.clone());
         let Some(record) = self
             .roster
@@ -172,15 +173,16 @@ impl Config {
 
     /// Marks instances whose lease ran out, and forgets those that are gone for good.
     pub(super) fn expire_leases(&mut self, env: &Env) {
-        if env.now - self.leases_checked < LEASE_CHECK_EVERY {
+        if env.now < self.lease_check_due {
             return;
         }
-        self.leases_checked = env.now;
+        let mut longest_silence = Span::ZERO;
         let (mut lapsed, mut gone) = (Vec::new(), Vec::new());
         let is_counted =
             |name| self.ledger.candidacy().is_some() && self.membership.members.contains_key(name);
         for (name, instance) in &mut self.roster {
             let silence = env.now - instance.heard_at.unwrap_or_default().max(env.awake_since);
+            longest_silence = longest_silence.max(silence);
             if silence < env.settings.lease {
                 continue;
             }
@@ -196,6 +198,9 @@ impl Config {
                 gone.push(name.clone());
             }
         }
+        // No lease can run out before that of the longest silent.
+        self.lease_check_due =
+            env.now + LEASE_CHECK_EVERY.max(env.settings.lease - longest_silence);
         gone.iter().for_each(|name| drop(self.roster.remove(name)));
         lapsed
             .iter()

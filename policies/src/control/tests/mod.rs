@@ -4,6 +4,7 @@ mod analysis;
 mod evidence;
 mod in_place;
 mod orders;
+mod pace;
 mod publishing;
 mod puppet;
 mod recovery;

@@ -24,6 +24,19 @@ fn after_a_restart_the_table_is_whole_and_no_ack_counts_until_its_boot_is_heard(
 }
 
 #[test]
+fn each_lease_ends_on_time() {
+    let mut world = World::new("abc", 1, 3);
+    world.kill(&["a1"]);
+    world.run(3);
+    world.kill(&["b1"]);
+    let mut silent_after = |beats| {
+        (0..beats).for_each(|_| world.beat());
+        world.status().silent
+    };
+    assert_eq!([69, 1, 29, 1].map(&mut silent_after), [0, 1, 1, 2]);
+}
+
+#[test]
 fn a_stall_of_the_registry_expires_no_lease_and_trusts_no_old_ack() {
     let mut world = World::new("ab", 1, 3);
     world.publish("two", MANUAL);
