@@ -86,11 +86,15 @@ pub fn check(
     ))
 }
 
-fn read_rules<'a>(source: &mut Source<'a>) -> Result<Option<(&'a FileEntry, Rules)>, Violations> {
-    let mut files = source.listing.files().iter();
-    let file = source.listing.get(RULES_FILE);
+/// The rules file, in any letter case. Without one, [`check`] reads nothing.
+pub fn file_in(listing: &Listing) -> Option<&FileEntry> {
+    let mut files = listing.files().iter();
     let misspelt = || files.find(|file| file.path.as_str().eq_ignore_ascii_case(RULES_FILE));
-    let Some(file) = file.or_else(misspelt) else {
+    listing.get(RULES_FILE).or_else(misspelt)
+}
+
+fn read_rules<'a>(source: &mut Source<'a>) -> Result<Option<(&'a FileEntry, Rules)>, Violations> {
+    let Some(file) = file_in(source.listing) else {
         return Ok(None);
     };
     let refuse = |message: String| Violation::new(ViolationCode::BadRules, &file.path, message);

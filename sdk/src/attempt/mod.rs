@@ -6,7 +6,7 @@ mod terms;
 use std::sync::Arc;
 
 use quorate_api::{Backoff, Client, ClientError};
-use quorate_policies::{Assigned, Enclosure, Release, verify_signature};
+use quorate_policies::{Assigned, Enclosure, Release, rules, verify_signature};
 
 use crate::{
     Bundle, Fault, Host, Secrets, Settings, Stage, cache::Cache, driver::Reporter,
@@ -51,8 +51,11 @@ impl Preparation {
             secrets: Arc::default(),
         };
         let (settings, unchecked) = (self.settings.clone(), bundle.clone());
-        let (validator, resolved) =
-            blocking(Stage::Validate, move || terms::check(&unchecked, &settings)).await?;
+        let check = move || terms::check(&unchecked, &settings);
+        let (validator, resolved) = match rules::file_in(bundle.listing()) {
+            Some(_) => blocking(Stage::Validate, check).await?,
+            None => check()?,
+        };
         *secrets = Arc::new(resolved);
         bundle.secrets = secrets.clone();
         let config = host.load(&bundle).await?;
