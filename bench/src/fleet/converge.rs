@@ -142,11 +142,11 @@ impl std::fmt::Display for Row {
 pub fn alone<T>(trial: impl Future<Output = Result<T>>) -> Result<T> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     // Thousands of instances would otherwise start hundreds of threads between them.
-    runtime
-        .max_blocking_threads(16)
-        .enable_all()
-        .build()?
-        .block_on(trial)
+    runtime.max_blocking_threads(16);
+    // Instances at work finish before others read their news. Taking turns, each would need seconds
+    // for what takes a millisecond on a machine of its own, and would report its progress meanwhile.
+    runtime.event_interval(100_000).max_io_events_per_tick(64);
+    runtime.enable_all().build()?.block_on(trial)
 }
 
 async fn cpu_share(process: &Process, span: Duration) -> f64 {
