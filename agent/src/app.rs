@@ -4,7 +4,7 @@
 use std::{ffi::OsStr, process::Stdio, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwapOption;
-use quorate_policies::Address;
+use quorate_policies::values::Address;
 use quorate_router::relay::{ClientTls, Upstream, probe};
 use quorate_sdk::{Bundle, Fault, Stage, Tenure};
 use tokio::{

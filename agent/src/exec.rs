@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use quorate_policies::Address;
+use quorate_policies::values::Address;
 use quorate_sdk::{Bundle, Fault, Host, Stage, Tenure};
 
 use crate::{AppSettings, ExecSettings, app::App, env_file, process::Process};

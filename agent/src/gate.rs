@@ -3,7 +3,7 @@
 use std::{io, net::TcpListener, sync::Arc};
 
 use axum::http::{HeaderValue, StatusCode};
-use quorate_policies::{Fenced, Span};
+use quorate_policies::{requests::Fenced, values::Span};
 use quorate_router::relay::{
     Call, Edit, Failure, Handler, Limits, Listener, Options, Refusal, Relay, ServerTls, Timeouts,
 };

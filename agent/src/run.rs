@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use quorate_policies::Address;
+use quorate_policies::values::Address;
 use quorate_sdk::{Client, Instance};
 
 use crate::{Mode, Proof, Settings, admin, app::App, exec::Exec, gate::Gate, reload::Reload};

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
-use quorate_policies::{Address, BundlePath};
+use quorate_policies::{releases::BundlePath, values::Address};
 use quorate_router::relay::ServerTls;
 
 pub struct Settings {

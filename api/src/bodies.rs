@@ -1,11 +1,11 @@
 //! Request and answer bodies that are not domain types themselves.
 
-use quorate_policies::{Generation, OperationId, Revision, Span, Weight};
+use quorate_policies::values::{Generation, OperationId, Revision, Span, Weight};
 use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
 
 /// A canary controller's call. Repeating it changes nothing but the expiry.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct SetWeight {
     pub weight: Weight,
@@ -17,7 +17,8 @@ pub struct SetWeight {
     pub reason: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct WeightSet {
     pub generation: Generation,
     pub revision: Revision,
@@ -30,9 +31,10 @@ pub struct WeightSet {
 }
 
 /// A page of history, newest first.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::IntoParams))]
 #[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
+#[cfg_attr(feature = "openapi", into_params(parameter_in = Query))]
 pub struct Page {
     /// Only entries with a lower number.
     pub before: Option<u64>,

@@ -5,9 +5,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt, stream};
 use quorate_policies::{
-    Assignment, ConfigName, Digest, Done, Event, Feed, FullReceipt, Generation, InstanceName,
-    InstanceReport, InstanceView, OperationId, Order, Publish, Published, Receipt, Release,
-    RolloutStatus, RouterReport, Status, TokenName,
+    protocol::{
+        Assignment, Done, Event, Feed, InstanceReport, InstanceView, Order, RolloutStatus,
+        RouterReport, Status,
+    },
+    releases::{Publish, Published, Release},
+    rollouts::{FullReceipt, Receipt},
+    values::{ConfigName, Digest, Generation, InstanceName, OperationId, TokenName},
 };
 use reqwest::{Method, RequestBuilder};
 use serde::{Serialize, de::DeserializeOwned};

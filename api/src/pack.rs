@@ -1,7 +1,7 @@
 //! Many small files in one body: each after its length, in four big-endian bytes.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use quorate_policies::MAX_FILES;
+use quorate_policies::releases::MAX_FILES;
 
 /// A larger file is uploaded alone.
 pub const MAX_PACKED_FILE_BYTES: usize = 64 << 10;

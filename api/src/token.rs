@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use quorate_policies::{ConfigName, Digest, InstanceName, Timestamp, TokenName};
+use quorate_policies::values::{ConfigName, Digest, InstanceName, Timestamp, TokenName};
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TokenRole {
     Admin,
@@ -24,7 +24,8 @@ impl std::fmt::Display for TokenRole {
 }
 
 /// How a caller proves that a token is its own.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Credential {
     /// A bearer secret with this hash.
@@ -46,7 +47,8 @@ pub fn new_secret() -> String {
     format!("quorate_{high:032x}{low:032x}")
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Grant {
     pub credential: Credential,
@@ -58,7 +60,8 @@ pub struct Grant {
     pub identity: Option<InstanceName>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Token {
     pub name: TokenName,
     pub grant: Grant,

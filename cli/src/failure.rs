@@ -4,7 +4,7 @@ use std::fmt;
 
 use console::style;
 use quorate_api::ClientError;
-use quorate_policies::{OperationId, rules::Violations};
+use quorate_policies::{releases::rules::Violations, values::OperationId};
 use serde_json::{Value, json};
 
 use crate::terminal;

@@ -6,7 +6,8 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 use quorate_api::{Client, ClientError};
 use quorate_policies::{
-    Blocker, BlockerCode, ConfigName, Generation, RolloutState, RolloutStatus, Span,
+    protocol::{Blocker, BlockerCode, RolloutState, RolloutStatus},
+    values::{ConfigName, Generation, Span},
 };
 
 use crate::{

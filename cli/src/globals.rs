@@ -10,7 +10,7 @@ use quorate_api::{
     Backoff, Client, ClientError, ClientSettings,
     tls::{ClientTlsSettings, KeyPair},
 };
-use quorate_policies::OperationId;
+use quorate_policies::values::OperationId;
 
 use crate::{failure::Unfinished, user_file};
 

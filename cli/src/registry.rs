@@ -12,7 +12,7 @@ use quorate_api::{
     ClientSettings, Dialer,
     tls::{KeyPair, ServerTls, ServerTlsSettings},
 };
-use quorate_policies::Span;
+use quorate_policies::values::Span;
 use quorate_registry::{
     Settings,
     access::ADMIN_FILE,

@@ -13,7 +13,10 @@ use anyhow::{Context, Result, ensure};
 use futures::{TryStreamExt, stream};
 use indicatif::ProgressBar;
 use quorate_api::{Client, MAX_PACKED_FILE_BYTES};
-use quorate_policies::{ConfigName, FileEntry, Hasher};
+use quorate_policies::{
+    releases::FileEntry,
+    values::{ConfigName, Hasher},
+};
 
 use crate::{folder::Folder, globals::Globals, progress};
 

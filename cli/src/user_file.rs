@@ -27,5 +27,6 @@ pub fn text(path: &Path) -> Result<String> {
 
 /// Errors name the file, the line and the key. Give `T` `deny_unknown_fields`.
 pub fn toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    quorate_policies::from_toml(text(path)?.as_bytes()).with_context(|| path.display().to_string())
+    quorate_policies::values::from_toml(text(path)?.as_bytes())
+        .with_context(|| path.display().to_string())
 }

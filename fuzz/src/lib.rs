@@ -6,7 +6,10 @@ mod tests;
 use std::path::{Component, Path};
 
 use quorate_policies::{
-    BundlePath, ConfigFeed, ConfigName, Demand, Feed, Generation, Requirement, Weight,
+    protocol::{ConfigFeed, Feed},
+    releases::BundlePath,
+    requests::{Demand, Requirement},
+    values::{ConfigName, Generation, Weight},
 };
 
 /// An accepted requirement stands in the text, and means the same when written again.

@@ -29,7 +29,7 @@ fn renumbered() -> impl Strategy<Value = String> {
 
 #[test]
 fn the_seed_of_the_feed_target_is_a_feed() {
-    serde_json::from_str::<quorate_policies::Feed>(SNAPSHOT).unwrap();
+    serde_json::from_str::<quorate_policies::protocol::Feed>(SNAPSHOT).unwrap();
 }
 
 proptest! {

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use quick_cache::{Weighter, sync::Cache};
 use quorate_api::{Code, Page, Problem};
-use quorate_policies::{ConfigName, Generation, keys::Archive};
+use quorate_policies::{
+    control::keys::Archive,
+    values::{ConfigName, Generation},
+};
 use serde::de::DeserializeOwned;
 
 use crate::store::{Store, StoreError};

@@ -10,7 +10,10 @@ use std::{
 
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use quorate_policies::{Hasher, Incarnation, Revision, Timestamp, keys::INCARNATION};
+use quorate_policies::{
+    control::keys::INCARNATION,
+    values::{Hasher, Incarnation, Revision, Timestamp},
+};
 use serde::Serialize;
 
 use crate::store::{Batch, Commit, Entry, FORMAT, Group, Store, StoreError, check_format};

@@ -4,7 +4,11 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use quick_cache::sync::Cache;
 use quorate_api::Problem;
-use quorate_policies::{Assignment, ConfigName, Enclosure, Generation, Release};
+use quorate_policies::{
+    protocol::{Assignment, Enclosure},
+    releases::Release,
+    values::{ConfigName, Generation},
+};
 
 use crate::{archive, term::Term};
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use quorate_api::http_client;
-use quorate_policies::GateQuery;
+use quorate_policies::control::GateQuery;
 use serde::Deserialize;
 use url::Url;
 

@@ -1,6 +1,6 @@
 //! The registry's own options.
 
-use quorate_policies::{ControlSettings, Span};
+use quorate_policies::{control::ControlSettings, values::Span};
 use serde::Deserialize;
 use url::Url;
 

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use quorate_api::Problem;
-use quorate_policies::{ControlSettings, Release};
+use quorate_policies::{control::ControlSettings, releases::Release};
 use tokio::{sync::mpsc, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 

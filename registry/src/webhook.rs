@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quorate_api::{Backoff, http_client};
-use quorate_policies::Event;
+use quorate_policies::protocol::Event;
 use serde::Serialize;
 use tokio::sync::mpsc;
 use url::Url;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use quorate_api::{Backoff, ClientError};
-use quorate_policies::{Feed, RouterReport};
+use quorate_policies::protocol::{Feed, RouterReport};
 
 use crate::{Core, table::Misfit};
 

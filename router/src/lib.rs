@@ -29,7 +29,7 @@ use arc_swap::ArcSwap;
 pub use explain::{Explanation, Question};
 use parking_lot::Mutex;
 use quorate_api::{Client, ClientError, ClientSettings};
-use quorate_policies::{BootId, RouterName};
+use quorate_policies::values::{BootId, RouterName};
 pub use settings::{Network, RouteSettings, Settings, SettingsError};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;

@@ -12,7 +12,10 @@ use prometheus::{
     IntGaugeVec, Opts, Registry, Result,
     core::{Collector, MetricVec, MetricVecBuilder},
 };
-use quorate_policies::{ConfigName, Generation, LATENCY_BUCKETS, Traffic, latency_bucket};
+use quorate_policies::{
+    protocol::{LATENCY_BUCKETS, Traffic, latency_bucket},
+    values::{ConfigName, Generation},
+};
 
 const CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
 const SECONDS: [f64; 14] = [

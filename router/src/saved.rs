@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use quorate_policies::Feed;
+use quorate_policies::protocol::Feed;
 use tempfile::NamedTempFile;
 
 use crate::Core;

@@ -9,7 +9,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use quorate_policies::{Digest, FileEntry, Generation, Hasher, Listing, Release};
+use quorate_policies::{
+    releases::{FileEntry, Listing, Release},
+    values::{Digest, Generation, Hasher},
+};
 use serde::de::DeserializeOwned;
 
 use crate::{Fault, Secrets, Stage};
@@ -79,7 +82,8 @@ impl Bundle {
     }
 
     pub fn toml<T: DeserializeOwned>(&self, path: &str) -> Result<T, Fault> {
-        quorate_policies::from_toml(&self.read(path)?).map_err(|error| unparsable(path, &error))
+        quorate_policies::values::from_toml(&self.read(path)?)
+            .map_err(|error| unparsable(path, &error))
     }
 
     pub(crate) fn content(&self, file: &FileEntry) -> io::Result<Bytes> {

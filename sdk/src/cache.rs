@@ -7,7 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use quorate_policies::{Assignment, ConfigName, Generation, Release};
+use quorate_policies::{
+    protocol::Assignment,
+    releases::Release,
+    values::{ConfigName, Generation},
+};
 use serde::{Serialize, de::DeserializeOwned};
 use tempfile::TempDir;
 

@@ -3,7 +3,7 @@
 use std::{io, path::PathBuf};
 
 use quorate_api::ClientError;
-use quorate_policies::{Digest, Failure};
+use quorate_policies::{protocol::Failure, values::Digest};
 
 use crate::Secrets;
 

@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use quorate_api::headers;
-use quorate_policies::{Fenced, RawStamp};
+use quorate_policies::requests::{Fenced, RawStamp};
 
 use crate::{Instance, Snapshot, snapshot::header_value};
 

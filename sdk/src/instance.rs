@@ -8,7 +8,11 @@ use std::{
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use quorate_api::Client;
-use quorate_policies::{BootId, Fenced, InstanceStatus, Presence, RawStamp, Version};
+use quorate_policies::{
+    protocol::{InstanceStatus, Presence},
+    requests::{Fenced, RawStamp},
+    values::{BootId, Version},
+};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 

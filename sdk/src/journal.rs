@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use quorate_policies::{Failure, Generation};
+use quorate_policies::{protocol::Failure, values::Generation};
 
 use crate::{Stage, SubscriberRecord};
 

@@ -31,7 +31,10 @@ pub use instance::Instance;
 pub use journal::{AttemptRecord, Ending, Journal};
 pub use machine::OnFailure;
 pub use quorate_api::{Client, ClientSettings, headers};
-pub use quorate_policies::{Digest, Generation, Profile};
+pub use quorate_policies::{
+    protocol::Profile,
+    values::{Digest, Generation},
+};
 pub use secrets::{SecretPlaces, Secrets};
 pub use settings::Settings;
 pub use snapshot::Snapshot;

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use quorate_policies::{SecretRef, SecretSource};
+use quorate_policies::releases::{SecretRef, SecretSource};
 
 use crate::{Fault, Stage};
 

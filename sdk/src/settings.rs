@@ -2,7 +2,11 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use quorate_policies::{AppValidator, ConfigName, InstanceName, Profile, TrustedKey};
+use quorate_policies::{
+    protocol::Profile,
+    releases::{AppValidator, TrustedKey},
+    values::{ConfigName, InstanceName},
+};
 
 use crate::{Error, OnFailure, SecretPlaces};
 
@@ -30,7 +34,8 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(config: &str, name: &str) -> Result<Self, Error> {
-        let refuse = |error: quorate_policies::ParseError| Error::Settings(error.to_string());
+        let refuse =
+            |error: quorate_policies::values::ParseError| Error::Settings(error.to_string());
         Ok(Self {
             config: config.parse().map_err(refuse)?,
             name: name.parse().map_err(refuse)?,

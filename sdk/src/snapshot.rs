@@ -4,7 +4,7 @@ use std::{ops::Deref, sync::Arc};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use quorate_api::headers;
-use quorate_policies::{BootId, Digest, Generation, InstanceName};
+use quorate_policies::values::{BootId, Digest, Generation, InstanceName};
 use tokio_util::sync::DropGuard;
 
 use crate::{Bundle, Holder, Usage, machine::Attempt, usage::Holds};

@@ -4,7 +4,10 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use futures::FutureExt;
 use quorate_api::Backoff;
-use quorate_policies::{BundlePath, FileEntry, Generation, Listing, Release};
+use quorate_policies::{
+    releases::{BundlePath, FileEntry, Listing, Release},
+    values::Generation,
+};
 
 use crate::{BoxError, Holder, Instance, Snapshot, fault::reportable};
 

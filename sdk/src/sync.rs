@@ -3,7 +3,10 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use quorate_api::{Backoff, Client, ClientError, Code};
-use quorate_policies::{Assignment, BootId, InstanceReport, Presence};
+use quorate_policies::{
+    protocol::{Assignment, InstanceReport, Presence},
+    values::BootId,
+};
 use tokio::sync::mpsc;
 
 use crate::instance::Shared;

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use quorate_policies::Generation;
+use quorate_policies::values::Generation;
 
 /// What a snapshot is held for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

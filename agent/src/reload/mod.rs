@@ -11,7 +11,7 @@ use std::{
     },
 };
 
-use quorate_policies::Address;
+use quorate_policies::values::Address;
 use quorate_sdk::{Bundle, Fault, Host, Stage, Tenure, blocking};
 
 use self::link::Link;

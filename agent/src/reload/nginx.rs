@@ -10,7 +10,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use quorate_policies::{Address, Digest};
+use quorate_policies::values::{Address, Digest};
 use quorate_sdk::{EXTRAS, Fault, Stage};
 
 use super::{Reload, silent, unproved};

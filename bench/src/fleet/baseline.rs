@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use etcd_client::{Client, Compare, CompareOp, Txn, TxnOp, WatchOptions, WatchStream};
 use futures::{StreamExt, TryStreamExt, stream};
 use quorate_api::Backoff;
-use quorate_policies::Digest;
+use quorate_policies::values::Digest;
 
 use super::converge::Contender;
 use crate::{EtcdCluster, PATIENCE, Process};

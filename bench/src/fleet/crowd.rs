@@ -6,7 +6,10 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use quorate_policies::{Digest, FileEntry, Generation, Listing, Publish, from_toml};
+use quorate_policies::{
+    releases::{FileEntry, Listing, Publish},
+    values::{Digest, Generation, from_toml},
+};
 use quorate_sdk::{Client, ClientSettings, Instance, Profile, Settings};
 
 use super::{config, converge::Contender};

@@ -9,7 +9,9 @@ use std::{
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use quorate_policies::{
-    ConfigName, FileEntry, GenerationStatus, InstanceReport, InstanceStatus, Lifecycle, Release,
+    protocol::{GenerationStatus, InstanceReport, InstanceStatus, Lifecycle},
+    releases::{FileEntry, Release},
+    values::ConfigName,
 };
 
 use super::{

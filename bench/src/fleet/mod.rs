@@ -11,7 +11,7 @@ pub use converge::Converge;
 pub use large::Large;
 
 use crate::CONFIG;
-use quorate_policies::ConfigName;
+use quorate_policies::values::ConfigName;
 
 fn config() -> ConfigName {
     CONFIG.parse().expect("a valid name")

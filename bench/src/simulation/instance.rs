@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use quorate_policies::{
-    Assignment, BootId, Digest, Failure, Fenced, Generation, InstanceName, InstanceReport,
-    InstanceStatus, Lifecycle, Profile, RawStamp, Refusal, Span, Timestamp, Validator,
+    protocol::{Assignment, Failure, InstanceReport, InstanceStatus, Lifecycle, Profile, Refusal},
+    releases::Validator,
+    requests::{Fenced, RawStamp},
+    values::{BootId, Digest, Generation, InstanceName, Span, Timestamp},
 };
 use quorate_sdk::machine::{Attempt, Machine, OnFailure, Outcome, Work};
 

@@ -1,7 +1,10 @@
 //! Operators who publish and give orders at random, whatever the state.
 
 use quorate_policies::{
-    Action, Digest, FileEntry, OnBreach, Order, Plan, Publish, Span, Stage, Weight,
+    protocol::{Action, Order},
+    releases::{FileEntry, Publish},
+    rollouts::{OnBreach, Plan, Stage},
+    values::{Digest, Span, Weight},
 };
 
 use super::{

@@ -1,7 +1,9 @@
 //! A registry process: the rounds that the product's leader runs around `Control`.
 
 use quorate_policies::{
-    Control, ControlSettings, PublishOutcome, Published, Terms, Timestamp, keys,
+    control::{Control, ControlSettings, keys},
+    releases::{PublishOutcome, Published, Terms},
+    values::Timestamp,
 };
 
 use super::{

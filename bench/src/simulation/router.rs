@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use quorate_policies::{
-    Attestation, BootId, Demand, Denial, Digest, Endpoint, Feed, Generation, InstanceName,
-    RawStamp, Requirement, RouterName, RouterReport, RouterView, Routing, Span, Stamp, Timestamp,
-    Traffic, Version,
+    protocol::{Endpoint, Feed, RouterReport, RouterView, Routing, Traffic},
+    requests::{Attestation, Demand, Denial, RawStamp, Requirement, Stamp},
+    values::{BootId, Digest, Generation, InstanceName, RouterName, Span, Timestamp, Version},
 };
 use rand::RngExt;
 

@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, fmt};
 
 use quorate_policies::{
-    Assignment, BootId, ConfigName, Feed, InstanceName, InstanceReport, Order, Publish, Refusal,
-    RouterReport, Span, Timestamp,
+    protocol::{Assignment, Feed, InstanceReport, Order, Refusal, RouterReport},
+    releases::Publish,
+    values::{BootId, ConfigName, InstanceName, Span, Timestamp},
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 

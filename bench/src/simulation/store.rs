@@ -3,7 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use quorate_policies::{Revision, Timestamp, keys::Write};
+use quorate_policies::{
+    control::keys::Write,
+    values::{Revision, Timestamp},
+};
 use rand::RngExt;
 
 use super::{scene::Scene, truth::Truth};

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use quorate_policies::{BootId, Digest, Generation, Timestamp};
+use quorate_policies::values::{BootId, Digest, Generation, Timestamp};
 use serde_json::Value;
 
 use super::scene::{LEASE, Scene};

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use quorate_policies::{Budget, Judge, Outcome, Span, Timestamp, Traffic, Weight, bucket_end};
+use quorate_policies::{
+    protocol::{Traffic, bucket_end},
+    rollouts::{Budget, Judge, Outcome},
+    values::{Span, Timestamp, Weight},
+};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use rand_distr::{Binomial, Distribution, LogNormal, Poisson};
 
@@ -79,14 +83,14 @@ impl Service {
         let errors = Binomial::new(requests, failing.max(self.error_rate)).expect("a rate up to 1");
         let latency =
             LogNormal::new((self.median_ms * slowdown / 1000.0).ln(), 0.5).expect("a spread");
-        let mut counts = [0; quorate_policies::LATENCY_BUCKETS];
+        let mut counts = [0; quorate_policies::protocol::LATENCY_BUCKETS];
         for seconds in latency
             .sample_iter(&mut self.random)
             .take(requests as usize)
         {
-            counts[usize::from(quorate_policies::latency_bucket(Duration::from_secs_f64(
-                seconds,
-            )))] += 1;
+            counts[usize::from(quorate_policies::protocol::latency_bucket(
+                Duration::from_secs_f64(seconds),
+            ))] += 1;
         }
         let latency = (0..).zip(counts).filter(|(_, count)| *count > 0).collect();
         Traffic {
@@ -101,9 +105,9 @@ impl Service {
 /// states budgets: 1% errors, and twice the true p99.
 pub fn roll_out(seed: u64, case: Case) -> Option<u64> {
     let mut service = Service::new(seed);
-    let p99 = bucket_end(quorate_policies::latency_bucket(Duration::from_secs_f64(
-        service.median_ms * 3.2 / 1000.0,
-    )));
+    let p99 = bucket_end(quorate_policies::protocol::latency_bucket(
+        Duration::from_secs_f64(service.median_ms * 3.2 / 1000.0),
+    ));
     let stated = Budget {
         error_rate: Some(Weight::percent(1)),
         p99: Some(Span::from(2 * p99)),

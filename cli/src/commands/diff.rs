@@ -6,7 +6,10 @@ use anyhow::{Context, Result};
 use console::style;
 use futures::{StreamExt, TryStreamExt, stream};
 use quorate_api::Client;
-use quorate_policies::{BundlePath, ConfigName, FileEntry, Generation, Listing};
+use quorate_policies::{
+    releases::{BundlePath, FileEntry, Listing},
+    values::{ConfigName, Generation},
+};
 use serde::Serialize;
 use serde_json::json;
 

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use quorate_policies::ConfigName;
+use quorate_policies::values::ConfigName;
 use quorate_router::{Entry, Explanation, Question};
 
 use crate::{

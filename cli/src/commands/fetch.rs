@@ -9,7 +9,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use futures::{TryStreamExt, stream};
 use quorate_api::Client;
-use quorate_policies::{ConfigName, FileEntry, Generation, Release};
+use quorate_policies::{
+    releases::{FileEntry, Release},
+    values::{ConfigName, Generation},
+};
 
 use crate::{globals::Globals, progress, stop::interruptible, terminal, transfer, view};
 

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use quorate_api::Page;
-use quorate_policies::{ConfigName, Event, Receipt};
+use quorate_policies::{protocol::Event, rollouts::Receipt, values::ConfigName};
 
 use crate::{
     globals::Globals,

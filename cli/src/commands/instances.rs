@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use quorate_policies::{
-    ConfigName, GenerationStatus, InstanceName, InstanceView, Lifecycle, Presence, Selector,
+    protocol::{GenerationStatus, InstanceView, Lifecycle, Presence},
+    values::{ConfigName, InstanceName, Selector},
 };
 
 use crate::{

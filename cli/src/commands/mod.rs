@@ -25,7 +25,7 @@ mod weight;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use quorate_policies::{ActiveStatus, ConfigName};
+use quorate_policies::{protocol::ActiveStatus, values::ConfigName};
 
 use crate::globals::Globals;
 

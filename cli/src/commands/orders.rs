@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use quorate_policies::{
-    Action, ConfigName, Generation, InstanceName, OperationId, Order, Retiree, Revision, Role, Zone,
+    protocol::{Action, Order, Retiree},
+    values::{ConfigName, Generation, InstanceName, OperationId, Revision, Role, Zone},
 };
 
 use crate::{

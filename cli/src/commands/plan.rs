@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use quorate_policies::Action;
+use quorate_policies::protocol::Action;
 
 use super::orders::OrderFlags;
 use crate::{globals::Globals, terminal, user_file};

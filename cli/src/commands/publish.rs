@@ -5,8 +5,9 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::{Context, Result, bail};
 use quorate_api::Client;
 use quorate_policies::{
-    ConfigName, Digest, FileEntry, Generation, OperationId, PublishOutcome, Published,
-    RolloutStatus, SigningKey, Span, StagePreview,
+    protocol::RolloutStatus,
+    releases::{FileEntry, PublishOutcome, Published, SigningKey, StagePreview},
+    values::{ConfigName, Digest, Generation, OperationId, Span},
 };
 use serde::Serialize;
 
@@ -143,7 +144,7 @@ impl Publish {
         Ok(())
     }
 
-    fn request(&self, folder: &Folder) -> Result<quorate_policies::Publish> {
+    fn request(&self, folder: &Folder) -> Result<quorate_policies::releases::Publish> {
         let sign = |path: &PathBuf| {
             let key = SigningKey::from_pem(&user_file::text(path)?);
             let key = key.with_context(|| path.display().to_string())?;
@@ -152,7 +153,7 @@ impl Publish {
         // Of two requirements on one config, the later generation satisfies both.
         let mut requires = self.requires.clone();
         requires.sort();
-        Ok(quorate_policies::Publish {
+        Ok(quorate_policies::releases::Publish {
             files: folder.listing.clone(),
             operation: Some(self.operation.clone()),
             plan: self.plan.as_deref().map(user_file::toml).transpose()?,
@@ -173,7 +174,7 @@ impl Publish {
         globals: &Globals,
         client: &Client,
         folder: &Folder,
-        request: &quorate_policies::Publish,
+        request: &quorate_policies::releases::Publish,
     ) -> Result<Report> {
         let config = &self.config;
         let missing = transfer::missing(globals, client, config, folder).await?;

@@ -3,7 +3,10 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
-use quorate_policies::{ConfigName, Evidence, FullReceipt};
+use quorate_policies::{
+    rollouts::{Evidence, FullReceipt},
+    values::ConfigName,
+};
 
 use crate::{
     globals::Globals,

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use quorate_policies::ConfigName;
+use quorate_policies::values::ConfigName;
 
 use crate::{globals::Globals, terminal, transfer::AT_ONCE, view};
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use quorate_api::{Credential, Grant, Token, TokenRole, new_secret};
-use quorate_policies::{ConfigName, InstanceName, TokenName};
+use quorate_policies::values::{ConfigName, InstanceName, TokenName};
 use quorate_registry::access::{ADMIN_FILE, set_admin, write_admin_secret};
 use serde_json::json;
 

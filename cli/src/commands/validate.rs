@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use quorate_policies::{Plan, rules::RULES_FILE};
+use quorate_policies::{releases::rules::RULES_FILE, rollouts::Plan};
 use serde_json::json;
 
 use crate::{

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use quorate_policies::{ConfigName, Generation, Span};
+use quorate_policies::values::{ConfigName, Generation, Span};
 
 use crate::{follow::follow, globals::Globals, terminal};
 

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use quorate_api::{SetWeight, WeightSet};
-use quorate_policies::Span;
+use quorate_policies::values::Span;
 
 use super::orders::OrderFlags;
 use crate::{
@@ -22,7 +22,7 @@ pub struct Weight {
     flags: OrderFlags,
     /// From 0% to 100%
     #[arg(allow_negative_numbers = true)]
-    weight: quorate_policies::Weight,
+    weight: quorate_policies::values::Weight,
     /// Returns the weight to 0 unless it is set again within this time
     #[arg(long, value_name = "DURATION")]
     expires_after: Option<Span>,

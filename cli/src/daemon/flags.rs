@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, num::NonZeroUsize, path::PathBuf};
 
 use anyhow::{Result, ensure};
-use quorate_policies::{RouterName, Span, Zone};
+use quorate_policies::values::{RouterName, Span, Zone};
 use quorate_router::{Network, RouteSettings, Settings};
 
 use crate::user_file;

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use anyhow::{Context, Result, ensure};
 use prometheus::IntGauge;
 use quorate_api::tls::ServerTls;
-use quorate_policies::RouterName;
+use quorate_policies::values::RouterName;
 use quorate_registry::node::Node;
 use quorate_router::{Router, Settings, Surroundings};
 use sd_notify::NotifyState;

@@ -12,8 +12,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use quorate_policies::{
-    BundlePath, Digest, FileEntry, Hasher, Listing, MAX_FILE_BYTES, Terms,
-    rules::{self, Violations},
+    releases::{
+        BundlePath, FileEntry, Listing, MAX_FILE_BYTES, Terms,
+        rules::{self, Violations},
+    },
+    values::{Digest, Hasher},
 };
 
 use crate::{progress, terminal, view};

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use quorate_policies::{BundlePath, ListingError, MAX_BUNDLE_BYTES, MAX_FILE_BYTES, MAX_FILES};
+use quorate_policies::releases::{
+    BundlePath, ListingError, MAX_BUNDLE_BYTES, MAX_FILE_BYTES, MAX_FILES,
+};
 use walkdir::WalkDir;
 
 /// Counts folders and skipped files too: links between folders multiply them.

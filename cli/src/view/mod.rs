@@ -8,7 +8,7 @@ use std::{fmt::Display, time::SystemTime};
 
 use console::{Alignment, measure_text_width, pad_str, style};
 use indicatif::HumanBytes;
-use quorate_policies::{Span, Timestamp};
+use quorate_policies::values::{Span, Timestamp};
 pub use rollout::*;
 pub use trouble::*;
 

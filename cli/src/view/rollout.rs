@@ -1,7 +1,10 @@
 //! A rollout's parts as text: where it stands, its quorum and its verdict.
 
 use console::style;
-use quorate_policies::{Figures, GroupReport, QuorumReport, RolloutState, RolloutStatus, Verdict};
+use quorate_policies::{
+    protocol::{RolloutState, RolloutStatus},
+    rollouts::{Figures, GroupReport, QuorumReport, Verdict},
+};
 
 use super::{count, few, gist, or_dash};
 use crate::terminal::safe;

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use console::style;
-use quorate_policies::{Outcome, RolloutState, RolloutStatus, Status};
+use quorate_policies::{
+    protocol::{RolloutState, RolloutStatus, Status},
+    rollouts::Outcome,
+};
 
 use super::{
     Errors, ago, blockers, coloured_phase, columns, concerns, count, few, gist, or_dash, quorum,

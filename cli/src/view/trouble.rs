@@ -4,7 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use console::style;
-use quorate_policies::{Blocker, Concern, ConfigName, Outcome, RolloutState, RolloutStatus};
+use quorate_policies::{
+    protocol::{Blocker, Concern, RolloutState, RolloutStatus},
+    rollouts::Outcome,
+    values::ConfigName,
+};
 
 use super::{count, few, gist};
 use crate::terminal::safe;

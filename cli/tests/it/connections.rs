@@ -1,7 +1,7 @@
 //! The API's connections, which are parked during a download, still behave as HTTP/1 says.
 
 use quorate_bench::{CONFIG, Fleet, QUICK_PLAN};
-use quorate_policies::Digest;
+use quorate_policies::values::Digest;
 
 use crate::{QUORATE, proxy::raw::Link};
 

@@ -2,7 +2,9 @@
 
 use super::Control;
 use crate::{
-    Budget, Census, ConfigName, Generation, InstanceName, InstanceView, Refusal, Timestamp,
+    protocol::{Census, InstanceView, Refusal},
+    rollouts::Budget,
+    values::{ConfigName, Generation, InstanceName, Timestamp},
 };
 
 impl Control {

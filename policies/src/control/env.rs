@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::routers::Routers;
 use crate::{
-    ConfigName, Generation, Incarnation, Revision, Span, Timestamp, Version, config::Config,
+    control::config::Config,
+    values::{ConfigName, Generation, Incarnation, Revision, Span, Timestamp, Version},
 };
 
 /// The registry's own options that bear on decisions.

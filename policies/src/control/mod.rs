@@ -4,7 +4,9 @@
 //! [`Control::seal`] returns on condition of [`Control::version`], and only then answer anyone.
 
 mod census;
+mod config;
 mod env;
+pub mod keys;
 mod peers;
 mod records;
 mod routers;
@@ -13,14 +15,17 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+pub use config::GateQuery;
 pub use env::ControlSettings;
 pub(crate) use env::Env;
 pub use records::{Changes, UnreadableRecord};
 pub(crate) use routers::Router;
 
 use crate::{
-    Action, ConfigName, Done, GateQuery, Generation, InstanceView, Order, Publish, Published,
-    Refusal, Status, Terms, Timestamp, Version, config::Config,
+    control::config::Config,
+    protocol::{Action, Done, InstanceView, Order, Refusal, Status},
+    releases::{Publish, Published, Terms},
+    values::{ConfigName, Generation, Timestamp, Version},
 };
 
 const MAX_CONFIGS: usize = 10_000;

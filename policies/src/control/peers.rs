@@ -2,8 +2,9 @@
 
 use super::Control;
 use crate::{
-    Assignment, ConfigName, Feed, Incarnation, InstanceName, InstanceReport, Refusal, Revision,
-    RouterReport, Span, Timestamp, Version, config::Config,
+    control::config::Config,
+    protocol::{Assignment, Feed, InstanceReport, Refusal, RouterReport},
+    values::{ConfigName, Incarnation, InstanceName, Revision, Span, Timestamp, Version},
 };
 
 /// Incarnations are readings of a clock, and no clock is wrong by more than this.
@@ -101,7 +102,7 @@ impl Control {
         &self,
         config: &ConfigName,
         name: &InstanceName,
-        boot: &crate::BootId,
+        boot: &crate::values::BootId,
         now: Timestamp,
     ) -> Result<Assignment, Refusal> {
         self.config(config)?

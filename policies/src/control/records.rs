@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 
 use super::{Control, ControlSettings, env::World};
 use crate::{
-    ConfigName, Event, Incarnation, InstanceName, ParseError, Revision, Timestamp, Version,
-    config::Config,
-    keys::{self, Write},
+    control::{
+        config::Config,
+        keys::{self, Write},
+    },
+    protocol::Event,
+    values::{ConfigName, Incarnation, InstanceName, ParseError, Revision, Timestamp, Version},
 };
 
 /// One commit, and whom to wake once it is durable.

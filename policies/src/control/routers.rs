@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    BootId, ConfigName, Generation, InstanceName, Refusal, RouterName, RouterReport, RouterView,
-    Span, Timestamp, Traffic, Version,
-    keys::{self, Write},
+    control::keys::{self, Write},
+    protocol::{Refusal, RouterReport, RouterView, Traffic},
+    values::{BootId, ConfigName, Generation, InstanceName, RouterName, Span, Timestamp, Version},
 };
 
 const MAX_ROUTERS: usize = 1000;

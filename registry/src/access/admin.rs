@@ -7,7 +7,7 @@ use std::{
 };
 
 use quorate_api::{Credential, TokenRole, new_secret};
-use quorate_policies::TokenName;
+use quorate_policies::values::TokenName;
 use tempfile::NamedTempFile;
 
 use super::{

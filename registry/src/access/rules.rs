@@ -2,7 +2,10 @@
 
 use axum::http::Method;
 use quorate_api::{Code, Grant, Problem, TokenRole};
-use quorate_policies::{Action, ConfigName, RouterReport};
+use quorate_policies::{
+    protocol::{Action, RouterReport},
+    values::ConfigName,
+};
 
 use super::grant::is_root;
 use TokenRole::{Admin, Controller, Instance, Publisher, Reader, Router};

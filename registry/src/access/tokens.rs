@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::RwLock;
 use quorate_api::{Code, Credential, Grant, Problem, Token, TokenRole};
-use quorate_policies::TokenName;
+use quorate_policies::values::TokenName;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use quorate_policies::{ConfigName, Digest};
+use quorate_policies::values::{ConfigName, Digest};
 use tokio::{
     sync::{Mutex, MutexGuard},
     time::Instant,

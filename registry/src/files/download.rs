@@ -6,7 +6,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use quick_cache::{Weighter, sync::Cache};
-use quorate_policies::{ConfigName, Digest};
+use quorate_policies::values::{ConfigName, Digest};
 
 use super::{
     Files, FilesError,

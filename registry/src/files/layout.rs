@@ -6,7 +6,10 @@
 //! `files/<config>/<hash>/<upload>/begun`, by which a sweep finds what a crash left.
 
 use bytes::Bytes;
-use quorate_policies::{ConfigName, Digest, MAX_FILE_BYTES};
+use quorate_policies::{
+    releases::MAX_FILE_BYTES,
+    values::{ConfigName, Digest},
+};
 
 use crate::store::{Entry, Group, StoreError};
 

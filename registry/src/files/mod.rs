@@ -12,7 +12,10 @@ use std::{
 
 use futures::TryStreamExt;
 use quorate_api::{Code, Problem};
-use quorate_policies::{BundlePath, ConfigName, Digest, Listing};
+use quorate_policies::{
+    releases::{BundlePath, Listing},
+    values::{ConfigName, Digest},
+};
 
 use crate::store::{Entry, Group, Store, StoreError};
 use claims::Claims;

@@ -5,7 +5,10 @@ use std::{fmt::Display, pin::pin};
 use bytes::{Bytes, BytesMut};
 use futures::{Stream, TryStreamExt};
 use quorate_api::MAX_PACKED_FILE_BYTES;
-use quorate_policies::{ConfigName, Digest, Hasher, MAX_FILE_BYTES};
+use quorate_policies::{
+    releases::MAX_FILE_BYTES,
+    values::{ConfigName, Digest, Hasher},
+};
 
 use super::{
     Files, FilesError,

@@ -7,7 +7,7 @@ use axum::{
     response::IntoResponse,
 };
 use quorate_api::{Code, Grant, Problem, Token};
-use quorate_policies::TokenName;
+use quorate_policies::values::TokenName;
 use tokio::task::JoinHandle;
 
 use super::extract::{Answer, Body, Caller, Path, Refused, Term};

@@ -2,7 +2,10 @@
 
 use axum::Json;
 use quorate_api::{Code, Problem};
-use quorate_policies::{Census, ConfigName, InstanceName, InstanceView};
+use quorate_policies::{
+    protocol::{Census, InstanceView},
+    values::{ConfigName, InstanceName},
+};
 
 use super::extract::{Answer, Path, Term};
 

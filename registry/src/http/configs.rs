@@ -2,7 +2,10 @@
 
 use axum::Json;
 use quorate_api::Problem;
-use quorate_policies::{ConfigName, Done, InstanceView, Order, Status};
+use quorate_policies::{
+    protocol::{Done, InstanceView, Order, Status},
+    values::ConfigName,
+};
 
 use super::extract::{Answer, Body, Caller, Path, Term};
 use crate::leader::Leader;

@@ -5,7 +5,9 @@ use std::time::Duration;
 use axum::Json;
 use quorate_api::{Problem, SetWeight, WeightSet};
 use quorate_policies::{
-    Action, ConfigName, Generation, Order, Outcome, Refusal, RolloutState, RolloutStatus, Verdict,
+    protocol::{Action, Order, Refusal, RolloutState, RolloutStatus},
+    rollouts::{Outcome, Verdict},
+    values::{ConfigName, Generation},
 };
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;

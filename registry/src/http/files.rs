@@ -9,7 +9,10 @@ use axum::{
     },
 };
 use quorate_api::{Code, Problem, unpack};
-use quorate_policies::{ConfigName, Digest, MAX_FILES};
+use quorate_policies::{
+    releases::MAX_FILES,
+    values::{ConfigName, Digest},
+};
 
 use super::extract::{Answer, Body, Path, Refused, Term, Whole, bad_request};
 use crate::node::Later;

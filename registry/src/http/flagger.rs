@@ -3,8 +3,9 @@
 use axum::Json;
 use quorate_api::{Code, Problem, SetWeight};
 use quorate_policies::{
-    Action, BlockerCode, ConfigName, Generation, Order, Outcome, RolloutState, RolloutStatus, Span,
-    Weight,
+    protocol::{Action, BlockerCode, Order, RolloutState, RolloutStatus},
+    rollouts::Outcome,
+    values::{ConfigName, Generation, Span, Weight},
 };
 use serde::Deserialize;
 use utoipa::ToSchema;

@@ -3,8 +3,11 @@
 use axum::{Json, http::header::CONTENT_TYPE};
 use quorate_api::{Page, Problem};
 use quorate_policies::{
-    ConfigName, Event, FullReceipt, Generation, Receipt, ReceiptKind, Refusal, Release,
-    RolloutState, RolloutStatus, Weight, keys::Archive,
+    control::keys::Archive,
+    protocol::{Event, Refusal, RolloutState, RolloutStatus},
+    releases::Release,
+    rollouts::{FullReceipt, Receipt, ReceiptKind},
+    values::{ConfigName, Generation, Weight},
 };
 
 use super::{

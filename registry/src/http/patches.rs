@@ -3,7 +3,7 @@
 use axum::Json;
 use futures::TryStreamExt;
 use quorate_api::{Code, Problem};
-use quorate_policies::{ConfigName, Digest};
+use quorate_policies::values::{ConfigName, Digest};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 

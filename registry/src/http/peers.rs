@@ -1,7 +1,10 @@
 //! The calls that instances and routers keep open.
 
 use axum::Json;
-use quorate_policies::{Assignment, ConfigName, Feed, InstanceName, InstanceReport, RouterReport};
+use quorate_policies::{
+    protocol::{Assignment, Feed, InstanceReport, RouterReport},
+    values::{ConfigName, InstanceName},
+};
 
 use super::extract::{Answer, Body, Caller, Path, Term};
 use crate::node::Later;

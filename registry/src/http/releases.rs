@@ -3,7 +3,8 @@
 use axum::Json;
 use quorate_api::{Code, Problem};
 use quorate_policies::{
-    ConfigName, FileEntry, Listing, Publish, Published, Terms, check_signature_form, rules,
+    releases::{FileEntry, Listing, Publish, Published, Terms, check_signature_form, rules},
+    values::ConfigName,
 };
 
 use super::extract::{Answer, Body, Caller, Path, Term, bad_request};

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use quorate_api::Problem;
 use quorate_policies::{
-    Assignment, BootId, Changes, ConfigName, Control, Feed, InstanceName, RouterReport, Span,
-    Timestamp, Version,
+    control::{Changes, Control},
+    protocol::{Assignment, Feed, RouterReport},
+    values::{BootId, ConfigName, InstanceName, Span, Timestamp, Version},
 };
 
 use super::Reply;

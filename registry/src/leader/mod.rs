@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use quorate_api::{Code, Problem};
 use quorate_policies::{
-    Assignment, ConfigName, Control, ControlSettings, Event, Feed, InstanceName, InstanceReport,
-    Refusal, RouterReport, Timestamp,
+    control::{Control, ControlSettings},
+    protocol::{Assignment, Event, Feed, InstanceReport, Refusal, RouterReport},
+    values::{ConfigName, InstanceName, Timestamp},
 };
 use tokio::sync::{mpsc, oneshot};
 

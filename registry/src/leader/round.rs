@@ -1,7 +1,11 @@
 //! The calls that share one commit.
 
 use quorate_api::Problem;
-use quorate_policies::{Control, Feed, RouterReport, Timestamp};
+use quorate_policies::{
+    control::Control,
+    protocol::{Feed, RouterReport},
+    values::Timestamp,
+};
 
 use super::{
     Job, Reading, Reply, Settle,

@@ -7,7 +7,11 @@ use std::{
 };
 
 use quorate_api::{Backoff, Code, Problem};
-use quorate_policies::{Changes, Control, ControlSettings, Event, Span, Timestamp, keys};
+use quorate_policies::{
+    control::{Changes, Control, ControlSettings, keys},
+    protocol::Event,
+    values::{Span, Timestamp},
+};
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{Job, holds::Holds, round::Round};

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use quorate_policies::{
-    Budget, Census, ConfigName, Control, Group, NoEvidence, Outcome, Refusal, RolloutState,
-    RolloutStatus, Status, Timestamp, Verdict,
+    control::Control,
+    protocol::{Census, Refusal, RolloutState, RolloutStatus, Status},
+    rollouts::{Budget, Group, NoEvidence, Outcome, Verdict},
+    values::{ConfigName, Timestamp},
 };
 
 use super::Page;

@@ -6,7 +6,11 @@ use prometheus::{
     Histogram, HistogramOpts, HistogramTimer, IntCounter, IntCounterVec, Opts, core::Collector,
     proto::MetricFamily,
 };
-use quorate_policies::{ConfigName, Control, Event, EventKind, RolloutState, Timestamp};
+use quorate_policies::{
+    control::Control,
+    protocol::{Event, EventKind, RolloutState},
+    values::{ConfigName, Timestamp},
+};
 
 const SECONDS: [f64; 12] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
-use quorate_policies::{ConfigName, Span, Timestamp, Weight};
+use quorate_policies::values::{ConfigName, Span, Timestamp, Weight};
 
 #[derive(Default)]
 pub struct Page {

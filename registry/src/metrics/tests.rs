@@ -3,7 +3,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use quorate_policies::{ControlSettings, Revision};
+use quorate_policies::{control::ControlSettings, values::Revision};
 
 use crate::{
     leader::Leader,

@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{TryStreamExt, stream::BoxStream};
 use quorate_api::{Code, Problem};
-use quorate_policies::Revision;
+use quorate_policies::values::Revision;
 
 pub use embedded::Embedded;
 pub use etcd::{Election, Etcd, EtcdSettings, EtcdUrl, Poll};

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::TryStreamExt;
-use quorate_policies::keys::INCARNATION;
+use quorate_policies::control::keys::INCARNATION;
 use quorate_registry::{
     backup::{BackupError, Verified, check_whole, export},
     store::Store,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::{TryStreamExt, future::join_all};
-use quorate_policies::Revision;
+use quorate_policies::values::Revision;
 use quorate_registry::store::{Batch, Commit, Store};
 
 use crate::{apply, keys, noise, put};

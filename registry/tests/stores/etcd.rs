@@ -1,7 +1,7 @@
 //! What is particular to etcd: the election, lost replies, the quota.
 
 use quorate_bench::{EtcdCluster, Fault, FaultProxy, etcd_url, eventually, free_address};
-use quorate_policies::Revision;
+use quorate_policies::values::Revision;
 use quorate_registry::store::{Batch, Commit, Election, Etcd, EtcdUrl, Store, StoreError};
 
 use crate::{apply, attempt, keys, noise, open_etcd, put};

@@ -4,7 +4,10 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::stream;
-use quorate_policies::{ConfigName, Digest, FileEntry, Listing};
+use quorate_policies::{
+    releases::{FileEntry, Listing},
+    values::{ConfigName, Digest},
+};
 use quorate_registry::{
     files::{Files, FilesError},
     store::Store,

@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
-use quorate_policies::{Digest, Generation, Publish, RolloutStatus, Terms, keys::Archive};
+use quorate_policies::{
+    control::keys::Archive,
+    protocol::RolloutStatus,
+    releases::{Publish, Terms},
+    values::{Digest, Generation},
+};
 use quorate_registry::{Settings, access::Tokens, term::Term};
 
 use crate::{

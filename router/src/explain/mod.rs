@@ -12,7 +12,10 @@ use axum::{
 };
 use http::{HeaderMap, StatusCode, header};
 use quorate_api::{Client, ClientError, ClientSettings, Code, Problem};
-use quorate_policies::{Bucket, ConfigName, Demand, Digest, Generation, InstanceName, Requirement};
+use quorate_policies::{
+    requests::{Bucket, Demand, Requirement},
+    values::{ConfigName, Digest, Generation, InstanceName},
+};
 use serde::{Deserialize, Serialize};
 
 use self::reasons::explanation;

@@ -1,6 +1,10 @@
 //! Makes the choice that a request would meet, and puts it into words.
 
-use quorate_policies::{Admission, Bucket, Demand, Routing, Weight};
+use quorate_policies::{
+    protocol::Routing,
+    requests::{Admission, Bucket, Demand},
+    values::Weight,
+};
 
 use super::Explanation;
 use crate::{

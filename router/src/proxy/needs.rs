@@ -3,7 +3,10 @@
 use std::borrow::Cow;
 
 use http::{HeaderValue, header, request::Parts};
-use quorate_policies::{Generation, ParseError, Requirement};
+use quorate_policies::{
+    requests::Requirement,
+    values::{Generation, ParseError},
+};
 use smallvec::SmallVec;
 
 use super::rules::Route;

@@ -8,7 +8,11 @@ use std::{
 
 use http::StatusCode;
 use prometheus::IntGauge;
-use quorate_policies::{Admission, Demand, Denial, Generation, Requirement, Routing};
+use quorate_policies::{
+    protocol::Routing,
+    requests::{Admission, Demand, Denial, Requirement},
+    values::Generation,
+};
 
 use super::{needs, trip::Trip};
 use crate::{

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use http::HeaderValue;
-use quorate_policies::Weight;
+use quorate_policies::values::Weight;
 
 use super::caching;
 use crate::{

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use http::{HeaderValue, StatusCode};
 use quorate_api::headers::{BOOT, DIGEST, GENERATION, INSTANCE, REFUSED};
-use quorate_policies::{Attestation, Stamp};
+use quorate_policies::requests::{Attestation, Stamp};
 
 use super::{Route, Rules, needs::Needs, origin::Origin, placement::Search};
 use crate::{

@@ -14,7 +14,7 @@ use pingora_core::{
     protocols::http::{v1, v2},
 };
 use pingora_http::{RequestHeader, ResponseHeader};
-use quorate_policies::Address;
+use quorate_policies::values::Address;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 

@@ -1,6 +1,6 @@
 //! The limits, timeouts and certificates that a relay works with.
 
-use quorate_policies::Span;
+use quorate_policies::values::Span;
 use serde::Deserialize;
 
 use super::{ClientTls, ServerTls};

@@ -11,7 +11,7 @@ use std::{
 };
 
 use pingora_core::connectors::http::v2::ConnectionRef;
-use quorate_policies::Address;
+use quorate_policies::values::Address;
 use rustc_hash::FxBuildHasher;
 use tokio::time::Instant;
 

@@ -4,7 +4,7 @@ use std::{future::poll_fn, io};
 
 use http::{Method, StatusCode};
 use pingora_http::RequestHeader;
-use quorate_policies::Address;
+use quorate_policies::values::Address;
 
 use super::{ClientTls, Edit, link::Link};
 

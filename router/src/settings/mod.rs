@@ -10,7 +10,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use quorate_policies::{ParseError, RouterName, Span, Weight, Zone};
+use quorate_policies::values::{ParseError, RouterName, Span, Weight, Zone};
 pub use route::{RouteSettings, Source};
 use serde::Deserialize;
 use url::Url;

@@ -4,7 +4,7 @@ use std::{collections::HashSet, fmt, str::FromStr};
 
 use http::{HeaderName, uri::PathAndQuery};
 use quorate_api::headers::{CANARY_KEY, REQUIRE};
-use quorate_policies::{ConfigName, ParseError, Selector, Span};
+use quorate_policies::values::{ConfigName, ParseError, Selector, Span};
 use serde::Deserialize;
 
 use super::{SettingsError, demand};

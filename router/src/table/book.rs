@@ -9,7 +9,8 @@ use std::{
 
 use arc_swap::ArcSwap;
 use quorate_policies::{
-    ConfigFeed, ConfigName, Endpoint, Generation, InstanceName, RouterView, Routing, Selector, Zone,
+    protocol::{ConfigFeed, Endpoint, RouterView, Routing},
+    values::{ConfigName, Generation, InstanceName, Selector, Zone},
 };
 
 use super::{

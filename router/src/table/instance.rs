@@ -9,7 +9,10 @@ use std::{
 };
 
 use http::HeaderValue;
-use quorate_policies::{BootId, Endpoint, InstanceName};
+use quorate_policies::{
+    protocol::Endpoint,
+    values::{BootId, InstanceName},
+};
 
 use crate::relay::Upstream;
 

@@ -12,7 +12,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub use book::{Book, LaneKey};
 pub use instance::{Holder, Instance};
-use quorate_policies::{ConfigName, Feed, Version};
+use quorate_policies::{
+    protocol::Feed,
+    values::{ConfigName, Version},
+};
 pub use view::{Config, Lane, Served, Target, View};
 
 use crate::metrics::Metrics;

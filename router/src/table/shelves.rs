@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use quorate_policies::Generation;
+use quorate_policies::values::Generation;
 use rustc_hash::FxHashMap;
 
 use super::{

@@ -14,7 +14,9 @@ use arc_swap::ArcSwap;
 use http::HeaderValue;
 use parking_lot::Mutex;
 use quorate_policies::{
-    Admission, ConfigName, Demand, Denial, Digest, Generation, Routable, Routing, Stamp,
+    protocol::{Routable, Routing},
+    requests::{Admission, Demand, Denial, Stamp},
+    values::{ConfigName, Digest, Generation},
 };
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;

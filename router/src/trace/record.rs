@@ -11,7 +11,8 @@ use std::{
 
 use http::{HeaderValue, Method, StatusCode, request::Parts};
 use quorate_policies::{
-    BootId, Bucket, ConfigName, Digest, Generation, InstanceName, Timestamp, Weight,
+    requests::Bucket,
+    values::{BootId, ConfigName, Digest, Generation, InstanceName, Timestamp, Weight},
 };
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;

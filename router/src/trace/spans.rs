@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use prometheus::IntCounter;
-use quorate_policies::Weight;
+use quorate_policies::values::Weight;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use url::Url;

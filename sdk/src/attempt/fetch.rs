@@ -11,7 +11,10 @@ use std::{
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use quorate_api::{Backoff, ClientError};
-use quorate_policies::{Digest, FileEntry, Hasher, Release};
+use quorate_policies::{
+    releases::{FileEntry, Release},
+    values::{Digest, Hasher},
+};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::{Preparation, blocking};

@@ -6,7 +6,10 @@ mod terms;
 use std::sync::Arc;
 
 use quorate_api::{Backoff, Client, ClientError};
-use quorate_policies::{Assigned, Enclosure, Release, rules, verify_signature};
+use quorate_policies::{
+    protocol::{Assigned, Enclosure},
+    releases::{Release, rules, verify_signature},
+};
 
 use crate::{
     Bundle, Fault, Host, Secrets, Settings, Stage, cache::Cache, driver::Reporter,

@@ -1,6 +1,6 @@
 //! Checks a bundle against its rules, and this instance against what those rules ask of it.
 
-use quorate_policies::{Terms, Validator, rules};
+use quorate_policies::releases::{Terms, Validator, rules};
 
 use crate::{Bundle, Fault, Secrets, Settings, Stage};
 

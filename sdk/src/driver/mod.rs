@@ -6,7 +6,10 @@ mod work;
 use std::{future::pending, pin::pin, sync::Arc};
 
 use quorate_api::{Client, ClientError, Code};
-use quorate_policies::{Assignment, Span, Timestamp};
+use quorate_policies::{
+    protocol::Assignment,
+    values::{Span, Timestamp},
+};
 use tokio::{
     sync::{mpsc, watch},
     time::Instant,

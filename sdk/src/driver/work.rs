@@ -8,7 +8,10 @@ use std::{
 
 use futures::FutureExt;
 use quorate_api::Client;
-use quorate_policies::{Assigned, Enclosure, Generation};
+use quorate_policies::{
+    protocol::{Assigned, Enclosure},
+    values::Generation,
+};
 use tokio::{
     sync::{mpsc::UnboundedSender, oneshot},
     task::AbortHandle,

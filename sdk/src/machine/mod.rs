@@ -9,8 +9,11 @@ mod tests;
 use std::collections::{BTreeMap, VecDeque};
 
 use quorate_policies::{
-    Assigned, Assignment, Failure, Generation, GenerationStatus, InstanceStatus, Lifecycle,
-    Presence, Span, Timestamp, Validator, Version,
+    protocol::{
+        Assigned, Assignment, Failure, GenerationStatus, InstanceStatus, Lifecycle, Presence,
+    },
+    releases::Validator,
+    values::{Generation, Span, Timestamp, Version},
 };
 
 use self::slot::{Phase, Slot};

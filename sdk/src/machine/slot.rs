@@ -1,8 +1,9 @@
 //! One generation on its way through an instance.
 
 use quorate_policies::{
-    Ack, Assigned, Assignment, Failure, GenerationStatus, Incarnation, Lifecycle, Span, Timestamp,
-    Validator,
+    protocol::{Ack, Assigned, Assignment, Failure, GenerationStatus, Lifecycle},
+    releases::Validator,
+    values::{Incarnation, Span, Timestamp},
 };
 
 use super::{Attempt, Outcome};

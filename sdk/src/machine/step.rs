@@ -1,6 +1,9 @@
 //! Compares what an instance has with what it is assigned, and names the work that closes the gap.
 
-use quorate_policies::{Assignment, Generation, Goal, Lifecycle, Timestamp};
+use quorate_policies::{
+    protocol::{Assignment, Goal, Lifecycle},
+    values::{Generation, Timestamp},
+};
 
 use super::{
     Attempt, Machine, OnFailure, Work,

@@ -1,6 +1,9 @@
 //! The machine under a virtual clock: scenarios as transcripts, and a seeded walk.
 
-use quorate_policies::{Digest, Goal, Incarnation, MembershipEpoch, Revision};
+use quorate_policies::{
+    protocol::Goal,
+    values::{Digest, Incarnation, MembershipEpoch, Revision},
+};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;

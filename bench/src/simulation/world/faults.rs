@@ -1,6 +1,6 @@
 //! What befalls the fleet's processes, and the end of it.
 
-use quorate_policies::Timestamp;
+use quorate_policies::values::Timestamp;
 use rand::RngExt;
 
 use super::{STEP, World, newcomer};

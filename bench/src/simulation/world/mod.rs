@@ -3,7 +3,10 @@
 mod faults;
 mod settling;
 
-use quorate_policies::{Address, InstanceName, Profile, Span, Zone};
+use quorate_policies::{
+    protocol::Profile,
+    values::{Address, InstanceName, Span, Zone},
+};
 use rand::RngExt;
 
 use super::{

@@ -1,6 +1,9 @@
 //! Requires a fleet without faults to finish its rollout and follow the pointer.
 
-use quorate_policies::{Action, InstanceName, RolloutState, Status};
+use quorate_policies::{
+    protocol::{Action, RolloutState, Status},
+    values::InstanceName,
+};
 
 use super::{STEP, World};
 use crate::simulation::{operator, scene::Violation, truth::Nature};

@@ -8,7 +8,11 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::{Group, User};
 use quorate_agent::{Access, AppSettings, Mode, Settings};
-use quorate_policies::{AppValidator, ConfigName, Profile, Span, TrustedKey};
+use quorate_policies::{
+    protocol::Profile,
+    releases::{AppValidator, TrustedKey},
+    values::{ConfigName, Span},
+};
 use quorate_router::relay::{KeyPair, ServerTls, ServerTlsSettings};
 use quorate_sdk::{OnFailure, SecretPlaces};
 

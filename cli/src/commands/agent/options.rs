@@ -7,7 +7,10 @@ use std::{
 };
 
 use anyhow::Result;
-use quorate_policies::{Address, BundlePath, InstanceName, Role, Span, Zone};
+use quorate_policies::{
+    releases::BundlePath,
+    values::{Address, InstanceName, Role, Span, Zone},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::user_file;

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use quorate_api::{Client, ClientSettings};
-use quorate_policies::{ConfigName, Status};
+use quorate_policies::{protocol::Status, values::ConfigName};
 use tempfile::TempDir;
 
 pub const CONFIG: &str = "checkout";

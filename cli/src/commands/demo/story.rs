@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use console::style;
-use quorate_policies::{BlockerCode, Status};
+use quorate_policies::protocol::{BlockerCode, Status};
 
 use super::{
     fleet::Fleet,

@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::PermissionsExt};
 
 use quorate_bench::{CONFIG, Cli, Fleet, Puppet, Reply, fetch};
-use quorate_policies::Digest;
+use quorate_policies::values::Digest;
 use reqwest::Method;
 use serde_json::{Value, json};
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use quorate_bench::Process;
-use quorate_policies::{Generation, Lifecycle};
+use quorate_policies::{protocol::Lifecycle, values::Generation};
 
 use super::Host;
 

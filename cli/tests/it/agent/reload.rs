@@ -4,7 +4,7 @@
 use std::fs;
 
 use quorate_bench::{Fleet, Process, until};
-use quorate_policies::Presence;
+use quorate_policies::protocol::Presence;
 
 use super::{Host, ends};
 

@@ -3,7 +3,10 @@
 use std::fs;
 
 use quorate_bench::{CONFIG, Fleet, MANUAL_PLAN, fetch};
-use quorate_policies::{Digest, TrustedKey, verify_signature};
+use quorate_policies::{
+    releases::{TrustedKey, verify_signature},
+    values::Digest,
+};
 use reqwest::Method;
 use serde_json::{Value, json};
 

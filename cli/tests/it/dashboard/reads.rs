@@ -1,7 +1,7 @@
 //! What the page is served with, and the routes that exist for it.
 
 use quorate_bench::{Fleet, QUICK_PLAN, fetch, get};
-use quorate_policies::Digest;
+use quorate_policies::values::Digest;
 use reqwest::Method;
 use serde_json::json;
 

@@ -3,7 +3,10 @@
 use std::fs;
 
 use quorate_bench::{Cli, free_address, until};
-use quorate_policies::{AppValidator, Digest, Generation, SigningKey, TrustedKey, Validator};
+use quorate_policies::{
+    releases::{AppValidator, SigningKey, TrustedKey, Validator},
+    values::{Digest, Generation},
+};
 use quorate_sdk::{Error, Instance, Settings};
 use tempfile::TempDir;
 

@@ -5,7 +5,10 @@ use std::{net::SocketAddr, process::Command};
 
 use axum::{Extension, Json, Router};
 use quorate_bench::{CONFIG, Cli, Fleet, Process, free_address, get, listening, python, until};
-use quorate_policies::{Digest, Goal, Lifecycle, Presence, Revision, RolloutEpoch};
+use quorate_policies::{
+    protocol::{Goal, Lifecycle, Presence},
+    values::{Digest, Revision, RolloutEpoch},
+};
 use quorate_sdk::{Instance, Snapshot};
 use serde_json::{Value, json};
 

@@ -3,7 +3,7 @@
 use std::{fs, sync::Arc};
 
 use quorate_bench::{Fault, FaultProxy, Fleet, QUICK_PLAN};
-use quorate_policies::Enclosure;
+use quorate_policies::protocol::Enclosure;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},

@@ -10,7 +10,7 @@ use std::{
 
 use axum::{Router, http::HeaderMap};
 use quorate_bench::{Fleet, get, until};
-use quorate_policies::{Incarnation, Lifecycle};
+use quorate_policies::{protocol::Lifecycle, values::Incarnation};
 use quorate_sdk::{
     Changes, Ending, Error, Generation, Holder, Instance, Loader, OnFailure, Settings, Stage,
 };

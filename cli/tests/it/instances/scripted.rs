@@ -15,8 +15,10 @@ use axum::{
 use futures::{StreamExt, stream};
 use quorate_bench::{CONFIG, Cli, eventually};
 use quorate_policies::{
-    Assigned, Assignment, BootId, Digest, Failure, FileEntry, Generation, Goal, InstanceReport,
-    Lifecycle, Listing, Plan, Presence, Terms, Timestamp,
+    protocol::{Assigned, Assignment, Failure, Goal, InstanceReport, Lifecycle, Presence},
+    releases::{FileEntry, Listing, Terms},
+    rollouts::Plan,
+    values::{BootId, Digest, Generation, Timestamp},
 };
 use serde_json::{Value, json};
 use tokio::task::JoinSet;

@@ -129,7 +129,7 @@ async fn a_full_disk_refuses_writes_clearly_and_they_resume_with_space() {
     let content = vec![1; 1 << 20];
     let file = format!(
         "/v1/configs/checkout/files/{}",
-        quorate_policies::Digest::of(&content)
+        quorate_policies::values::Digest::of(&content)
     );
     let grant = json!({ "credential": { "spiffe": "spiffe://test/a" }, "role": "reader" });
     let token = fleet.cli.api(Method::PUT, "/v1/tokens/a").json(&grant);

@@ -16,7 +16,7 @@ async fn report(fleet: &Fleet, sequence: u64, generations: Value) {
     let send = async |number: usize| {
         let name = format!("web-{number}");
         let report = json!({
-            "boot": quorate_policies::Digest::of(name.as_bytes()).hex()[..16],
+            "boot": quorate_policies::values::Digest::of(name.as_bytes()).hex()[..16],
             "sequence": sequence,
             "profile": { "zone": format!("zone-{}", number % 3) },
             "status": { "generations": generations },

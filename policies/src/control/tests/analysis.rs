@@ -1,7 +1,6 @@
 //! How traffic, reports and gates hold or end a rollout.
 
 use super::world::*;
-use crate::{keys::Archive, *};
 
 const CANARY: &str = "guard = '1m'\n[[stage]]\nweight = '10%'\nbake = '20s'";
 

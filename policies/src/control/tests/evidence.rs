@@ -1,7 +1,6 @@
 //! What counts toward quorum, and what a receipt keeps of it.
 
 use super::world::*;
-use crate::{keys::Archive, *};
 
 const STRICT: &str = "stage = []\nguard = '0s'\nquorum = { zone = '100%', health_window = '15s' }";
 

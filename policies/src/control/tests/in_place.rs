@@ -1,7 +1,6 @@
 //! Fleets whose instances hold one generation at a time.
 
 use super::world::*;
-use crate::*;
 
 fn holding(world: &World, number: u64) -> usize {
     let holds = |puppet: &&Puppet| {

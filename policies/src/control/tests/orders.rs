@@ -1,7 +1,6 @@
 //! Pauses, deadlines, aborts and rollbacks.
 
 use super::world::*;
-use crate::{keys::Archive, *};
 
 const BACK: Action = Action::Rollback { to: None };
 

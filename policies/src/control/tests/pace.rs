@@ -1,7 +1,6 @@
 //! How often the promoter counts a large fleet.
 
 use super::world::*;
-use crate::*;
 
 #[test]
 fn a_flood_of_reports_is_counted_now_and_then_and_as_soon_as_it_ends() {

@@ -1,7 +1,6 @@
 //! What a publish starts, attaches to or is refused for.
 
 use super::world::*;
-use crate::{keys::Archive, *};
 
 #[test]
 fn a_first_release_waits_for_its_instances_without_a_deadline() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::world::BEAT;
-use crate::*;
+use crate::{protocol::*, releases::*, values::*};
 
 pub struct Puppet {
     pub report: InstanceReport,

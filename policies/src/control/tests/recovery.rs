@@ -1,7 +1,6 @@
 //! Restarts, stalls, lost commits and stores that are behind their fleet.
 
 use super::world::*;
-use crate::{keys::Archive, *};
 
 #[test]
 fn after_a_restart_the_table_is_whole_and_no_ack_counts_until_its_boot_is_heard() {

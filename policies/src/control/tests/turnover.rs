@@ -1,7 +1,6 @@
 //! Rollouts while the fleet scales and is replaced.
 
 use super::world::*;
-use crate::*;
 
 fn canary(zones: &str, per_zone: usize) -> World {
     let mut world = World::new(zones, per_zone, 3);

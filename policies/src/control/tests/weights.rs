@@ -1,7 +1,6 @@
 //! Requested and effective weight.
 
 use super::world::*;
-use crate::*;
 
 fn effective(world: &World) -> String {
     world.rollout().effective_weight.to_string()

@@ -3,7 +3,13 @@
 use std::collections::BTreeMap;
 
 pub use super::puppet::{Puppet, reject_second};
-use crate::{keys::Archive, *};
+pub use crate::{
+    control::{keys::Archive, *},
+    protocol::*,
+    releases::*,
+    rollouts::*,
+    values::*,
+};
 
 pub const BEAT: Span = Span::from_millis(100);
 pub const QUICK: &str = "stage = []\nguard = '0s'";

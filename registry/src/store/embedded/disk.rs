@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
-use quorate_policies::Revision;
+use quorate_policies::values::Revision;
 use redb::{
     Database, Durability, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
     backends::FileBackend,

@@ -11,7 +11,7 @@ use std::{
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::StreamExt;
-use quorate_policies::Revision;
+use quorate_policies::values::Revision;
 use tokio::{
     sync::{Semaphore, mpsc},
     task::spawn_blocking,

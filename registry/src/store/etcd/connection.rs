@@ -4,7 +4,7 @@ use std::{str::FromStr, sync::Arc, time::Duration};
 
 use etcd_client::{Certificate, Client, ConnectOptions, Error, Identity, KvClient, TlsOptions};
 use parking_lot::Mutex;
-use quorate_policies::ParseError;
+use quorate_policies::values::ParseError;
 use tokio::sync::OnceCell;
 
 use crate::store::StoreError;
@@ -39,7 +39,8 @@ impl FromStr for EtcdUrl {
             let (members, name) = rest.split_once('/').unwrap_or((rest, ""));
             let name = Some(name.trim_end_matches('/')).filter(|name| !name.is_empty());
             // One plain part, so that no registry's keys lie inside another's.
-            let name: quorate_policies::ConfigName = name.unwrap_or("quorate").parse().ok()?;
+            let name: quorate_policies::values::ConfigName =
+                name.unwrap_or("quorate").parse().ok()?;
             Some(Self {
                 members: members.split(',').map(member).collect::<Option<_>>()?,
                 prefix: format!("/{name}/"),

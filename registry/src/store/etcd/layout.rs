@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
 use etcd_client::{DeleteOptions, TxnOp};
-use quorate_policies::Revision;
+use quorate_policies::values::Revision;
 
 use super::connection::Connection;
 use crate::store::{Group, StoreError};

@@ -10,7 +10,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use bytes::Bytes;
 use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp};
-use quorate_policies::Revision;
+use quorate_policies::values::Revision;
 
 use super::{
     Batch, Commit, Entries, Entry, FORMAT, Group, Store, StoreError, check_format, upper_bound,

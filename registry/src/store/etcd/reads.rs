@@ -2,7 +2,7 @@
 
 use etcd_client::{GetOptions, GetResponse, KeyValue, SortOrder, SortTarget};
 use futures::{StreamExt, TryStreamExt, stream};
-use quorate_policies::Revision;
+use quorate_policies::values::Revision;
 
 use super::{
     Etcd, PATIENCE,

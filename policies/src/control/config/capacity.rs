@@ -1,0 +1,157 @@
+//! Weight follows capacity: how much traffic each generation's holders can and must take.
+
+use std::collections::BTreeMap;
+
+use super::{Config, roster::Instance};
+use crate::{
+    protocol::Outgoing,
+    rollouts::Membership,
+    values::{Generation, InstanceName, Role, Weight},
+};
+
+/// Traffic weight by role.
+pub(super) type Capacity = BTreeMap<Role, u64>;
+
+/// The bounds that the fleet puts on a candidate's weight.
+pub(super) struct Bounds {
+    /// In-place instances serve nothing else once converted, so this much must go to them.
+    floor: Weight,
+    /// What the holders of the scarcest role can carry.
+    ceiling: Weight,
+    scarcest: Option<Role>,
+}
+
+impl Bounds {
+    pub fn clamp(&self, requested: Weight) -> Weight {
+        requested.max(self.floor).min(self.ceiling)
+    }
+
+    /// Why the weight is not the requested one.
+    pub fn explain(&self, requested: Weight) -> Option<String> {
+        let effective = self.clamp(requested);
+        if effective > requested {
+            return Some(format!(
+                "converted in-place instances are {} of the fleet's capacity",
+                self.floor
+            ));
+        }
+        (effective < requested).then(|| match &self.scarcest {
+            Some(role) => {
+                format!("capped: the candidate's holders are {effective} of role {role}'s capacity")
+            }
+            None => "no member takes traffic through a router".to_owned(),
+        })
+    }
+}
+
+impl Config {
+    /// Starts `capacity` from the members' weights, and raises it wherever the live instances weigh
+    /// more.
+    pub(super) fn measure(&self, membership: &Membership, capacity: &mut Capacity) {
+        if capacity.is_empty() {
+            for member in membership
+                .members
+                .values()
+                .filter(|member| member.weight > 0)
+            {
+                *capacity.entry(member.role.clone()).or_default() += u64::from(member.weight);
+            }
+        }
+        for (role, live) in traffic_weight(&self.roster, |_, instance| instance.is_live()) {
+            if membership.roles.contains(role) {
+                let greatest = capacity.entry(role.clone()).or_default();
+                *greatest = live.max(*greatest);
+            }
+        }
+    }
+
+    pub(super) fn bounds(
+        &self,
+        capacity: &Capacity,
+        holds: impl Fn(&InstanceName, &Instance) -> bool,
+    ) -> Bounds {
+        let holders = traffic_weight(&self.roster, &holds);
+        let converted = traffic_weight(self.in_place(), &holds);
+        let share = |(role, total)| {
+            (
+                Weight::ratio(holders.get(role).copied().unwrap_or(0), total),
+                role,
+            )
+        };
+        let scarcest = capacity
+            .iter()
+            .map(|(role, total)| share((role, *total)))
+            .min();
+        Bounds {
+            floor: Weight::ratio(converted.values().sum(), capacity.values().sum()),
+            ceiling: scarcest.map_or(Weight::ZERO, |(share, _)| share),
+            scarcest: scarcest.map(|(_, role)| role.clone()),
+        }
+    }
+
+    /// The bounds as the fleet stands.
+    pub(super) fn present_bounds(&self, capacity: &Capacity, candidate: Generation) -> Bounds {
+        self.bounds(capacity, |_, instance| {
+            let is_meant =
+                !instance.profile().is_in_place() || instance.record.pinned == Some(candidate);
+            is_meant && instance.serves(candidate)
+        })
+    }
+
+    pub(super) fn reweigh(&mut self) {
+        // A first release takes no traffic until it is active.
+        let Some(rollout) = self
+            .ledger
+            .candidacy()
+            .filter(|_| self.ledger.active.is_some())
+        else {
+            return;
+        };
+        let mut capacity = rollout.capacity.clone();
+        self.measure(&self.membership, &mut capacity);
+        let effective = self
+            .present_bounds(&capacity, rollout.expected.generation)
+            .clamp(rollout.requested);
+        if let Some(rollout) = &mut self.ledger.rollout {
+            rollout.capacity = capacity;
+            rollout.effective = effective;
+            rollout.live |= effective > Weight::ZERO;
+        }
+    }
+
+    /// Keeps the outgoing generation routable while some instance has nothing newer to serve, and
+    /// spills to it whatever would load the active one's holders past twice their share.
+    pub(super) fn wind_down_outgoing(&mut self) {
+        let (Some(Outgoing { generation, .. }), Some(active)) =
+            (self.ledger.outgoing, self.ledger.active())
+        else {
+            self.ledger.outgoing = None;
+            return;
+        };
+        let sum = |counts: &dyn Fn(&Instance) -> bool| {
+            traffic_weight(&self.roster, |_, instance| counts(instance))
+                .values()
+                .sum::<u64>()
+        };
+        let behind = sum(&|instance| instance.serves(generation) && !instance.serves(active));
+        let ahead = sum(&|instance| instance.serves(active));
+        self.ledger.outgoing = (behind > 0).then(|| Outgoing {
+            generation,
+            spill: Weight::ratio(behind.saturating_sub(ahead), behind + ahead),
+        });
+    }
+}
+
+fn traffic_weight<'a>(
+    instances: impl IntoIterator<Item = (&'a InstanceName, &'a Instance)>,
+    counts: impl Fn(&InstanceName, &Instance) -> bool,
+) -> BTreeMap<&'a Role, u64> {
+    let mut sums = BTreeMap::new();
+    for (name, instance) in instances {
+        let profile = instance.profile();
+        if profile.address.is_some() && counts(name, instance) {
+            *sums.entry(&profile.role).or_default() += u64::from(profile.weight);
+        }
+    }
+    sums
+}

@@ -1,0 +1,203 @@
+//! Moves in-place instances between generations, a batch at a time.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use super::{
+    Config, Env,
+    capacity::Capacity,
+    rollout::{Phase, Reach},
+    roster::Instance,
+};
+use crate::{
+    protocol::Lifecycle,
+    values::{Generation, InstanceName, Role, Span, Weight, Zone},
+};
+
+/// An instance that is stuck on its way to the active generation holds up the next one this long.
+const PATIENCE: Span = Span::from_secs(60);
+
+/// Instances that stand in for each other: a whole role, or its part in one zone.
+type Pool<'a> = (&'a Role, Option<&'a Zone>);
+
+fn pools(instance: &Instance) -> [Pool<'_>; 2] {
+    let profile = instance.profile();
+    [(&profile.role, None), (&profile.role, Some(&profile.zone))]
+}
+
+/// How many live instances a pool has, and how many of them are between generations.
+#[derive(Default)]
+struct Load {
+    size: u64,
+    switching: u64,
+}
+
+/// The weight of one role's instances.
+#[derive(Default)]
+struct Carriers {
+    all: u64,
+    side_by_side: u64,
+    chosen: u64,
+}
+
+impl Config {
+    pub(super) fn in_place(&self) -> impl Iterator<Item = (&InstanceName, &Instance)> {
+        let mut roll = self.roll();
+        let names = self.in_place.iter();
+        names.filter_map(move |name| Some((name, roll.find(name)?)))
+    }
+
+    /// Picks the fewest in-place instances that carry `weight` in each role, together with the
+    /// side-by-side ones that the rollout has reached.
+    ///
+    /// Converted instances are picked first, so that a wider stage sends none back. Silent ones
+    /// keep their place too, or a candidate that kills its instances would be given ever more.
+    pub(super) fn choose(
+        &self,
+        is_converted: impl Fn(&InstanceName, &Instance) -> bool,
+        reach: &Reach,
+        weight: Weight,
+        capacity: &Capacity,
+    ) -> BTreeSet<&InstanceName> {
+        let mut roles = BTreeMap::<&Role, Carriers>::new();
+        let mut turns = BTreeMap::<Pool, u64>::new();
+        let mut queue = Vec::new();
+        for (name, instance) in &self.roster {
+            let profile = instance.profile();
+            let is_converted = is_converted(name, instance) && !instance.has_left();
+            if !instance.is_live() && !is_converted {
+                continue;
+            }
+            let carriers = roles.entry(&profile.role).or_default();
+            carriers.all += u64::from(profile.weight);
+            match reach.rank(profile) {
+                Some(rank) if profile.is_in_place() => {
+                    // What the latest stage brought in goes first, and its zones take turns.
+                    let turn = turns.entry(pools(instance)[1]).or_default();
+                    *turn += 1;
+                    queue.push(((!is_converted, Reverse(rank), *turn), name, profile));
+                }
+                Some(_) => carriers.side_by_side += u64::from(profile.weight),
+                None => {}
+            }
+        }
+        queue.sort_by_key(|(order, ..)| *order);
+        let mut chosen = BTreeSet::new();
+        for ((is_new, ..), name, profile) in queue {
+            let carriers = roles.entry(&profile.role).or_default();
+            let total = carriers
+                .all
+                .max(capacity.get(&profile.role).copied().unwrap_or(0));
+            if carriers.chosen + if is_new { carriers.side_by_side } else { 0 } < weight.of(total) {
+                carriers.chosen += u64::from(profile.weight);
+                chosen.insert(name);
+            }
+        }
+        chosen
+    }
+
+    /// Each in-place instance that is not pinned where it belongs, and where that is.
+    fn moves(&self) -> Vec<(&InstanceName, &Instance, Generation)> {
+        let candidacy = self.ledger.candidacy().map(|rollout| {
+            let candidate = rollout.expected.generation;
+            let weight = if rollout.phase == Phase::Quorum {
+                Weight::FULL
+            } else {
+                rollout.requested
+            };
+            let is_pinned = |_: &_, instance: &Instance| instance.record.pinned == Some(candidate);
+            let mut chosen = self.choose(is_pinned, &rollout.reach(), weight, &rollout.capacity);
+            if rollout.pause.is_some() {
+                chosen.retain(|name| self.roster[*name].record.pinned == Some(candidate));
+            }
+            (candidate, chosen)
+        });
+        let mut moves = Vec::new();
+        for (name, instance) in self.in_place() {
+            let chosen = candidacy
+                .as_ref()
+                .filter(|(_, chosen)| chosen.contains(name));
+            let place = chosen
+                .map(|(candidate, _)| *candidate)
+                .or(self.ledger.active());
+            if let Some(place) = place.filter(|place| instance.record.pinned != Some(*place)) {
+                moves.push((name, instance, place));
+            }
+        }
+        moves
+    }
+
+    /// Whether it takes up room in a batch. On a candidate it does so until it has passed its
+    /// health window.
+    fn is_switching(&self, instance: &Instance, env: &Env) -> bool {
+        let Some(pinned) = instance.record.pinned.filter(|_| instance.is_live()) else {
+            return false;
+        };
+        match instance.state_of(pinned) {
+            Some(Lifecycle::HealthyAcked { .. } | Lifecycle::Rejected { .. }) => false,
+            _ if self.ledger.candidate() == Some(pinned) => true,
+            Some(Lifecycle::Applied { .. }) => false,
+            _ => env.now - instance.pinned_at < PATIENCE,
+        }
+    }
+
+    fn loads(&self, env: &Env) -> BTreeMap<Pool<'_>, Load> {
+        let mut loads = BTreeMap::<Pool, Load>::new();
+        for (_, instance) in self.in_place().filter(|(_, instance)| instance.is_live()) {
+            for pool in pools(instance) {
+                let load = loads.entry(pool).or_default();
+                load.size += 1;
+                load.switching += u64::from(self.is_switching(instance, env));
+            }
+        }
+        loads
+    }
+
+    /// Starts the moves that there is room for: a quarter of a pool at a time toward a candidate,
+    /// half toward the active generation, and always at least one.
+    pub(super) fn convert(&mut self, env: &Env) {
+        if self.in_place.is_empty() {
+            self.unconverted = 0;
+            return;
+        }
+        let mut loads = self.loads(env);
+        let moves = self.moves();
+        let mut started = Vec::new();
+        for &(name, instance, place) in &moves {
+            let works = |status: &crate::protocol::GenerationStatus| {
+                status.generation != place && status.state.is_healthy()
+            };
+            // Moving an instance that serves nothing else, or is switching anyway, takes nothing away.
+            let is_free = !instance.is_live()
+                || !instance.record.status.generations.iter().any(works)
+                || self.is_switching(instance, env);
+            let share = if self.ledger.candidate() == Some(place) {
+                4
+            } else {
+                2
+            };
+            let has_room = |pool| {
+                loads
+                    .get(pool)
+                    .is_none_or(|load: &Load| load.switching < (load.size / share).max(1))
+            };
+            if is_free || pools(instance).iter().all(has_room) {
+                started.push((name.clone(), place));
+                for pool in pools(instance).into_iter().filter(|_| !is_free) {
+                    loads.entry(pool).or_default().switching += 1;
+                }
+            }
+        }
+        let unconverted = (moves.len() - started.len()) as u64;
+        self.unconverted = unconverted;
+        for (name, place) in started {
+            if let Some(instance) = self.roster.get_mut(&name) {
+                instance.record.pinned = Some(place);
+                instance.pinned_at = env.now;
+            }
+            self.reassign(&name, env);
+        }
+    }
+}

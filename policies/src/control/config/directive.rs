@@ -1,0 +1,155 @@
+//! Works out each instance's assignment from the part of the ledger that all of them share.
+
+use super::{Config, Env, ledger::Ledger, rollout::Reach, roster::Instance};
+use crate::{
+    protocol::{Assigned, Assignment, Goal, Lifecycle, Refusal},
+    values::{BootId, Generation, InstanceName, MembershipEpoch, RolloutEpoch, Version},
+};
+
+/// What all assignments are made from. Instances are woken only when this changes,
+/// so a new weight disturbs none of them.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Directive {
+    membership_epoch: MembershipEpoch,
+    rollout_epoch: RolloutEpoch,
+    active: Option<Generation>,
+    candidate: Option<(Generation, Reach)>,
+    /// Kept by the instances that hold them, and started by none.
+    leaving: Vec<Generation>,
+    predecessor: Option<Generation>,
+}
+
+impl From<&Ledger> for Directive {
+    fn from(ledger: &Ledger) -> Self {
+        let outgoing = ledger.outgoing.map(|outgoing| outgoing.generation);
+        Self {
+            membership_epoch: ledger.membership_epoch,
+            rollout_epoch: ledger.rollout_epoch,
+            active: ledger.active(),
+            candidate: ledger
+                .candidacy()
+                .map(|rollout| (rollout.expected.generation, rollout.reach())),
+            leaving: outgoing
+                .into_iter()
+                .chain(ledger.lingering.keys().rev().copied())
+                .collect(),
+            predecessor: ledger.predecessor(),
+        }
+    }
+}
+
+impl Directive {
+    /// The candidate, if it is meant for the instance, and whether the rollout has reached it.
+    fn candidate_for(&self, instance: &Instance) -> Option<(Generation, bool)> {
+        let (generation, reach) = self.candidate.as_ref()?;
+        let profile = instance.profile();
+        profile
+            .matches(&reach.target)
+            .then(|| (*generation, reach.rank(profile).is_some()))
+    }
+
+    /// The generations that the instance should know of, most important first, each with whether
+    /// to apply it if there is room.
+    fn wishes(&self, instance: &Instance, current: Option<Generation>) -> Vec<(Generation, bool)> {
+        // A worker acts on whatever it applies, so it keeps no old generation running.
+        let is_routed = instance.profile().address.is_some();
+        let holds = |generation: &&Generation| {
+            is_routed
+                && instance
+                    .state_of(**generation)
+                    .is_some_and(Lifecycle::is_applied)
+        };
+        let wanted = [current, self.active]
+            .into_iter()
+            .flatten()
+            .map(|generation| (generation, true));
+        wanted
+            .chain(self.candidate_for(instance))
+            .chain(
+                self.leaving
+                    .iter()
+                    .filter(holds)
+                    .map(|generation| (*generation, true)),
+            )
+            .chain(self.predecessor.map(|generation| (generation, is_routed)))
+            .collect()
+    }
+}
+
+impl Config {
+    pub fn assignment_version(&self, name: &InstanceName, committed: Version) -> Option<Version> {
+        let revision = self.roster.get(name)?.assigned_at.max(self.directed_at);
+        Some(Version {
+            revision,
+            ..committed
+        })
+    }
+
+    pub fn assignment(
+        &self,
+        name: &InstanceName,
+        boot: &BootId,
+        env: &Env,
+    ) -> Result<Assignment, Refusal> {
+        self.check_not_frozen()?;
+        let unknown = || Refusal::WrongState(format!("{name} is not registered: report again"));
+        let (instance, directive) = (self.roster.get(name).ok_or_else(unknown)?, &self.directive);
+        if instance.record.boot != *boot {
+            return Err(Refusal::Superseded(instance.record.boot.clone()));
+        }
+        let current = self.current_for(instance);
+        Ok(Assignment {
+            version: env.version_at(instance.assigned_at.max(self.directed_at)),
+            membership_epoch: directive.membership_epoch,
+            rollout_epoch: directive.rollout_epoch,
+            active: directive.active,
+            current,
+            generations: self.generations_for(instance, current),
+            drain_confirmed: instance.record.drain_confirmed,
+            lease_ms: env.settings.lease.millis(),
+            enclosure: None,
+        })
+    }
+
+    /// The generation that the instance runs unstamped requests on.
+    fn current_for(&self, instance: &Instance) -> Option<Generation> {
+        let active = self.directive.active;
+        if instance.profile().is_in_place() {
+            let is_retained = |pinned: &Generation| self.ledger.retained.contains_key(pinned);
+            return instance.record.pinned.filter(is_retained).or(active);
+        }
+        // A first release is current before it is active. Not so after a wiped store: with no current
+        // generation, an instance keeps what the earlier store gave it.
+        let is_first = self.ledger.confirmed.is_none();
+        let candidate = self.directive.candidate_for(instance);
+        active.or(candidate
+            .and_then(|(generation, is_reached)| (is_first && is_reached).then_some(generation)))
+    }
+
+    /// Applies as many of the wished generations as the instance has room for, and stages the rest.
+    fn generations_for(&self, instance: &Instance, current: Option<Generation>) -> Vec<Assigned> {
+        let mut room = if instance.profile().is_in_place() {
+            current.iter().count()
+        } else {
+            instance.profile().max_generations.into()
+        };
+        let mut generations: Vec<Assigned> = Vec::new();
+        for (generation, wants_applied) in self.directive.wishes(instance, current) {
+            if generations.iter().any(|one| one.generation == generation) {
+                continue;
+            }
+            let Some(retained) = self.ledger.retained.get(&generation) else {
+                continue;
+            };
+            let applies = wants_applied && room > 0;
+            room -= usize::from(applies);
+            generations.push(Assigned {
+                generation,
+                digest: retained.content.digest,
+                goal: if applies { Goal::Apply } else { Goal::Stage },
+                health_window_ms: retained.health_window.millis(),
+            });
+        }
+        generations
+    }
+}

@@ -1,0 +1,142 @@
+//! Turns the answers to a plan's gate queries into doubts and breaches.
+
+use std::collections::BTreeMap;
+
+use super::{Config, blockers::blocker};
+use crate::{
+    protocol::{Blocker, BlockerCode},
+    rollouts::{Gate, GateReading},
+    values::{Generation, Span, Timestamp},
+};
+
+const GATE_FRESH: Span = Span::from_secs(30);
+/// This many readings out of bounds in a row are a breach.
+const GATE_STRIKES: u32 = 3;
+
+/// By name.
+#[derive(Debug, Default)]
+pub(super) struct Gates(BTreeMap<String, GateState>);
+
+#[derive(Debug)]
+struct GateState {
+    reading: GateReading,
+    at: Timestamp,
+    strikes: u32,
+}
+
+impl Gates {
+    pub fn readings(&self) -> Vec<GateReading> {
+        self.0.values().map(|state| state.reading.clone()).collect()
+    }
+
+    pub fn breach(&self) -> Option<String> {
+        let state = self
+            .0
+            .values()
+            .find(|state| state.strikes >= GATE_STRIKES)?;
+        let GateReading { name, value, .. } = &state.reading;
+        let value = value.map_or(String::new(), |value| format!(", last at {value}"));
+        Some(format!(
+            "gate {name} was out of bounds {GATE_STRIKES} times in a row{value}"
+        ))
+    }
+
+    /// Why `gate` holds the rollout, unless its latest reading is fresh and within bounds.
+    pub fn doubt(&self, gate: &Gate, now: Timestamp) -> Option<Blocker> {
+        let name = &gate.name;
+        let state = self
+            .0
+            .get(name)
+            .filter(|state| now - state.at <= GATE_FRESH);
+        if let Some(state) = state
+            && let Some(value) = state.reading.value
+        {
+            let message = format!("gate {name} reads {value}, out of bounds");
+            return (state.strikes > 0)
+                .then(|| blocker(BlockerCode::GateOutOfBounds, message, None));
+        }
+        let why = state.and_then(|state| state.reading.error.as_deref());
+        let message = format!(
+            "gate {name} has no data: {}",
+            why.unwrap_or("no answer yet")
+        );
+        Some(blocker(BlockerCode::GateWithoutData, message, None))
+    }
+
+    fn record(&mut self, gate: &Gate, answer: Result<f64, String>, now: Timestamp) {
+        let answer = answer.and_then(|value| match value.is_finite() {
+            true => Ok(value),
+            false => Err(format!("the query yields {value}")),
+        });
+        let bounds = gate.min.unwrap_or(f64::MIN)..=gate.max.unwrap_or(f64::MAX);
+        let before = self.0.get(&gate.name).map_or(0, |state| state.strikes);
+        let strikes = match answer {
+            Ok(value) if bounds.contains(&value) => 0,
+            Ok(_) => before + 1,
+            Err(_) => before,
+        };
+        let reading = GateReading {
+            name: gate.name.clone(),
+            value: answer.clone().ok(),
+            error: answer.err(),
+        };
+        let state = GateState {
+            reading,
+            at: now,
+            strikes,
+        };
+        self.0.insert(gate.name.clone(), state);
+    }
+}
+
+/// A gate's query, ready to send.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GateQuery {
+    pub config: crate::values::ConfigName,
+    pub generation: Generation,
+    pub name: String,
+    pub query: String,
+}
+
+impl Config {
+    pub fn gate_queries(&self) -> Vec<GateQuery> {
+        let Some(rollout) = self
+            .ledger
+            .rollout
+            .as_ref()
+            .filter(|rollout| !rollout.is_shadow())
+        else {
+            return Vec::new();
+        };
+        let generation = rollout.expected.generation;
+        let predecessor = self
+            .ledger
+            .retained
+            .get(&generation)
+            .and_then(|kept| kept.predecessor);
+        let fill = |gate: &Gate| GateQuery {
+            config: self.name.clone(),
+            generation,
+            name: gate.name.clone(),
+            query: (gate.prometheus.replace("$config", self.name.as_str()))
+                .replace("$candidate", &generation.to_string())
+                .replace("$predecessor", &predecessor.unwrap_or_default().to_string()),
+        };
+        rollout.plan.gate.iter().map(fill).collect()
+    }
+
+    /// Ignores a late answer that is meant for an earlier rollout.
+    pub fn read_gate(&mut self, query: &GateQuery, answer: Result<f64, String>, now: Timestamp) {
+        if let Some(rollout) = &self.ledger.rollout
+            && rollout.expected.generation == query.generation
+            && let Some(gate) = rollout
+                .plan
+                .gate
+                .iter()
+                .find(|gate| gate.name == query.name)
+        {
+            self.analysis.gates.record(gate, answer, now);
+            self.needs_step = true;
+        }
+    }
+}

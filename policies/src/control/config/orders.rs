@@ -1,0 +1,237 @@
+//! Carries out what operators and controllers ask of a config.
+
+use super::{Author, Config, Env, planning, rollout::Phase, rollout::Rollout};
+use crate::{
+    protocol::{Action, Done, EventKind, Order, Refusal, RolloutState},
+    rollouts::Plan,
+    values::{Generation, Span, Weight},
+};
+
+fn wrong_state<T>(message: String) -> Result<T, Refusal> {
+    Err(Refusal::WrongState(message))
+}
+
+impl Config {
+    pub fn order(&mut self, order: &Order, by: &str, env: &Env) -> Result<Done, Refusal> {
+        super::check_length(order.reason.as_deref())?;
+        self.once(order.operation.as_ref(), order, |config| {
+            config.check_expectations(order)?;
+            let receipts = config.ledger.receipts;
+            let author = Author {
+                by,
+                reason: order.reason.as_deref(),
+            };
+            let message = config.carry_out(&order.action, author, env)?;
+            let receipt = (config.ledger.receipts > receipts).then_some(config.ledger.receipts);
+            config.step(env);
+            Ok(Done {
+                message,
+                receipt,
+                warnings: config
+                    .slow_rollback_warning(&order.action)
+                    .into_iter()
+                    .collect(),
+            })
+        })
+    }
+
+    /// Warns that in-place instances do not roll back at once.
+    fn slow_rollback_warning(&self, action: &Action) -> Option<String> {
+        let mut live = self.roster.values().filter(|instance| instance.is_live());
+        let is_slow = matches!(action, Action::Rollback { .. })
+            && live.any(|instance| instance.profile().is_in_place());
+        is_slow.then(|| {
+            format!(
+                "in-place instances go back in batches, and run the revoked generation until then: see `quorate instances {}`",
+                self.name
+            )
+        })
+    }
+
+    fn check_expectations(&self, order: &Order) -> Result<(), Refusal> {
+        if !matches!(order.action, Action::Confirm { .. }) {
+            self.check_not_frozen()?;
+        }
+        let actual = self
+            .ledger
+            .candidate()
+            .or(self.ledger.active())
+            .unwrap_or_default();
+        if let Some(expected) = order
+            .expect_generation
+            .filter(|expected| *expected != actual)
+        {
+            return Err(Refusal::OtherGeneration { expected, actual });
+        }
+        // The first of two equal weight calls raised the revision, which must not fail the second.
+        let requested = self.ledger.candidacy().map(|rollout| rollout.requested);
+        let is_repeat =
+            matches!(order.action, Action::Weight { weight, .. } if Some(weight) == requested);
+        let actual = self.ledger.revision;
+        match order.expect_revision {
+            Some(expected) if expected != actual && !is_repeat => {
+                Err(Refusal::OtherRevision { expected, actual })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns what happened, in a sentence.
+    fn carry_out(&mut self, action: &Action, author: Author, env: &Env) -> Result<String, Refusal> {
+        let running = self.ledger.rollout.as_mut().ok_or(Refusal::NoRollout);
+        match action {
+            Action::Weight {
+                weight,
+                expires_after,
+            } => self.set_weight(*weight, *expires_after, author, env),
+            Action::Advance => self.advance(author, env),
+            Action::Pause => {
+                if running?.pause.is_none() {
+                    self.pause(author, false, env);
+                }
+                Ok("the rollout is paused".to_owned())
+            }
+            Action::Resume => {
+                if running?.pause.is_some() {
+                    self.resume(author, env);
+                }
+                Ok("the rollout is running".to_owned())
+            }
+            Action::Abort => {
+                let generation = self.unpromoted("abort")?.expected.generation;
+                self.abandon(RolloutState::Aborted, author, env);
+                Ok(format!("aborted and revoked generation {generation}"))
+            }
+            Action::Rollback { to } => {
+                let to = self.rollback_target(*to)?;
+                self.roll_back(to, author, env);
+                Ok(format!("generation {to} is active again"))
+            }
+            Action::Waive => {
+                running?.waived = true;
+                let message = "waived the minimum sample";
+                self.log(EventKind::Waived, author, message, env);
+                Ok(message.to_owned())
+            }
+            Action::Retire(retiree) => self.retire(retiree, author, env),
+            Action::DefaultPlan(plan) => self.set_default_plan(plan.as_deref(), author, env),
+            Action::Confirm { to } => self.confirm(*to, author, env),
+        }
+    }
+
+    fn set_default_plan(
+        &mut self,
+        plan: Option<&Plan>,
+        author: Author,
+        env: &Env,
+    ) -> Result<String, Refusal> {
+        plan.map_or(Ok(()), |plan| planning::check(plan, env))?;
+        self.ledger.default_plan = plan.cloned();
+        let message = match plan {
+            Some(_) => "set the default plan",
+            None => "cleared the default plan",
+        };
+        self.log(EventKind::DefaultPlanSet, author, message, env);
+        Ok(message.to_owned())
+    }
+
+    fn unpromoted(&mut self, verb: &str) -> Result<&mut Rollout, Refusal> {
+        match &mut self.ledger.rollout {
+            None => Err(Refusal::NoRollout),
+            Some(rollout) if rollout.is_promoted() => wrong_state(format!(
+                "it is too late to {verb}: generation {} is active; `quorate rollback {}` takes it back",
+                rollout.expected.generation, self.name
+            )),
+            Some(rollout) => Ok(rollout),
+        }
+    }
+
+    fn set_weight(
+        &mut self,
+        weight: Weight,
+        expires_after: Option<Span>,
+        author: Author,
+        env: &Env,
+    ) -> Result<String, Refusal> {
+        if weight == Weight::ZERO && self.ledger.candidacy().is_none() {
+            // Controllers end every run this way, whatever its outcome.
+            return Ok("there is no candidate, so it has no weight".to_owned());
+        }
+        let is_first = self.ledger.active.is_none();
+        let rollout = self.unpromoted("set a weight")?;
+        let is_paused = rollout.pause.is_some();
+        if is_first || rollout.is_shadow() {
+            return wrong_state(
+                "the candidate cannot take traffic yet: see `quorate status`".to_owned(),
+            );
+        } else if is_paused && weight > rollout.requested {
+            return wrong_state(
+                "the rollout is paused: resume it before you raise its weight".to_owned(),
+            );
+        } else if !is_paused && !rollout.is_manual() && rollout.phase != Phase::Quorum {
+            return wrong_state(
+                "this stage sets its own weight: pause to lower it, or publish with a manual stage"
+                    .to_owned(),
+            );
+        }
+        let is_repeat = rollout.requested == weight;
+        rollout.request(weight, expires_after, env.now);
+        let message = format!("requested a weight of {weight}");
+        if !is_repeat {
+            self.log(EventKind::WeightSet, author, &message, env);
+        }
+        Ok(message)
+    }
+
+    fn advance(&mut self, author: Author, env: &Env) -> Result<String, Refusal> {
+        let rollout = self.unpromoted("advance")?;
+        match &mut rollout.phase {
+            _ if rollout.pause.is_some() => {
+                wrong_state("the rollout is paused: resume it first".to_owned())
+            }
+            Phase::Stage {
+                index, advanced, ..
+            } => {
+                *advanced = true;
+                let message = format!("advanced past stage {}", *index + 1);
+                self.log(EventKind::Advanced, author, &message, env);
+                Ok(message)
+            }
+            _ => wrong_state(
+                "the rollout waits for evidence and not in a stage: see `quorate status`"
+                    .to_owned(),
+            ),
+        }
+    }
+
+    fn rollback_target(&self, to: Option<Generation>) -> Result<Generation, Refusal> {
+        let (ledger, name) = (&self.ledger, &self.name);
+        if let Some(candidate) = ledger.candidate() {
+            return wrong_state(format!(
+                "generation {candidate} is still rolling out: use `quorate abort {name}`"
+            ));
+        }
+        match (to, ledger.predecessor()) {
+            (Some(to), _) if Some(to) == ledger.active() => {
+                wrong_state(format!("generation {to} is already active"))
+            }
+            (Some(to), _) => self.check_return(to).map(|()| to),
+            (None, None) => wrong_state(
+                "no earlier generation is retained: publish the content that you want".to_owned(),
+            ),
+            (None, Some(further)) if ledger.rolled_back => wrong_state(format!(
+                "{name} was already rolled back: to go further, run `quorate rollback {name} --to {further}`"
+            )),
+            (None, Some(predecessor)) => Ok(predecessor),
+        }
+    }
+
+    pub(super) fn check_return(&self, to: Generation) -> Result<(), Refusal> {
+        if self.ledger.can_return_to(to) {
+            return Ok(());
+        }
+        wrong_state(format!(
+            "generation {to} was never active, is revoked or is no longer retained: publish its content anew"
+        ))
+    }
+}

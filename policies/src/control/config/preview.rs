@@ -1,0 +1,100 @@
+//! Tells a publisher what a plan will mean for today's fleet.
+
+use std::collections::BTreeSet;
+
+use super::{Config, Env, capacity::Capacity, rollout::Reach, roster::Instance};
+use crate::{
+    releases::StagePreview,
+    rollouts::{Membership, Plan, Stage},
+    values::Span,
+};
+
+impl Config {
+    pub(super) fn preview(&self, plan: &Plan, membership: &Membership) -> Vec<StagePreview> {
+        let mut capacity = Capacity::new();
+        self.measure(membership, &mut capacity);
+        let mut converted = BTreeSet::new();
+        let preview = |(index, stage): (usize, &Stage)| {
+            let reach = Reach::of(&plan.target, &plan.stages()[..=index]);
+            converted = self.choose(
+                |name, _| converted.contains(name),
+                &reach,
+                stage.weight,
+                &capacity,
+            );
+            let holds = |name: &_, instance: &Instance| match instance.profile().is_in_place() {
+                true => converted.contains(name),
+                false => instance.is_live() && reach.rank(instance.profile()).is_some(),
+            };
+            let holders = self.roster.iter().filter(|(name, one)| holds(*name, one));
+            StagePreview {
+                select: stage.select.clone(),
+                shadow: stage.shadow,
+                manual: stage.manual,
+                bake: stage.bake,
+                instances: holders.count() as u64,
+                requested: stage.weight,
+                effective: self.bounds(&capacity, holds).clamp(stage.weight),
+            }
+        };
+        plan.stages().iter().enumerate().map(preview).collect()
+    }
+
+    /// What the publisher should know beyond the table of stages.
+    pub(super) fn notes(
+        &self,
+        membership: &Membership,
+        stages: &[StagePreview],
+        env: &Env,
+    ) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.ledger.active.is_none() {
+            let note = "A first release has no stages, budgets or guard: it is promoted on quorum.";
+            notes.push(note.to_owned());
+        }
+        if membership.members.is_empty() {
+            notes.push("No instance is live, so the rollout waits for one to register.".to_owned());
+        }
+        for zone in &membership.zones {
+            if !membership.members.values().any(|one| one.zone == *zone) {
+                notes.push(format!(
+                    "Zone {zone} is required and has no live instance: \
+                     promotion waits until it returns or is retired."
+                ));
+            }
+        }
+        for (number, stage) in (1..).zip(stages) {
+            notes.extend(stage_notes(number, stage, membership));
+        }
+        let name = &self.name;
+        let has_router = env.routers.of(name).next().is_some();
+        if !stages.is_empty() && membership.takes_traffic() && !has_router {
+            notes.push(format!(
+                "No live router routes {name}, so the rollout waits for one."
+            ));
+        }
+        notes
+    }
+}
+
+fn stage_notes(number: usize, stage: &StagePreview, membership: &Membership) -> Vec<String> {
+    let (requested, effective) = (stage.requested, stage.effective);
+    let mut notes = Vec::new();
+    if effective > requested {
+        let (instances, fleet) = (stage.instances, membership.members.len());
+        notes.push(format!(
+            "Stage {number} asks for {requested}, but an in-place instance converts whole: \
+             {instances} of {fleet} take {effective}."
+        ));
+    } else if effective < requested && membership.takes_traffic() {
+        notes.push(format!(
+            "Stage {number} asks for {requested}, but its instances can carry only {effective}."
+        ));
+    }
+    if stage.manual && stage.bake > Span::ZERO {
+        notes.push(format!(
+            "Stage {number} is manual, so `quorate advance` ends it and not its bake."
+        ));
+    }
+    notes
+}

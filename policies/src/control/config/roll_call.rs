@@ -1,0 +1,212 @@
+//! Counts a rollout's quorum from what its members report, and names who is missing.
+
+use std::borrow::Cow;
+
+use super::{
+    Config, Env,
+    roll::{attendance, witness},
+    rollout::{Phase, Rollout},
+    roster::Instance,
+};
+use crate::{
+    protocol::{Blocker, BlockerCode, Concern, Lifecycle},
+    rollouts::{Group, GroupReport, Member, Membership, NoEvidence, QuorumReport},
+    values::{Generation, InstanceName},
+};
+
+/// How many instances a blocker or a status names.
+pub(super) const CONCERNS_SHOWN: usize = 10;
+
+/// A count of the quorum, with the members that gave no evidence and why.
+pub(super) struct RollCall {
+    pub report: QuorumReport,
+    missing: Vec<(InstanceName, Member, NoEvidence)>,
+}
+
+impl Config {
+    fn call(
+        &self,
+        rollout: &Rollout,
+        membership: &Membership,
+        needs_ack: bool,
+        env: &Env,
+    ) -> RollCall {
+        let (mut missing, mut roll) = (Vec::new(), self.roll());
+        let report = QuorumReport::count(membership, &rollout.plan.quorum, |name, member| {
+            witness(rollout, roll.find(name), member, needs_ack, env)
+                .map_err(|why| missing.push((name.clone(), member.clone(), why)))
+                .is_ok()
+        });
+        RollCall { report, missing }
+    }
+
+    /// The quorum that promotion needs.
+    pub(super) fn roll_call(&self, rollout: &Rollout, env: &Env) -> RollCall {
+        self.call(rollout, &self.membership, true, env)
+    }
+
+    /// The quorum that the present phase needs. That of a canary stage is counted over the members
+    /// that were told to apply the candidate.
+    pub(super) fn phase_call(&self, rollout: &Rollout, env: &Env) -> RollCall {
+        self.call(
+            rollout,
+            &self.phase_membership(rollout),
+            !rollout.is_shadow(),
+            env,
+        )
+    }
+
+    fn phase_membership(&self, rollout: &Rollout) -> Cow<'_, Membership> {
+        if rollout.is_shadow() || !matches!(rollout.phase, Phase::Stage { .. }) {
+            return Cow::Borrowed(&self.membership);
+        }
+        let reach = rollout.reach();
+        let applies = |instance: &Instance| match instance.profile().is_in_place() {
+            true => instance.record.pinned == Some(rollout.expected.generation),
+            false => reach.rank(instance.profile()).is_some(),
+        };
+        let mut roll = self.roll();
+        let is_reached = |(name, member): &(&InstanceName, &Member)| {
+            let instance = roll.find(name);
+            instance.is_some_and(applies)
+                && (attendance(instance, member).is_ok() || !self.has_departed(name, member))
+        };
+        let reached = self.membership.members.iter().filter(is_reached);
+        Cow::Owned(Membership {
+            members: reached
+                .map(|(name, member)| (name.clone(), member.clone()))
+                .collect(),
+            ..Membership::default()
+        })
+    }
+
+    /// Why the rollout must fail, if rejections have put its quorum or its stage's out of reach.
+    pub(super) fn rejection(&self, rollout: &Rollout) -> Option<String> {
+        let candidate = rollout.expected.generation;
+        if !self
+            .roster
+            .values()
+            .any(|instance| instance.has_rejected(candidate))
+        {
+            return None;
+        }
+        let has_rejected = |name: &InstanceName| {
+            self.roster
+                .get(name)
+                .is_some_and(|one| one.has_rejected(candidate))
+        };
+        [
+            Cow::Borrowed(&self.membership),
+            self.phase_membership(rollout),
+        ]
+        .iter()
+        .find_map(|membership| {
+            let reachable = QuorumReport::count(membership, &rollout.plan.quorum, |name, _| {
+                !has_rejected(name)
+            });
+            let lost = reachable.shortfalls().find(|report| report.total > 0)?;
+            let is_culprit = |(name, member): &(&InstanceName, &Member)| {
+                lost.group.contains(member) && has_rejected(name)
+            };
+            let (name, _) = membership.members.iter().find(is_culprit)?;
+            let error = self.last_error(name, candidate).unwrap_or_default();
+            Some(format!(
+                "rejections put {} out of reach; {name}: {error}",
+                lost.group
+            ))
+        })
+    }
+
+    fn last_error(&self, name: &InstanceName, generation: Generation) -> Option<String> {
+        let instance = self.roster.get(name)?;
+        match instance.state_of(generation) {
+            Some(Lifecycle::Rejected { failure }) => Some(failure.to_string()),
+            _ => instance.record.status.last_error.clone(),
+        }
+    }
+
+    pub(super) fn concern(
+        &self,
+        name: &InstanceName,
+        reason: NoEvidence,
+        generation: Generation,
+    ) -> Concern {
+        Concern {
+            name: name.clone(),
+            reason,
+            last_error: self.last_error(name, generation),
+        }
+    }
+
+    pub(super) fn shortfalls(
+        &self,
+        rollout: &Rollout,
+        call: &RollCall,
+        needs_ack: bool,
+    ) -> Vec<Blocker> {
+        let noun = if needs_ack { "acknowledged" } else { "staged" };
+        let blocker = |report: &GroupReport| {
+            let GroupReport {
+                group,
+                have,
+                need,
+                total,
+            } = report;
+            let mut missing: Vec<_> = call
+                .missing
+                .iter()
+                .filter(|(_, member, _)| group.contains(member))
+                .collect();
+            missing.sort_by_key(|(.., why)| why.passes_with_time());
+            let shown = missing.iter().take(CONCERNS_SHOWN);
+            let generation = rollout.expected.generation;
+            Blocker {
+                code: match group {
+                    Group::Zone(_) => BlockerCode::ZoneBelowThreshold,
+                    Group::Role(_) => BlockerCode::RoleBelowThreshold,
+                    Group::Weight => BlockerCode::WeightBelowThreshold,
+                },
+                message: match total {
+                    0 => format!("{group} is required and has no live instance"),
+                    _ => format!("{group}: {have} of {total} {noun}, {need} needed"),
+                },
+                have: *have,
+                need: *need,
+                instances: shown
+                    .map(|(name, _, why)| self.concern(name, *why, generation))
+                    .collect(),
+                more: missing.len().saturating_sub(CONCERNS_SHOWN) as u64,
+                remedy: self.remedy(group, &missing),
+            }
+        };
+        call.report.shortfalls().map(blocker).collect()
+    }
+
+    fn remedy(
+        &self,
+        group: &Group,
+        missing: &[&(InstanceName, Member, NoEvidence)],
+    ) -> Option<String> {
+        let is_gone = |why: &NoEvidence| {
+            matches!(
+                why,
+                NoEvidence::DeadBoot | NoEvidence::Departed | NoEvidence::Moved
+            )
+        };
+        let gone: Vec<_> = missing.iter().filter(|(.., why)| is_gone(why)).collect();
+        // A stage counts only a part of the group, and losing that part is no reason to retire it all.
+        let members = self.membership.members.values();
+        let is_all_gone = gone.len() == members.filter(|member| group.contains(member)).count();
+        let config = &self.name;
+        let retiree = match group {
+            Group::Zone(zone) if is_all_gone => format!("--zone {zone}"),
+            Group::Role(role) if is_all_gone => format!("--role {role}"),
+            _ => match gone.first() {
+                Some((name, ..)) => name.to_string(),
+                None if missing.iter().all(|(.., why)| why.passes_with_time()) => return None,
+                None => return Some(format!("quorate abort {config}")),
+            },
+        };
+        Some(format!("quorate retire {config} {retiree} --reason \"…\""))
+    }
+}

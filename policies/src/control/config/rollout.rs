@@ -1,0 +1,203 @@
+//! The durable state of a running rollout.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    protocol::{Profile, RolloutState, Traffic},
+    rollouts::{Expected, Plan, Stage},
+    values::{InstanceName, Role, Selector, Span, Timestamp, Weight},
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Rollout {
+    /// The candidate, and the epochs that ACKs for it must carry.
+    pub expected: Expected,
+    pub plan: Plan,
+    pub started_at: Timestamp,
+    pub phase: Phase,
+    pub pause: Option<Pause>,
+    pub clock: Clock,
+    /// The reading of `clock` at which the deadline passes.
+    pub deadline: Span,
+    pub requested: Weight,
+    /// When `requested` falls back to 0.
+    pub expires_at: Option<Timestamp>,
+    /// How long `requested` was set for, which `expires_at` cannot say if the wall clock was wrong.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_after: Option<Span>,
+    pub effective: Weight,
+    /// It has taken live traffic.
+    pub live: bool,
+    pub waived: bool,
+    /// Each role's traffic weight at its greatest in this membership epoch, so that losing
+    /// instances never makes the candidate's holders look like a larger share.
+    pub capacity: BTreeMap<Role, u64>,
+    /// Taken out of the membership on purpose, so never admitted again.
+    pub retired: BTreeSet<InstanceName>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Phase {
+    /// Waits for enough instances and for the configs that it depends on.
+    Pending,
+    Stage {
+        index: usize,
+        /// The reading of the clock when the stage's instances were ready.
+        baking_since: Option<Span>,
+        advanced: bool,
+    },
+    /// Everyone applies the candidate, and the pointer waits for evidence.
+    Quorum,
+    Guard {
+        /// The reading of the clock at which the guard has passed.
+        until: Span,
+        /// What the predecessor's traffic looked like.
+        baseline: Traffic,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Pause {
+    pub reason: String,
+    /// Resuming then starts the verdict and the deadline afresh.
+    pub after_breach: bool,
+}
+
+/// Times the deadline, bakes and the guard. It stands still while a person has the next move.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Clock {
+    spent: Span,
+    running_since: Option<Timestamp>,
+}
+
+impl Clock {
+    pub fn read(self, now: Timestamp) -> Span {
+        self.spent + self.running_since.map_or(Span::ZERO, |since| now - since)
+    }
+
+    pub fn run(&mut self, running: bool, now: Timestamp) {
+        if running != self.running_since.is_some() {
+            self.spent = self.read(now);
+            self.running_since = running.then_some(now);
+        }
+    }
+}
+
+/// The instances that the candidate has reached so far.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Reach {
+    pub target: Selector,
+    selectors: Vec<Selector>,
+}
+
+impl Reach {
+    /// The reach once these stages have begun.
+    pub fn of(target: &Selector, stages: &[Stage]) -> Self {
+        let applying = stages.iter().filter(|stage| !stage.shadow);
+        Self {
+            target: target.clone(),
+            selectors: applying.map(|stage| stage.select.clone()).collect(),
+        }
+    }
+
+    /// Which stage first selected the instance, if any did.
+    pub fn rank(&self, profile: &Profile) -> Option<usize> {
+        let rank = self
+            .selectors
+            .iter()
+            .position(|selector| profile.matches(selector));
+        rank.filter(|_| profile.matches(&self.target))
+    }
+}
+
+impl Rollout {
+    pub fn new(expected: Expected, plan: Plan, now: Timestamp) -> Self {
+        Self {
+            expected,
+            deadline: plan.deadline,
+            plan,
+            started_at: now,
+            phase: Phase::Pending,
+            pause: None,
+            clock: Clock::default(),
+            requested: Weight::ZERO,
+            expires_at: None,
+            expires_after: None,
+            effective: Weight::ZERO,
+            live: false,
+            waived: false,
+            capacity: BTreeMap::new(),
+            retired: BTreeSet::new(),
+        }
+    }
+
+    /// Asks for a weight, for good or until it expires.
+    pub fn request(&mut self, weight: Weight, expires_after: Option<Span>, now: Timestamp) {
+        self.requested = weight;
+        self.expires_after = expires_after.filter(|_| weight > Weight::ZERO);
+        self.expires_at = self.expires_after.map(|after| now + after);
+    }
+
+    /// Pulls in the times that an earlier leader stored under a wall clock that was ahead. Left as
+    /// they are, they would stop the rollout's clock and keep a weight past its expiry.
+    pub fn clamp_times(&mut self, now: Timestamp) {
+        self.clock.running_since = self.clock.running_since.map(|since| since.min(now));
+        if let (Some(at), Some(after)) = (&mut self.expires_at, self.expires_after) {
+            *at = (*at).min(now + after);
+        }
+    }
+
+    pub fn is_promoted(&self) -> bool {
+        matches!(self.phase, Phase::Guard { .. })
+    }
+
+    pub fn stage(&self) -> Option<(usize, &Stage)> {
+        match self.phase {
+            Phase::Stage { index, .. } => Some((index, self.plan.stages().get(index)?)),
+            _ => None,
+        }
+    }
+
+    pub fn is_manual(&self) -> bool {
+        self.stage().is_some_and(|(_, stage)| stage.manual)
+    }
+
+    /// Whether the candidate has yet to be applied anywhere.
+    pub fn is_shadow(&self) -> bool {
+        self.phase == Phase::Pending || self.stage().is_some_and(|(_, stage)| stage.shadow)
+    }
+
+    pub fn reach(&self) -> Reach {
+        let target = &self.plan.target;
+        match self.phase {
+            Phase::Pending => Reach::of(target, &[]),
+            Phase::Stage { index, .. } => {
+                Reach::of(target, self.plan.stages().get(..=index).unwrap_or_default())
+            }
+            Phase::Quorum | Phase::Guard { .. } => Reach::of(target, &[Stage::default()]),
+        }
+    }
+
+    /// What is left of the bake or the guard, once it has begun.
+    pub fn remaining(&self, now: Timestamp) -> Option<Span> {
+        let end = match &self.phase {
+            Phase::Stage { baking_since, .. } => (*baking_since)? + self.stage()?.1.bake,
+            Phase::Guard { until, .. } => *until,
+            Phase::Pending | Phase::Quorum => return None,
+        };
+        Some(end - self.clock.read(now))
+    }
+
+    pub fn state(&self) -> RolloutState {
+        match self.phase {
+            _ if self.pause.is_some() => RolloutState::Paused,
+            Phase::Pending | Phase::Quorum => RolloutState::AwaitingQuorum,
+            Phase::Stage { .. } if self.is_shadow() => RolloutState::Shadow,
+            Phase::Stage { .. } => RolloutState::Canary,
+            Phase::Guard { .. } => RolloutState::Guard,
+        }
+    }
+}

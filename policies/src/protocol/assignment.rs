@@ -1,0 +1,73 @@
+//! What the registry tells an instance to hold.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    releases::Release,
+    values::{Digest, Generation, MembershipEpoch, RolloutEpoch, Version},
+};
+
+/// An instance's whole assignment. It drops any generation that is not listed, once it has
+/// applied `current`, and ignores an assignment of a lower version than the one it follows.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Assignment {
+    pub version: Version,
+    pub membership_epoch: MembershipEpoch,
+    pub rollout_epoch: RolloutEpoch,
+    /// The generation that the pointer names.
+    pub active: Option<Generation>,
+    /// Where unstamped requests run; for an in-place instance, the one generation to hold.
+    pub current: Option<Generation>,
+    /// Most important first.
+    pub generations: Vec<Assigned>,
+    /// Every live router knows that this instance is draining or leaving.
+    pub drain_confirmed: bool,
+    /// A held answer comes within half of this, so a silence this long means a dead link.
+    pub lease_ms: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub enclosure: Option<Arc<Enclosure>>,
+}
+
+/// A small update, sent along to spare a fleet its downloads. It is checked as they would be.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Enclosure {
+    pub release: Release,
+    /// The files that the instance lacks, by hash, in base64.
+    files: BTreeMap<Digest, String>,
+}
+
+impl Enclosure {
+    pub fn new(release: Release, files: &[(Digest, Vec<u8>)]) -> Self {
+        let encode = |(hash, content): &(Digest, _)| (*hash, BASE64_STANDARD.encode(content));
+        let files = files.iter().map(encode).collect();
+        Self { release, files }
+    }
+
+    pub fn file(&self, hash: Digest) -> Option<Vec<u8>> {
+        BASE64_STANDARD.decode(self.files.get(&hash)?).ok()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Assigned {
+    pub generation: Generation,
+    pub digest: Digest,
+    pub goal: Goal,
+    /// How long the instance must stay healthy on it before it acknowledges.
+    pub health_window_ms: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Goal {
+    /// Download, verify and validate it, and go no further.
+    Stage,
+    Apply,
+}

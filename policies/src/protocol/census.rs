@@ -1,0 +1,65 @@
+//! A whole fleet in few bytes, for the dashboard and for metrics.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    protocol::{InstanceStatus, Lifecycle, Presence},
+    rollouts::NoEvidence,
+    values::{Generation, InstanceName, Zone},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Census {
+    /// Every instance that has not left is in one. Sorted by zone.
+    pub cohorts: Vec<Cohort>,
+    pub attempts: AttemptCount,
+}
+
+/// The instances of one zone that are in the same condition.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Cohort {
+    pub zone: Zone,
+    /// False once their leases have expired.
+    pub live: bool,
+    pub presence: Presence,
+    /// Why live instances do not hold the active generation healthily.
+    pub trouble: Option<NoEvidence>,
+    pub generations: Vec<GenerationState>,
+    pub instances: Vec<InstanceName>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct GenerationState {
+    pub generation: Generation,
+    pub state: String,
+    /// Of an applied generation: `wrong_digest` or `unhealthy`.
+    pub fault: Option<NoEvidence>,
+}
+
+/// The ends of update attempts that instances have reported since the leader loaded its state.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct AttemptCount {
+    pub applied: u64,
+    pub rejected: u64,
+}
+
+impl AttemptCount {
+    /// Counts what ended between two reports of one boot.
+    pub(crate) fn add(&mut self, before: &InstanceStatus, after: &InstanceStatus) {
+        for status in &after.generations {
+            let was = before.of(status.generation).map(|status| &status.state);
+            match &status.state {
+                // A repeated rejection names a new attempt.
+                state @ Lifecycle::Rejected { .. } if was != Some(state) => self.rejected += 1,
+                state if state.is_applied() && !was.is_some_and(Lifecycle::is_applied) => {
+                    self.applied += 1;
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The audit log: who did what to a config, and why.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    protocol::RolloutState,
+    values::{ConfigName, Generation, Timestamp},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Event {
+    pub config: ConfigName,
+    /// Counts a config's events from 1.
+    pub number: u64,
+    pub at: Timestamp,
+    pub kind: EventKind,
+    /// A token's name, an instance's, or `promoter`.
+    pub by: String,
+    pub message: String,
+    pub reason: Option<String>,
+    /// The generation and state of the rollout after the event.
+    pub generation: Option<Generation>,
+    pub state: Option<RolloutState>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum EventKind {
+    Published,
+    StageEntered,
+    WeightSet,
+    Advanced,
+    Paused,
+    Resumed,
+    Waived,
+    MembershipChanged,
+    Promoted,
+    /// The rollout ended; `state` says how.
+    Ended,
+    RolledBack,
+    DefaultPlanSet,
+    Frozen,
+    Confirmed,
+    BootSuperseded,
+    /// A report from a superseded boot, or an ACK for a revoked generation.
+    LateMessage,
+}
+
+crate::values::text::display_as_serialized!(EventKind);

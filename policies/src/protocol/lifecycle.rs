@@ -1,0 +1,129 @@
+//! The states that one generation passes through on one instance.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    releases::Validator,
+    values::{Digest, Generation, MembershipEpoch, RolloutEpoch},
+};
+
+/// What an instance says of one generation.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct GenerationStatus {
+    pub generation: Generation,
+    /// From `DOWNLOADED` on, the digest that the instance computed itself.
+    pub digest: Digest,
+    /// From `VALIDATED` on, what the instance validated it with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub validator: Option<Validator>,
+    #[serde(flatten)]
+    pub state: Lifecycle,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(tag = "state", rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Lifecycle {
+    Discovered,
+    Downloaded,
+    Validated,
+    Staged,
+    /// Serving, and inside its health window or outside good health.
+    Applied {
+        healthy: bool,
+    },
+    HealthyAcked {
+        ack: Ack,
+    },
+    Rejected {
+        failure: Box<Failure>,
+    },
+    /// A newer target replaced it before it was applied.
+    Stale,
+}
+
+impl Lifecycle {
+    /// Whether the instance can execute requests on the generation.
+    pub fn is_applied(&self) -> bool {
+        matches!(self, Self::Applied { .. } | Self::HealthyAcked { .. })
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        matches!(
+            self,
+            Self::Applied { healthy: true } | Self::HealthyAcked { .. }
+        )
+    }
+
+    /// Whether the bundle is verified, valid and ready to apply, or further on.
+    pub fn is_staged(&self) -> bool {
+        *self == Self::Staged || self.is_applied()
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Discovered => "DISCOVERED",
+            Self::Downloaded => "DOWNLOADED",
+            Self::Validated => "VALIDATED",
+            Self::Staged => "STAGED",
+            Self::Applied { .. } => "APPLIED",
+            Self::HealthyAcked { .. } => "HEALTHY_ACKED",
+            Self::Rejected { .. } => "REJECTED",
+            Self::Stale => "STALE",
+        }
+    }
+}
+
+/// The part of the evidence that the rest of a report does not already give.
+///
+/// An instance that has stayed healthy repeats it at once under new epochs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Ack {
+    pub membership_epoch: MembershipEpoch,
+    pub rollout_epoch: RolloutEpoch,
+    /// Counts this boot's applies from 1.
+    pub apply_sequence: u64,
+    /// The health window that the instance observed without a failure.
+    pub healthy_ms: u64,
+}
+
+/// Why an update attempt failed. It holds no secret.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Failure {
+    #[serde(default)]
+    pub attempt: String,
+    /// Where it failed: `manifest`, `download`, `verify`, `validate`, `apply`, `commit`, `health`.
+    pub stage: String,
+    /// Stable, for programs: `hash_mismatch`, `reload_failed` and the like.
+    pub code: String,
+    pub message: String,
+    /// From the nearest cause to the root.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<String>,
+    /// The file, and the record or field where known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actual: Option<Digest>,
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{} at {}: {}", self.code, self.stage, self.message)?;
+        self.causes
+            .iter()
+            .try_for_each(|cause| write!(f, ": {cause}"))?;
+        if let Some(location) = &self.location {
+            write!(f, " (in {location})")?;
+        }
+        if let (Some(expected), Some(actual)) = (self.expected, self.actual) {
+            write!(f, " (expected {expected}, got {actual})")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,29 @@
+//! What instances, routers, operators and the registry say to each other.
+
+mod assignment;
+mod census;
+mod event;
+mod instance;
+mod lifecycle;
+mod order;
+mod refusal;
+mod status;
+mod table;
+mod traffic;
+
+pub use assignment::{Assigned, Assignment, Enclosure, Goal};
+pub use census::{AttemptCount, Census, Cohort, GenerationState};
+pub use event::{Event, EventKind};
+pub use instance::{InstanceReport, InstanceStatus, Presence, Profile};
+pub use lifecycle::{Ack, Failure, GenerationStatus, Lifecycle};
+pub use order::{Action, Done, Order, Retiree};
+pub use refusal::Refusal;
+pub use status::{
+    ActiveStatus, Blocker, BlockerCode, Concern, FleetCount, InstanceView, RolloutState,
+    RolloutStatus, RouterStatus, Status,
+};
+pub use table::{
+    Candidate, ConfigFeed, Endpoint, Feed, Holding, Outgoing, Routable, RouterReport, RouterView,
+    Routing,
+};
+pub use traffic::{LATENCY_BUCKETS, Traffic, bucket_end, latency_bucket};

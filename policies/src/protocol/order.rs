@@ -1,0 +1,81 @@
+//! What operators and controllers ask of a config, and what they hear back.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    rollouts::Plan,
+    values::{Generation, InstanceName, OperationId, Revision, Role, Span, Weight, Zone},
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Order {
+    pub action: Action,
+    pub operation: Option<OperationId>,
+    pub reason: Option<String>,
+    /// Refuses unless `Status::revision` is still this.
+    pub expect_revision: Option<Revision>,
+    /// Refuses unless this is the generation being rolled out or, without a rollout, the active one.
+    pub expect_generation: Option<Generation>,
+}
+
+impl From<Action> for Order {
+    fn from(action: Action) -> Self {
+        Self {
+            action,
+            operation: None,
+            reason: None,
+            expect_revision: None,
+            expect_generation: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Action {
+    /// Sets the requested weight of a manual stage. When it expires, the weight falls to 0.
+    Weight {
+        weight: Weight,
+        expires_after: Option<Span>,
+    },
+    /// Ends a manual stage, or the bake of an automatic one.
+    Advance,
+    Pause,
+    Resume,
+    Abort,
+    Rollback {
+        to: Option<Generation>,
+    },
+    /// Lets the pointer move without the minimum sample. Nothing waives quorum.
+    Waive,
+    Retire(Retiree),
+    /// Stores the plan for publishes that bring none; null returns to the built-in one.
+    DefaultPlan(Option<Box<Plan>>),
+    /// Unfreezes a config after a restore, with the pointer where it is or at `to`.
+    Confirm {
+        to: Option<Generation>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Retiree {
+    Instance(InstanceName),
+    Zone(Zone),
+    Role(Role),
+}
+
+/// An order that was carried out.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Done {
+    /// What happened, in a sentence.
+    pub message: String,
+    /// The number of the receipt, if the pointer moved.
+    pub receipt: Option<u64>,
+    pub warnings: Vec<String>,
+}

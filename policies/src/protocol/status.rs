@@ -1,0 +1,200 @@
+//! A config as operators see it: the pointer, the rollout and what blocks it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    protocol::{InstanceStatus, Profile},
+    rollouts::{Plan, QuorumReport, Stage, Verdict},
+    values::{
+        BootId, ConfigName, Digest, Generation, InstanceName, MembershipEpoch, Revision,
+        RolloutEpoch, RouterName, Span, Timestamp, Weight, Zone,
+    },
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Status {
+    pub config: ConfigName,
+    /// Of the last decision about this config's pointer or rollout.
+    pub revision: Revision,
+    pub active: Option<ActiveStatus>,
+    /// The running rollout, or else the last one.
+    pub rollout: Option<RolloutStatus>,
+    pub membership_epoch: MembershipEpoch,
+    pub rollout_epoch: RolloutEpoch,
+    /// Why nothing changes until `quorate confirm`.
+    pub frozen: Option<String>,
+    /// Generations whose files are kept.
+    pub retained: Vec<Generation>,
+    pub default_plan: Option<Plan>,
+    /// Live instances, counted by zone, generation and state.
+    pub fleet: Vec<FleetCount>,
+    /// Instances whose lease expired.
+    pub silent: u64,
+    /// Instances whose only proof of a switch is an exit code.
+    pub proof_by_exit_code: u64,
+    /// The first few live instances that do not hold the active generation healthily, and why.
+    pub troubled: Vec<Concern>,
+    pub routers: Vec<RouterStatus>,
+    /// Every live router routes by the present pointer and weight.
+    pub routers_applied: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ActiveStatus {
+    pub generation: Generation,
+    pub digest: Digest,
+    pub since: Timestamp,
+    pub receipt: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct FleetCount {
+    pub zone: Zone,
+    pub generation: Generation,
+    pub state: String,
+    pub instances: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct RouterStatus {
+    pub name: RouterName,
+    pub applied: bool,
+    pub last_heard: Option<Span>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct RolloutStatus {
+    pub generation: Generation,
+    pub digest: Digest,
+    pub state: RolloutState,
+    /// Why it paused or ended.
+    pub reason: Option<String>,
+    pub started_at: Timestamp,
+    pub stages: Vec<Stage>,
+    /// Index into `stages`, while in one.
+    pub stage: Option<usize>,
+    pub requested_weight: Weight,
+    pub effective_weight: Weight,
+    /// Why the two weights differ.
+    pub weight_reason: Option<String>,
+    /// What is left of the bake or the guard.
+    pub remaining: Option<Span>,
+    pub deadline_in: Option<Span>,
+    /// Over the whole membership, as promotion counts it; once ended, as it stood then.
+    pub quorum: QuorumReport,
+    pub verdict: Verdict,
+    /// What stands between the rollout and its next step; for a failed one, what stopped it.
+    pub blockers: Vec<Blocker>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum RolloutState {
+    Shadow,
+    Canary,
+    /// Past its stages: everyone applies the candidate, and the pointer waits for evidence.
+    AwaitingQuorum,
+    Paused,
+    /// The store did not say whether the promotion landed. The registry is finding out.
+    PromotionUnknown,
+    /// Active, with budgets still armed.
+    Guard,
+    Complete,
+    /// By an operator or a controller.
+    Aborted,
+    /// By a breach, by rejections or by the deadline.
+    Failed,
+    Superseded,
+    RolledBack,
+}
+
+impl RolloutState {
+    pub const ALL: [Self; 11] = [
+        Self::Shadow,
+        Self::Canary,
+        Self::AwaitingQuorum,
+        Self::Paused,
+        Self::PromotionUnknown,
+        Self::Guard,
+        Self::Complete,
+        Self::Aborted,
+        Self::Failed,
+        Self::Superseded,
+        Self::RolledBack,
+    ];
+
+    pub fn has_ended(self) -> bool {
+        use RolloutState::{Aborted, Complete, Failed, RolledBack, Superseded};
+        matches!(self, Complete | Aborted | Failed | Superseded | RolledBack)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Blocker {
+    pub code: BlockerCode,
+    pub message: String,
+    pub have: u64,
+    pub need: u64,
+    /// The first few instances concerned.
+    pub instances: Vec<Concern>,
+    /// How many more there are.
+    pub more: u64,
+    /// The command that would clear it, where one can.
+    pub remedy: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum BlockerCode {
+    TooFewInstances,
+    ZoneBelowThreshold,
+    RoleBelowThreshold,
+    WeightBelowThreshold,
+    ManualStage,
+    Converting,
+    Baking,
+    Paused,
+    /// Paused by a breach or the deadline.
+    Breached,
+    ReportsMissing,
+    SampleTooSmall,
+    VerdictPending,
+    GateWithoutData,
+    GateOutOfBounds,
+    DependencyNotActive,
+    Frozen,
+    StoreUnavailable,
+}
+
+/// An instance that gives no evidence, and why.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Concern {
+    pub name: InstanceName,
+    pub reason: crate::rollouts::NoEvidence,
+    pub last_error: Option<String>,
+}
+
+/// One row of `quorate instances`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct InstanceView {
+    pub name: InstanceName,
+    pub boot: BootId,
+    pub live: bool,
+    /// It counts toward the running rollout's quorum.
+    pub member: bool,
+    pub last_heard: Option<Span>,
+    pub profile: Profile,
+    pub status: InstanceStatus,
+}
+
+crate::values::text::display_as_serialized!(RolloutState, BlockerCode);

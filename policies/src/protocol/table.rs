@@ -1,0 +1,141 @@
+//! What routers know: each config's pointer and weights, and who holds what.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    protocol::Traffic,
+    values::{
+        Address, BootId, ConfigName, Digest, Generation, InstanceName, Labels, Role, RouterName,
+        Version, Weight, Zone,
+    },
+};
+
+/// Which generations of a config may serve, and in what shares.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Routing {
+    pub active: Option<Generation>,
+    pub candidate: Option<Candidate>,
+    pub outgoing: Option<Outgoing>,
+    /// The active generation, the candidate, the outgoing one and retained predecessors. Any
+    /// other up to `latest` is retired or revoked.
+    pub generations: Vec<Routable>,
+    /// Recent generations that an abort or a rollback revoked. They cannot be required.
+    pub revoked: BTreeSet<Generation>,
+    /// The highest number published; a requirement above it is ahead of this table.
+    pub latest: Generation,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Candidate {
+    pub generation: Generation,
+    /// The effective weight: buckets below it go to the candidate.
+    pub weight: Weight,
+    /// It has taken live traffic, so it can be required and can serve as a fallback.
+    pub live: bool,
+}
+
+/// The generation that instances still hold after the pointer or an abort left it behind. Even
+/// when revoked, it serves unpinned requests while the active one has no holder or too few.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Outgoing {
+    pub generation: Generation,
+    /// Buckets below this spill to it, salted with its generation and counted as fallbacks.
+    pub spill: Weight,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Routable {
+    pub generation: Generation,
+    pub digest: Digest,
+    pub stands_in_for: BTreeSet<Generation>,
+}
+
+/// An instance that has an address.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Endpoint {
+    pub boot: BootId,
+    pub address: Address,
+    pub zone: Zone,
+    pub role: Role,
+    pub weight: u32,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    /// Applied with the right digest; empty while it drains. Ignore any that `Routing` lacks.
+    pub holds: Vec<Holding>,
+    /// Its lease expired. It stays routable until the router's own checks fail too.
+    pub lapsed: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Holding {
+    pub generation: Generation,
+    /// An unhealthy holder serves only when there is no healthy one.
+    pub healthy: bool,
+}
+
+/// What a router sends each time it asks for news. It also renews the router's lease.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct RouterReport {
+    pub name: RouterName,
+    pub boot: BootId,
+    /// The configs that it routes.
+    pub configs: BTreeMap<ConfigName, RouterView>,
+    /// The version of the table that it routes by, which may be a saved one.
+    pub applied: Option<Version>,
+    /// Asks for a snapshot: at start, after a silent stream, and when `configs` changed.
+    #[serde(default)]
+    pub resync: bool,
+    /// Holds the answer this long at most while there is no news.
+    #[serde(default)]
+    pub wait_ms: u64,
+    /// It is about to exit, so nobody should wait for it.
+    #[serde(default)]
+    pub leaving: bool,
+}
+
+/// What a router has seen of one config.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default)]
+pub struct RouterView {
+    /// `Routing::latest` of its table, so that a restored registry reuses no number.
+    pub latest: Generation,
+    /// Totals since this boot, for the generations in its table.
+    pub traffic: BTreeMap<Generation, Traffic>,
+    /// A candidate that its local breaker cut off.
+    pub tripped: Option<Generation>,
+    /// Lapsed instances that fail its own checks too. The registry forgets them in time.
+    pub unreachable: BTreeSet<InstanceName>,
+}
+
+/// The answer to a [`RouterReport`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Feed {
+    pub version: Version,
+    /// Set for a delta, which applies only to a table of this version. Otherwise this is a
+    /// snapshot, with every config that was asked for.
+    pub since: Option<Version>,
+    pub configs: BTreeMap<ConfigName, ConfigFeed>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ConfigFeed {
+    pub routing: Arc<Routing>,
+    /// New and changed endpoints; in a snapshot, all.
+    pub endpoints: BTreeMap<InstanceName, Arc<Endpoint>>,
+    pub removed: Vec<InstanceName>,
+}

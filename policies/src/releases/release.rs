@@ -1,0 +1,110 @@
+//! A release: everything that one generation binds, fixed when it is published.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    releases::{Listing, Terms},
+    rollouts::Plan,
+    values::{
+        ConfigName, Digest, Generation, MembershipEpoch, OperationId, Selector, Span, Timestamp,
+        Weight,
+    },
+};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub enum ReleaseFormat {
+    #[default]
+    #[serde(rename = "configRelease.v1")]
+    V1,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Release {
+    pub format: ReleaseFormat,
+    pub config: ConfigName,
+    pub generation: Generation,
+    pub digest: Digest,
+    pub files: Listing,
+    pub terms: Terms,
+    /// Base64 of an Ed25519 signature over the config's name and the digest.
+    pub signature: Option<String>,
+    /// The least generation of each other config that must be active first.
+    pub requires: BTreeMap<ConfigName, Generation>,
+    /// Older generations whose requests this one may serve. Never transitive.
+    pub stands_in_for: BTreeSet<Generation>,
+    pub predecessor: Option<Generation>,
+    pub membership_epoch: MembershipEpoch,
+    pub plan: Plan,
+    pub build_id: Option<String>,
+    pub message: Option<String>,
+    pub published_by: String,
+    pub published_at: Timestamp,
+}
+
+/// Asks for a release of files that are already uploaded.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Publish {
+    pub files: Listing,
+    pub operation: Option<OperationId>,
+    /// Absent: the config's default plan.
+    pub plan: Option<Plan>,
+    pub signature: Option<String>,
+    #[serde(default)]
+    pub requires: BTreeMap<ConfigName, Generation>,
+    #[serde(default)]
+    pub stands_in_for: BTreeSet<Generation>,
+    pub build_id: Option<String>,
+    pub message: Option<String>,
+    /// Refuses unless this generation is active; 0 expects none.
+    pub expect_active: Option<Generation>,
+    /// Ends a running rollout to make way for this one.
+    #[serde(default)]
+    pub supersede: bool,
+    #[serde(default)]
+    pub allow_empty: bool,
+    /// Accepts content that an abort or a rollback revoked.
+    #[serde(default)]
+    pub allow_revoked: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Published {
+    pub outcome: PublishOutcome,
+    pub generation: Generation,
+    pub digest: Digest,
+    /// What the plan means for today's fleet; empty unless a rollout starts.
+    pub stages: Vec<StagePreview>,
+    /// What else the publisher should know, in sentences.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum PublishOutcome {
+    Started,
+    /// It equals the candidate, whose rollout goes on.
+    Attached,
+    /// It equals the active release.
+    NoChange,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct StagePreview {
+    pub select: Selector,
+    pub shadow: bool,
+    pub manual: bool,
+    pub bake: Span,
+    /// Instances that have applied the candidate by the end of the stage.
+    pub instances: u64,
+    pub requested: Weight,
+    pub effective: Weight,
+}

@@ -1,0 +1,13 @@
+//! The decisions about one request: which generation it may run on, and whether it did.
+
+mod admission;
+mod attestation;
+mod bucket;
+mod fence;
+mod requirement;
+
+pub use admission::{Admission, Demand, Denial};
+pub use attestation::{Attestation, Stamp};
+pub use bucket::Bucket;
+pub use fence::{Fenced, RawStamp};
+pub use requirement::Requirement;

@@ -1,0 +1,17 @@
+//! The decisions about one rollout: its plan, its quorum, its verdict and its receipt.
+
+mod evidence;
+mod membership;
+mod plan;
+mod quorum;
+mod receipt;
+mod verdict;
+
+pub use evidence::{Evidence, Expected, NoEvidence};
+pub use membership::{Member, Membership};
+#[cfg(feature = "promoter")]
+pub(crate) use plan::MAX_STAGES;
+pub use plan::{Budget, Gate, OnBreach, Plan, QuorumPolicy, Stage};
+pub use quorum::{Group, GroupReport, QuorumReport};
+pub use receipt::{FullReceipt, Grounds, Receipt, ReceiptKind, Unsound};
+pub use verdict::{Figures, GateReading, Judge, Outcome, Verdict};

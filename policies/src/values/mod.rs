@@ -1,0 +1,22 @@
+//! The small types that everything else is made of: names, counters, digests, times and weights.
+
+mod address;
+mod digest;
+mod id;
+mod selector;
+pub(crate) mod text;
+mod time;
+mod toml_text;
+mod weight;
+
+pub use address::Address;
+pub use digest::{Digest, Hasher};
+pub use id::{
+    BootId, ConfigName, Generation, Incarnation, InstanceName, MembershipEpoch, OperationId,
+    Revision, Role, RolloutEpoch, RouterName, TokenName, Version, Zone,
+};
+pub use selector::{Labels, Selector};
+pub use text::ParseError;
+pub use time::{Span, Timestamp};
+pub use toml_text::{TomlError, from_toml};
+pub use weight::Weight;
