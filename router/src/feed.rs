@@ -9,22 +9,25 @@ use std::{
 use quorate_api::{Backoff, ClientError};
 use quorate_policies::protocol::{Feed, RouterReport};
 
-use crate::{Core, table::Misfit};
+use crate::{Core, table::FeedMismatch};
 
 /// How long the registry may hold a call: briefly while the promoter needs figures.
 const BUSY_WAIT_MS: u64 = 250;
 const QUIET_WAIT_MS: u64 = 1000;
-const FAREWELL: Duration = Duration::from_secs(1);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Core {
     fn report(&self, resync: bool) -> RouterReport {
         let mut table = self.table.lock();
         table.prune();
-        let moving = table.books.values().any(|book| book.is_moving());
+        let moving = table
+            .configs
+            .values()
+            .any(|config_table| config_table.is_moving());
         let views = table
-            .books
+            .configs
             .iter()
-            .map(|(name, book)| (name.clone(), book.report()));
+            .map(|(name, config_table)| (name.clone(), config_table.report()));
         RouterReport {
             name: self.name.clone(),
             boot: self.boot.clone(),
@@ -41,7 +44,7 @@ impl Core {
     }
 
     /// `confirmed` is when the registry vouched for `feed`.
-    pub(crate) fn apply(&self, feed: Feed, confirmed: SystemTime) -> Result<(), Misfit> {
+    pub(crate) fn apply(&self, feed: Feed, confirmed: SystemTime) -> Result<(), FeedMismatch> {
         let mut table = self.table.lock();
         let is_news = !feed.configs.is_empty() || table.version.is_none();
         let left = table.apply(feed)?;
@@ -82,7 +85,7 @@ impl Core {
             };
             let problem = match answer.map(|feed| self.apply(feed, SystemTime::now())) {
                 Ok(Ok(())) => None,
-                Ok(Err(misfit)) => Some(misfit.to_string()),
+                Ok(Err(mismatch)) => Some(mismatch.to_string()),
                 Err(error) => Some(self.describe(error)),
             };
             resync = problem.is_some();
@@ -118,6 +121,6 @@ impl Core {
             leaving: true,
             ..self.report(false)
         };
-        let _ = tokio::time::timeout(FAREWELL, self.sync(&report)).await;
+        let _ = tokio::time::timeout(LEAVE_TIMEOUT, self.sync(&report)).await;
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     proxy::Rules,
     relay::{ClientTls, Edit, probe},
     settings::RouteSettings,
-    table::{Config, Instance},
+    table::Instance,
 };
 
 const ROUND: Duration = Duration::from_millis(200);
@@ -26,7 +26,6 @@ const PING_PATH: &str = "/.quorate/ping";
 const AT_ONCE: usize = 256;
 
 struct Check {
-    config: Arc<Config>,
     instance: Arc<Instance>,
     path: Option<String>,
     timeout: Duration,
@@ -36,7 +35,7 @@ struct Check {
 
 impl Check {
     async fn run(self) {
-        let (name, address) = (&self.instance.name, self.instance.upstream.address());
+        let address = self.instance.upstream.address();
         let never_held = HeaderValue::from(0);
         let stamp = [Edit::append(
             GENERATION,
@@ -57,15 +56,13 @@ impl Check {
         } else {
             self.interval
         };
-        self.instance.checked.cast(next);
-        match (self.instance.set_down(fault.is_some()), fault) {
-            (true, Some(fault)) => {
-                self.config.suspect();
-                tracing::warn!("{name} at {address} failed a check: {fault}");
-            }
-            (true, None) => tracing::info!("{name} at {address} passes its check again"),
-            (false, _) => {}
+        match fault {
+            Some(fault) => self
+                .instance
+                .mark_down(format_args!("failed a check: {fault}")),
+            None => self.instance.mark_up(),
         }
+        self.instance.checked.set_for(next);
     }
 }
 
@@ -85,7 +82,7 @@ impl Core {
             routes.entry(route.config.as_ref()).or_default().push(route);
         }
         let mut due = Vec::new();
-        for (config, book) in &self.table.lock().books {
+        for (config, config_table) in &self.table.lock().configs {
             let Some(routes) = routes.get(&Some(config)) else {
                 continue;
             };
@@ -93,10 +90,10 @@ impl Core {
                 .iter()
                 .filter(|one| one.health_path.is_some())
                 .collect();
-            if !book.config.take_suspicion() && !book.has_lapsed() && with_path.is_empty() {
+            if !config_table.suspects.take() && !config_table.has_lapsed() && with_path.is_empty() {
                 continue;
             }
-            for entry in book.entries() {
+            for entry in config_table.entries() {
                 let (endpoint, instance) = (&entry.endpoint, &entry.instance);
                 let route = with_path.iter().find(|route| {
                     route
@@ -105,16 +102,12 @@ impl Core {
                 });
                 // One that holds nothing is switching, and its fence would only refuse.
                 let route = route.filter(|_| !endpoint.holds.is_empty());
-                let suspect = endpoint.lapsed || instance.is_down() || instance.suspect.holds();
-                if suspect {
-                    book.config.suspect();
-                }
-                if (route.is_some() || suspect) && !instance.checked.holds() {
+                let suspect = instance.stays_under_watch() || endpoint.lapsed;
+                if (route.is_some() || suspect) && !instance.checked.is_set() {
                     let settings = route.map_or(routes[0], |route| **route);
                     let timeout = settings.connect_timeout.duration();
-                    instance.checked.cast(timeout + SUSPECT_INTERVAL);
+                    instance.checked.set_for(timeout + SUSPECT_INTERVAL);
                     due.push(Check {
-                        config: book.config.clone(),
                         instance: instance.clone(),
                         path: route.and_then(|route| route.health_path.clone()),
                         timeout,

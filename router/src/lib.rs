@@ -41,11 +41,11 @@ use crate::{
     relay::{Listener, Relay},
     saved::SavedTable,
     table::Table,
-    trace::Journal,
+    trace::RequestRecorder,
 };
 
 /// What a router is given besides its settings.
-pub struct Surroundings<'a> {
+pub struct StartOptions<'a> {
     pub name: RouterName,
     pub listeners: Vec<Listener>,
     pub data_dir: &'a Path,
@@ -93,30 +93,27 @@ pub enum StartError {
 
 impl Router {
     /// Serves at once from a saved table, if there is one. Needs a tokio runtime.
-    pub fn start(settings: Settings, around: Surroundings) -> Result<Self, StartError> {
+    pub fn start(settings: Settings, start: StartOptions) -> Result<Self, StartError> {
         let options = settings.check()?;
         let threads = settings
             .threads
             .or(std::thread::available_parallelism().ok());
         let threads = threads.map_or(1, usize::from);
-        let metrics = Arc::new(Metrics::new(around.metrics)?);
-        let saved = SavedTable::open(around.data_dir)
-            .map_err(|error| StartError::DataDir(around.data_dir.to_owned(), error))?;
-        let journal = Journal::new(threads, metrics.clone());
-        journal.direct(&settings)?;
+        let metrics = Arc::new(Metrics::new(start.metrics)?);
+        let saved = SavedTable::open(start.data_dir)
+            .map_err(|error| StartError::DataDir(start.data_dir.to_owned(), error))?;
+        let recorder = RequestRecorder::new(threads, metrics.clone());
+        recorder.configure(&settings)?;
         let mut table = Table::new(metrics.clone());
         let rules = Rules::new(settings, options.client_tls.clone(), &mut table);
         let core = Arc::new(Core {
-            name: around.name,
+            name: start.name,
             boot: rand::random::<u64>().into(),
-            registry: ArcSwap::from_pointee((
-                Client::new(around.registry.clone())?,
-                around.registry,
-            )),
+            registry: ArcSwap::from_pointee((Client::new(start.registry.clone())?, start.registry)),
             proxy: Arc::new(Proxy {
                 rules: ArcSwap::from_pointee(rules),
                 metrics,
-                journal,
+                recorder,
             }),
             table: Mutex::new(table),
             saved,
@@ -127,11 +124,11 @@ impl Router {
             routes_changed: Notify::new(),
         });
         if let Some((table, confirmed)) = core.saved.load()
-            && let Err(misfit) = core.apply(table, confirmed)
+            && let Err(mismatch) = core.apply(table, confirmed)
         {
-            tracing::warn!("ignoring the saved table: {misfit}");
+            tracing::warn!("ignoring the saved table: {mismatch}");
         }
-        let relay = Relay::start(core.proxy.clone(), around.listeners, threads, options);
+        let relay = Relay::start(core.proxy.clone(), start.listeners, threads, options);
         let relay = relay.map_err(StartError::Relay)?;
         let stop = CancellationToken::new();
         let tasks = futures::future::join3(
@@ -184,7 +181,7 @@ impl Router {
         let proxy = &self.core.proxy;
         proxy.rules.load().settings.check_successor(&settings)?;
         let options = settings.check()?;
-        proxy.journal.direct(&settings)?;
+        proxy.recorder.configure(&settings)?;
         let rules = Rules::new(
             settings,
             options.client_tls.clone(),
@@ -193,8 +190,8 @@ impl Router {
         proxy.rules.store(Arc::new(rules));
         self.relay.update(options);
         // Open connections were verified under the old authorities.
-        for book in self.core.table.lock().books.values() {
-            let upstreams = book.entries().map(|entry| &entry.instance.upstream);
+        for config_table in self.core.table.lock().configs.values() {
+            let upstreams = config_table.entries().map(|entry| &entry.instance.upstream);
             upstreams
                 .filter(|upstream| upstream.address().tls)
                 .for_each(|upstream| upstream.close_pooled());
@@ -234,7 +231,7 @@ impl Router {
         if !successor {
             tokio::join!(self.core.leave(), self.core.save());
         }
-        self.core.proxy.journal.close().await;
+        self.core.proxy.recorder.close().await;
     }
 }
 

@@ -7,7 +7,7 @@ use prometheus::IntGauge;
 use quorate_api::tls::ServerTls;
 use quorate_policies::values::RouterName;
 use quorate_registry::node::Node;
-use quorate_router::{Router, Settings, Surroundings};
+use quorate_router::{Router, Settings, StartOptions};
 use sd_notify::NotifyState;
 use tokio_util::sync::DropGuard;
 use tracing::{error, info};
@@ -70,7 +70,7 @@ impl<'a> Daemon<'a> {
         let (metrics, reload_failed) = own_metrics()?;
         let has_routes = !settings.routes.is_empty();
         let registry = node.as_ref().map(Node::client_settings).or(remote);
-        let around = Surroundings {
+        let options = StartOptions {
             name: router_name(&settings, listen.port())?,
             listeners: sockets.for_relay()?,
             data_dir: &data_dir,
@@ -78,7 +78,7 @@ impl<'a> Daemon<'a> {
             metrics: &metrics,
         };
         let mut daemon = Self {
-            router: Arc::new(Router::start(settings, around)?),
+            router: Arc::new(Router::start(settings, options)?),
             launch,
             data_dir,
             sockets,

@@ -118,7 +118,7 @@ async fn recall(
     lookup: Result<Query<Lookup>, QueryRejection>,
 ) -> Result<Json<Entry>, Refused> {
     let readable = readable(&core, &fields).await?;
-    let record = core.proxy.journal.find(&lookup.map_err(bad)?.id);
+    let record = core.proxy.recorder.find(&lookup.map_err(bad)?.id);
     let record = record.filter(|one| one.config.as_ref().is_none_or(|own| readable.contains(own)));
     let detail = "this router remembers no such request: ask the others, or search the access log";
     let record = record.ok_or_else(|| Problem::new(Code::NotFound, detail))?;
@@ -135,7 +135,7 @@ async fn explain(
     let rules = core.proxy.rules.load();
     let route = find_route(&rules, &question);
     let route = route.ok_or_else(|| Problem::new(Code::NotFound, no_route().detail))?;
-    let config = &route.lane.config.name;
+    let config = &route.selection.config.name;
     if !readable.contains(config) {
         let detail = "that route's config is not published yet, or is outside the token's scope";
         return Err(Problem::new(Code::NotFound, detail).into());
@@ -151,7 +151,11 @@ async fn explain(
         fallback: route.settings.fallback,
         attempted: None,
     };
-    Ok(Json(explanation(route, &route.lane.view.load(), &demand)))
+    Ok(Json(explanation(
+        route,
+        &route.selection.view.load(),
+        &demand,
+    )))
 }
 
 fn find_route<'r>(rules: &'r Rules, question: &Question) -> Option<&'r Route> {
@@ -159,7 +163,7 @@ fn find_route<'r>(rules: &'r Rules, question: &Question) -> Option<&'r Route> {
         question
             .config
             .as_ref()
-            .is_none_or(|config| *config == route.lane.config.name)
+            .is_none_or(|config| *config == route.selection.config.name)
     };
     if question.host.is_none() && question.path.is_none() {
         return rules

@@ -3,7 +3,7 @@
 use http::{StatusCode, header};
 use quorate_api::headers::{BOOT, DIGEST, GENERATION, INSTANCE, REFUSED, REQUEST_ID};
 
-use super::{caching, trip::Trip};
+use super::{attempts::RoutedRequest, caching};
 use crate::{
     metrics::Event,
     relay::{Answer, Edit},
@@ -14,13 +14,13 @@ use crate::{
 /// Unknown, deadline exceeded, unimplemented, internal, unavailable and data loss.
 const GRPC_SERVER_ERRORS: [u8; 6] = [2, 4, 12, 13, 14, 15];
 
-impl Trip<'_> {
+impl RoutedRequest<'_> {
     pub(super) async fn pass_on(&mut self, target: &Target, answer: Answer<'_>) {
         let Target { served, holder } = target;
-        let (lane, head) = (&self.route.lane, answer.head());
+        let (selection, head) = (&self.route.selection, answer.head());
         let status = head.status;
         let (split, active) = {
-            let routing = &lane.view.load().routing;
+            let routing = &selection.view.load().routing;
             (routing.is_split(), routing.active)
         };
         let pin = (!status.is_server_error() && !self.record.fallback).then_some(served.generation);
@@ -54,10 +54,10 @@ impl Trip<'_> {
             edits.extend(caching::OVERRIDES.map(Edit::remove));
         }
         if self.record.fallback {
-            lane.config.meter.count(Event::Fallback);
+            selection.config.meter.count(Event::Fallback);
         }
         if status.is_server_error() {
-            lane.judge(target, true);
+            selection.judge(target, true);
         }
 
         let ending = tokio::select! {
@@ -77,12 +77,12 @@ impl Trip<'_> {
                 failure.is_upstreams_fault() && status != StatusCode::SWITCHING_PROTOCOLS,
             ),
             None => {
-                lane.config.meter.count(Event::CutStream);
+                selection.config.meter.count(Event::CutStream);
                 (Some(CUT), false)
             }
         };
         if !status.is_server_error() {
-            lane.judge(target, failed);
+            selection.judge(target, failed);
         }
         self.record.code = code;
         self.record.end_attempt(code.unwrap_or("served"));

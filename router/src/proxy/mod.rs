@@ -1,12 +1,12 @@
 //! The router's handler: finds the route, then tries instances until one answers under its stamp.
 
 mod answer;
+mod attempts;
 mod caching;
 mod needs;
 mod origin;
 mod placement;
 mod rules;
-mod trip;
 
 use std::sync::Arc;
 
@@ -16,17 +16,17 @@ pub use placement::refusal_for;
 use quorate_api::headers::REQUEST_ID;
 pub use rules::{Route, Rules};
 
-use self::{needs::Needs, origin::Origin, trip::Trip};
+use self::{attempts::RoutedRequest, needs::Needs, origin::Origin};
 use crate::{
     metrics::Metrics,
     relay::{Call, Edit, Handler, Peer, Refusal, authority},
-    trace::{Journal, Record},
+    trace::{Record, RequestRecorder},
 };
 
 pub struct Proxy {
     pub rules: ArcSwap<Rules>,
     pub metrics: Arc<Metrics>,
-    pub journal: Journal,
+    pub recorder: RequestRecorder,
 }
 
 pub fn no_route() -> Refusal {
@@ -43,9 +43,9 @@ impl Handler for Proxy {
             .routes
             .find(authority(request).unwrap_or(b""), request.uri.path());
         let record = Record::new(&origin.request_id, origin.client);
-        let mut record = self.journal.open(call.peer().thread, record);
+        let mut record = self.recorder.open(call.peer().thread, record);
         record.describe(request, rules.trace_sample());
-        record.config = route.map(|route| route.lane.config.name.clone());
+        record.config = route.map(|route| route.selection.config.name.clone());
         let found = route.ok_or_else(no_route).and_then(|route| {
             let needs = Needs::of(route, request).map_err(|error| {
                 Refusal::new(
@@ -58,9 +58,10 @@ impl Handler for Proxy {
         });
         let (refusal, cookies) = match found {
             Ok((route, needs)) => {
-                let mut trip = Trip::new(call, &rules, route, &origin, needs, &mut record);
-                let refusal = trip.run().await.err();
-                (refusal, trip.needs.cookies(route, None, origin.secure))
+                let mut request =
+                    RoutedRequest::new(call, &rules, route, &origin, needs, &mut record);
+                let refusal = request.run().await.err();
+                (refusal, request.needs.cookies(route, None, origin.secure))
             }
             Err(refusal) => (Some(refusal), Vec::new()),
         };
@@ -81,7 +82,7 @@ impl Handler for Proxy {
     fn turned_away(&self, peer: &Peer, request_id: &HeaderValue, refusal: &Refusal) {
         self.metrics.refused(None, refusal.code);
         let record = Record::new(request_id, peer.address.ip());
-        let mut record = self.journal.open(peer.thread, record);
+        let mut record = self.recorder.open(peer.thread, record);
         record.conclude(refusal.status, Some(refusal.code));
     }
 }

@@ -70,8 +70,10 @@ impl<'r> Needs<'r> {
                 continue;
             }
             let list = values.join(&b',');
-            let parsed =
-                Requirement::for_config(&String::from_utf8_lossy(&list), &route.lane.config.name);
+            let parsed = Requirement::for_config(
+                &String::from_utf8_lossy(&list),
+                &route.selection.config.name,
+            );
             match (parsed, source) {
                 (Ok(None), _) => continue,
                 (Err(_), Source::Cookie(name)) => {

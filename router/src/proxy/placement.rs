@@ -14,11 +14,11 @@ use quorate_policies::{
     values::Generation,
 };
 
-use super::{needs, trip::Trip};
+use super::{attempts::RoutedRequest, needs};
 use crate::{
     metrics::Event,
     relay::{Failure, Refusal},
-    table::{Holder, Target, View},
+    table::{GenerationHolder, Target, View},
 };
 
 /// The wait when nothing suggests that a holder is on its way. It covers a table that lags.
@@ -40,7 +40,7 @@ pub struct Search {
 }
 
 impl Search {
-    fn allows(&self, generation: Generation, holder: &Arc<Holder>) -> bool {
+    fn allows(&self, generation: Generation, holder: &Arc<GenerationHolder>) -> bool {
         let mut tried = self
             .tried
             .iter()
@@ -75,16 +75,16 @@ pub fn refusal_for(denial: Denial, routing: &Routing) -> Refusal {
     }
 }
 
-impl Trip<'_> {
+impl RoutedRequest<'_> {
     pub(super) async fn place(&mut self) -> Result<Admission<Target>, Refusal> {
-        match self.choose(&self.route.lane.view.load()) {
+        match self.choose(&self.route.selection.view.load()) {
             Ok(admission) => Ok(admission),
             Err(_) => Box::pin(self.wait_for_place()).await,
         }
     }
 
     fn choose(&self, view: &View) -> Result<Admission<Target>, Denial> {
-        let config = &self.route.lane.config;
+        let config = &self.route.selection.config;
         let first = self.record.attempts.is_empty() && self.search.waiting_since.is_none();
         let key = view.routing.is_split().then(|| {
             needs::key(self.route, self.call.request()).unwrap_or_else(|| {
@@ -113,12 +113,12 @@ impl Trip<'_> {
     }
 
     async fn wait_for_place(&mut self) -> Result<Admission<Target>, Refusal> {
-        let lane = &self.route.lane;
+        let selection = &self.route.selection;
         let since = *self.search.waiting_since.get_or_insert_with(Instant::now);
         let mut queued = None;
         loop {
-            let changed = lane.config.changed.notified();
-            let view = lane.view.load_full();
+            let changed = selection.config.changed.notified();
+            let view = selection.view.load_full();
             let denial = match self.choose(&view) {
                 Ok(admission) => return Ok(admission),
                 Err(denial) => denial,
@@ -131,7 +131,7 @@ impl Trip<'_> {
                 let refusal = self.search.last_resort.take();
                 return Err(refusal.unwrap_or_else(|| refusal_for(denial, &view.routing)));
             }
-            let waiting = &lane.config.meter.waiting;
+            let waiting = &selection.config.meter.waiting;
             if queued.is_none() {
                 waiting.inc();
                 queued = Some(Queued(waiting));

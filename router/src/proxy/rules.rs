@@ -11,7 +11,7 @@ use crate::{
     relay::{ClientTls, Timeouts},
     routes::Routes,
     settings::{RouteSettings, Source},
-    table::{Lane, LaneKey, Table},
+    table::{Selection, SelectionKey, Table},
 };
 
 pub struct Rules {
@@ -22,7 +22,7 @@ pub struct Rules {
 
 pub struct Route {
     pub settings: RouteSettings,
-    pub lane: Arc<Lane>,
+    pub selection: Arc<Selection>,
     pub timeouts: Timeouts,
     pub sources: Arc<Sources>,
 }
@@ -39,19 +39,19 @@ pub struct Sources {
 }
 
 impl Rules {
-    /// Opens in `table` the lanes that the routes need.
+    /// Opens in `table` the selections that the routes need.
     pub fn new(settings: Settings, client_tls: ClientTls, table: &mut Table) -> Self {
         let mut known = HashSet::new();
         let routes = settings.routes.iter().filter_map(|route| {
-            let key = LaneKey {
+            let key = SelectionKey {
                 select: route.select.clone(),
                 prefer_zone: settings.prefer_zone.clone(),
             };
-            let lane = table.lane(route.config.as_ref()?, key);
+            let selection = table.selection(route.config.as_ref()?, key);
             let own = Arc::new(Sources::of(route));
             let sources = known.get(&own).unwrap_or(&own).clone();
             known.insert(own);
-            Some((route.place(), Route::new(route.clone(), lane, sources)))
+            Some((route.place(), Route::new(route.clone(), selection, sources)))
         });
         Self {
             routes: routes.collect(),
@@ -67,7 +67,7 @@ impl Rules {
 }
 
 impl Route {
-    fn new(settings: RouteSettings, lane: Arc<Lane>, sources: Arc<Sources>) -> Self {
+    fn new(settings: RouteSettings, selection: Arc<Selection>, sources: Arc<Sources>) -> Self {
         Self {
             timeouts: Timeouts {
                 connect: settings.connect_timeout,
@@ -75,7 +75,7 @@ impl Route {
                 stream: settings.stream_timeout,
             },
             settings,
-            lane,
+            selection,
             sources,
         }
     }

@@ -14,12 +14,12 @@ use pingora_http::{RequestHeader, ResponseHeader};
 
 use super::{
     Edit, Refusal, Timeouts, Upstream,
-    alarm::Alarm,
-    client::{Client, Head},
+    client::{ClientSession, Head},
     edit::{Fields, Source},
     fields,
-    link::Link,
+    timer::Timer,
     upload::Upload,
+    upstream_session::UpstreamSession,
     worker::Worker,
 };
 
@@ -70,7 +70,7 @@ impl Failure {
 
 /// A response whose header has arrived. Dropping it closes its connection or stream.
 pub struct Answer<'u> {
-    pub(super) link: Link,
+    pub(super) session: UpstreamSession,
     pub(super) upstream: &'u Arc<Upstream>,
     pub(super) epoch: u64,
     pub(super) timeouts: Timeouts,
@@ -78,13 +78,15 @@ pub struct Answer<'u> {
 
 impl Answer<'_> {
     pub fn head(&self) -> &ResponseHeader {
-        self.link.head().expect("an answer is made from a header")
+        self.session
+            .head()
+            .expect("an answer is made from a header")
     }
 }
 
 pub struct Call {
-    pub(super) client: Client,
-    pub(super) alarm: Alarm,
+    pub(super) client: ClientSession,
+    pub(super) timer: Timer,
     /// The whole response is written.
     pub(super) complete: bool,
     /// No further request is welcome on this connection.
@@ -97,15 +99,15 @@ pub struct Call {
 
 impl Call {
     pub(super) fn new(
-        mut client: Client,
-        alarm: Alarm,
+        mut client: ClientSession,
+        timer: Timer,
         peer: Rc<Peer>,
         worker: Rc<Worker>,
     ) -> Self {
         Self {
             upload: Upload::new(client.has_body(), worker.clone()),
             client,
-            alarm,
+            timer,
             complete: false,
             closing: false,
             sent: 0,
@@ -168,9 +170,13 @@ impl Call {
     }
 
     /// Notices a client that left. Only an attempt that is about to wait needs to look.
-    pub(super) fn watch_client(&mut self, cx: &mut Context, link: &Link) -> Result<(), Failure> {
+    pub(super) fn watch_client(
+        &mut self,
+        cx: &mut Context,
+        session: &UpstreamSession,
+    ) -> Result<(), Failure> {
         // The end of a tunnel's upload is the client's leaving, and no failure.
-        match !link.is_tunnel() && self.client.is_gone(cx) {
+        match !session.is_tunnel() && self.client.is_gone(cx) {
             true => Err(Failure::ClientGone),
             false => Ok(()),
         }
@@ -194,11 +200,11 @@ impl Call {
     }
 
     pub(super) async fn finish(&mut self) -> Result<(), Failure> {
-        self.alarm.restart();
+        self.timer.restart();
         poll_fn(|cx| {
             if self
                 .client
-                .outflow()
+                .output()
                 .poll_flush(cx)
                 .map_err(gone)?
                 .is_ready()
@@ -207,7 +213,7 @@ impl Call {
                 return Poll::Ready(Ok(()));
             }
             let limit = self.worker.limits().idle_time.duration();
-            let silence = self.alarm.poll_silence(cx, limit);
+            let silence = self.timer.poll_silence(cx, limit);
             silence.map(|()| Err(Failure::ClientStalled))
         })
         .await

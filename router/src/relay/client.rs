@@ -12,20 +12,20 @@ use pingora_core::protocols::http::{v1, v2};
 use pingora_http::{RequestHeader, ResponseHeader};
 
 use super::{
+    backpressure::{Output, started},
     edit::{Fields, Source},
     fields,
-    outflow::{Outflow, started},
-    wire::{Wire, at_once, poll_once},
+    socket::{BufferedSocket, at_once, poll_once},
 };
 
 #[expect(
     clippy::large_enum_variant,
     reason = "a box would cost each request an allocation"
 )]
-pub enum Client {
+pub enum ClientSession {
     Http1 {
         session: v1::server::HttpSession,
-        wire: Wire,
+        socket: BufferedSocket,
     },
     Http2 {
         session: v2::server::HttpSession,
@@ -42,7 +42,7 @@ pub struct Head<'a> {
     pub last: bool,
 }
 
-impl Client {
+impl ClientSession {
     pub fn request(&self) -> &RequestHeader {
         match self {
             Self::Http1 { session, .. } => session.req_header(),
@@ -99,7 +99,7 @@ impl Client {
         let mut parts = http::Response::new(()).into_parts().0;
         parts.status = head.status;
         match self {
-            Self::Http1 { session, wire } => {
+            Self::Http1 { session, socket } => {
                 let delimited = frame_http1(&mut parts.headers, session.req_header(), &head);
                 if closing || !delimited || !session.is_body_done() {
                     session.set_server_keepalive(None);
@@ -109,7 +109,7 @@ impl Client {
                     let reason = response.set_reason_phrase(source.get_reason_phrase());
                     reason.map_err(io::Error::other)?;
                 }
-                wire.head(
+                socket.head(
                     || at_once(session.write_response_header(response)),
                     |out| head.fields.write_lines(out),
                 )
@@ -155,10 +155,10 @@ impl Client {
         }
     }
 
-    pub fn outflow(&mut self) -> Outflow<'_> {
+    pub fn output(&mut self) -> Output<'_> {
         match self {
-            Self::Http1 { wire, .. } => Outflow::Wire(wire),
-            Self::Http2 { body, .. } => Outflow::Stream(body),
+            Self::Http1 { socket, .. } => Output::Socket(socket),
+            Self::Http2 { body, .. } => Output::Stream(body),
         }
     }
 }

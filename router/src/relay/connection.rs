@@ -16,7 +16,7 @@ use tokio_rustls::TlsAcceptor;
 use super::{
     Call, Edit, Handler, Peer, Refusal, fields,
     refusal::new_request_id,
-    wire::{Socket, Wire},
+    socket::{BufferedSocket, Transport},
     worker::Worker,
 };
 
@@ -73,21 +73,24 @@ impl<H: Handler> Connection<H> {
             () = give_up => return,
         };
         match opened {
-            Ok(Ok((wire, true))) => Box::pin(self.serve_http2(wire)).await,
-            Ok(Ok((wire, false))) => Box::pin(self.serve_http1(wire)).await,
+            Ok(Ok((socket, true))) => Box::pin(self.serve_http2(socket)).await,
+            Ok(Ok((socket, false))) => Box::pin(self.serve_http1(socket)).await,
             _ => {}
         }
     }
 
     /// With whether the client speaks HTTP/2.
-    async fn open(&self, mut tcp: TcpStream) -> io::Result<(Wire, bool)> {
+    async fn open(&self, mut tcp: TcpStream) -> io::Result<(BufferedSocket, bool)> {
         let mut ahead = BytesMut::new();
         if self.peer.tls {
             let tls = self.worker.options().server_tls.clone();
             let config = tls.ok_or(io::ErrorKind::Unsupported)?.config();
             let tls = Box::pin(TlsAcceptor::from(config).accept(tcp)).await?;
             let http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
-            return Ok((Wire::new(Socket::Right(Box::new(tls.into())), ahead), http2));
+            return Ok((
+                BufferedSocket::new(Transport::Right(Box::new(tls.into())), ahead),
+                http2,
+            ));
         }
         // No method but the preface's starts like this, so even a short request is told at once.
         const PREFACE: &[u8] = b"PRI ";
@@ -99,7 +102,7 @@ impl<H: Handler> Connection<H> {
             }
         }
         let http2 = ahead.starts_with(PREFACE);
-        Ok((Wire::new(Socket::Left(tcp), ahead), http2))
+        Ok((BufferedSocket::new(Transport::Left(tcp), ahead), http2))
     }
 
     pub(super) async fn dispatch(&self, call: &mut Call) {

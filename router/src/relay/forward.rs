@@ -12,8 +12,8 @@ use super::{
     call::gone,
     edit::{Fields, Source},
     fields,
-    link::{Link, Piece},
     refusal::GRPC_STATUS,
+    upstream_session::{BodyPiece, UpstreamSession},
 };
 
 struct Download {
@@ -30,7 +30,7 @@ impl Call {
         mut answer: Answer<'_>,
         edits: &[Edit<'_>],
     ) -> Result<Option<u8>, Failure> {
-        let last = answer.link.is_response_done();
+        let last = answer.session.is_response_done();
         let response = answer.head();
         let length = fields::length(&response.headers);
         let mut download = Download {
@@ -45,31 +45,31 @@ impl Call {
         self.write_head(status, length, Fields { source, edits }, last)?;
         let tunnel = status == StatusCode::SWITCHING_PROTOCOLS;
         self.upload.commit(tunnel);
-        let link = &mut answer.link;
-        self.alarm.restart();
+        let session = &mut answer.session;
+        self.timer.restart();
         poll_fn(|cx| {
-            self.upload.advance(cx, &mut self.client, link)?;
-            let blocked = self.download(cx, link, &mut download)?;
+            self.upload.advance(cx, &mut self.client, session)?;
+            let blocked = self.download(cx, session, &mut download)?;
             if download.ended || tunnel && self.upload.is_delivered() {
                 return Poll::Ready(Ok(()));
             }
-            self.watch_client(cx, link)?;
-            let (limit, failure) = match self.client.outflow().poll_flush(cx).map_err(gone)? {
+            self.watch_client(cx, session)?;
+            let (limit, failure) = match self.client.output().poll_flush(cx).map_err(gone)? {
                 Poll::Ready(()) if !blocked => (answer.timeouts.stream, Failure::TimedOut),
                 _ => (self.worker.limits().idle_time, Failure::ClientStalled),
             };
-            let silence = self.alarm.poll_silence(cx, limit.duration());
+            let silence = self.timer.poll_silence(cx, limit.duration());
             silence.map(|()| Err(failure))
         })
         .await?;
-        if let Some(wire) = answer
-            .link
+        if let Some(socket) = answer
+            .session
             .into_idle()
             .filter(|_| self.upload.is_delivered())
         {
             self.worker
                 .pool
-                .put_http1(answer.upstream, answer.epoch, wire);
+                .put_http1(answer.upstream, answer.epoch, socket);
         }
         self.finish().await.map(|()| download.grpc_status)
     }
@@ -78,21 +78,21 @@ impl Call {
     fn download(
         &mut self,
         cx: &mut Context,
-        link: &mut Link,
+        session: &mut UpstreamSession,
         state: &mut Download,
     ) -> Result<bool, Failure> {
         while !state.ended {
             if self
                 .client
-                .outflow()
+                .output()
                 .poll_room(cx)
                 .map_err(gone)?
                 .is_pending()
             {
                 return Ok(true);
             }
-            let written = link.poll_body(cx, state.left, |piece| match piece {
-                Piece::Data(data, last) => {
+            let written = session.poll_body(cx, state.left, |piece| match piece {
+                BodyPiece::Data(data, last) => {
                     self.sent += data.len() as u64;
                     state.left = state
                         .left
@@ -100,7 +100,7 @@ impl Call {
                     state.ended = last;
                     self.client.write_body(data, last)
                 }
-                Piece::Trailers(trailers) => {
+                BodyPiece::Trailers(trailers) => {
                     state.grpc_status = trailers.get(GRPC_STATUS).and_then(number);
                     state.ended = true;
                     self.client.write_trailers(trailers)

@@ -19,11 +19,11 @@ use tokio::{
 
 use super::{
     Call, Handler, Refusal,
-    alarm::Alarm,
-    client::Client,
+    client::ClientSession,
     connection::{Connection, DRAIN_IDLE, malformed},
     refusal::new_request_id,
-    wire::{Wire, at_once},
+    socket::{BufferedSocket, at_once},
+    timer::Timer,
 };
 
 /// How long to read what a refused client is still sending. Closing on unread bytes resets the
@@ -31,12 +31,12 @@ use super::{
 const LINGER: Duration = Duration::from_secs(2);
 
 impl<H: Handler> Connection<H> {
-    pub(super) async fn serve_http1(&self, wire: Wire) {
-        let mut alarm = Alarm::default();
+    pub(super) async fn serve_http1(&self, socket: BufferedSocket) {
+        let mut timer = Timer::default();
         // Polled once, to wake this task when a drain begins. Each request then only reads a flag.
         let mut draining = pin!(self.worker.draining());
         let _ = futures::poll!(&mut draining);
-        let (mut stream, mut pipelined) = (wire.gathering(), None);
+        let (mut stream, mut pipelined) = (socket.gathering(), None);
         let unread = loop {
             let mut session = v1::server::HttpSession::new(stream);
             session.set_read_timeout(None);
@@ -45,7 +45,7 @@ impl<H: Handler> Connection<H> {
             if let Some(bytes) = pipelined {
                 session.set_pipelined_prefix(bytes);
             }
-            match self.read_head(&mut session, &wire, &mut alarm).await {
+            match self.read_head(&mut session, &socket, &mut timer).await {
                 Ok(true) => {}
                 Ok(false) => break false,
                 Err(refusal) => {
@@ -54,19 +54,19 @@ impl<H: Handler> Connection<H> {
                 }
             }
             let unframed = session.req_header().version != Version::HTTP_11;
-            let client = Client::Http1 {
+            let client = ClientSession::Http1 {
                 session,
-                wire: wire.clone(),
+                socket: socket.clone(),
             };
-            let mut call = Call::new(client, alarm, self.peer.clone(), self.worker.clone());
+            let mut call = Call::new(client, timer, self.peer.clone(), self.worker.clone());
             self.dispatch(&mut call).await;
-            let Client::Http1 { mut session, .. } = call.client else {
+            let ClientSession::Http1 { mut session, .. } = call.client else {
                 return;
             };
             if !call.complete {
-                let _ = poll_fn(|cx| Poll::Ready(wire.poll_flush(cx))).await;
+                let _ = poll_fn(|cx| Poll::Ready(socket.poll_flush(cx))).await;
                 if unframed {
-                    wire.reset_on_close();
+                    socket.reset_on_close();
                 }
                 return;
             }
@@ -77,17 +77,17 @@ impl<H: Handler> Connection<H> {
                 break false;
             };
             (stream, pipelined) = reusable.into_parts();
-            alarm = call.alarm;
+            timer = call.timer;
         };
-        let _ = timeout(LINGER, close(wire, unread)).await;
+        let _ = timeout(LINGER, close(socket, unread)).await;
     }
 
     /// False when the client closed the connection or left it idle.
     async fn read_head(
         &self,
         session: &mut v1::server::HttpSession,
-        wire: &Wire,
-        alarm: &mut Alarm,
+        socket: &BufferedSocket,
+        timer: &mut Timer,
     ) -> Result<bool, Refusal> {
         let limits = self.worker.limits();
         let too_large = || {
@@ -98,13 +98,13 @@ impl<H: Handler> Connection<H> {
         let idle_since = Instant::now();
         let (mut begun, mut received) = (None, 0);
         let mut read = pin!(session.read_request());
-        wire.take_received();
+        socket.take_received();
         poll_fn(|cx| {
             let parsed = read.as_mut().poll(cx);
             match parsed {
                 Poll::Ready(Ok(Some(size))) if size > limits.header_bytes => Err(too_large())?,
                 Poll::Ready(Ok(size)) => return Poll::Ready(Ok(size.is_some())),
-                _ => received += wire.take_received(),
+                _ => received += socket.take_received(),
             }
             if received > limits.header_bytes {
                 Err(too_large())?;
@@ -112,7 +112,7 @@ impl<H: Handler> Connection<H> {
                 Err(malformed("the request is not valid HTTP"))?;
             } else if received > 0 {
                 let begun = *begun.get_or_insert_with(Instant::now);
-                ready!(alarm.poll_at(cx, begun + limits.header_time.duration()));
+                ready!(timer.poll_at(cx, begun + limits.header_time.duration()));
                 let detail = format!("send the header within {}", limits.header_time);
                 Err(Refusal::new(
                     StatusCode::REQUEST_TIMEOUT,
@@ -124,7 +124,7 @@ impl<H: Handler> Connection<H> {
                 true => DRAIN_IDLE,
                 false => limits.idle_time.duration(),
             };
-            alarm.poll_at(cx, idle_since + patience).map(|()| Ok(false))
+            timer.poll_at(cx, idle_since + patience).map(|()| Ok(false))
         })
         .await
     }
@@ -148,12 +148,12 @@ impl<H: Handler> Connection<H> {
     }
 }
 
-async fn close(wire: Wire, unread: bool) -> io::Result<()> {
-    poll_fn(|cx| wire.poll_flush(cx)).await?;
-    let mut socket = wire.direct();
-    AsyncWriteExt::shutdown(&mut socket).await?;
+async fn close(socket: BufferedSocket, unread: bool) -> io::Result<()> {
+    poll_fn(|cx| socket.poll_flush(cx)).await?;
+    let mut stream = socket.direct();
+    AsyncWriteExt::shutdown(&mut stream).await?;
     if unread {
-        tokio::io::copy(&mut socket, &mut tokio::io::sink()).await?;
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
     }
     Ok(())
 }

@@ -9,10 +9,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Call, Handler,
-    alarm::Alarm,
-    client::Client,
+    client::ClientSession,
     connection::{Connection, DRAIN_IDLE, overloaded},
-    wire::Wire,
+    socket::BufferedSocket,
+    timer::Timer,
 };
 
 const STREAMS: u32 = 256;
@@ -20,7 +20,7 @@ const STREAM_WINDOW: u32 = 256 * 1024;
 const CONNECTION_WINDOW: u32 = 16 * STREAM_WINDOW;
 
 impl<H: Handler> Connection<H> {
-    pub(super) async fn serve_http2(self: Rc<Self>, wire: Wire) {
+    pub(super) async fn serve_http2(self: Rc<Self>, socket: BufferedSocket) {
         let limits = self.worker.limits();
         let mut options = default_h2_options();
         options
@@ -28,7 +28,7 @@ impl<H: Handler> Connection<H> {
             .max_header_list_size(limits.header_bytes.try_into().unwrap_or(u32::MAX))
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW);
-        let handshake = handshake(wire.direct(), Some(options));
+        let handshake = handshake(socket.direct(), Some(options));
         let Ok(Ok(mut connection)) = timeout(limits.header_time.duration(), handshake).await else {
             return;
         };
@@ -80,9 +80,9 @@ impl<H: Handler> Connection<H> {
     fn spawn_stream(self: Rc<Self>, session: HttpSession) {
         tokio::task::spawn_local(async move {
             let body = None;
-            let client = Client::Http2 { session, body };
+            let client = ClientSession::Http2 { session, body };
             let (peer, worker) = (self.peer.clone(), self.worker.clone());
-            let mut call = Call::new(client, Alarm::default(), peer, worker);
+            let mut call = Call::new(client, Timer::default(), peer, worker);
             match self.worker.room_for_stream() {
                 Some(_room) => self.dispatch(&mut call).await,
                 None => {
@@ -90,7 +90,8 @@ impl<H: Handler> Connection<H> {
                         .await
                 }
             }
-            if let (Client::Http2 { session, .. }, false) = (&mut call.client, call.complete) {
+            if let (ClientSession::Http2 { session, .. }, false) = (&mut call.client, call.complete)
+            {
                 session.shutdown();
             }
         });

@@ -10,7 +10,7 @@
 //!                                 └─► Call::reply, Call::refuse
 //! ```
 
-mod alarm;
+mod backpressure;
 mod call;
 mod client;
 mod connection;
@@ -19,17 +19,17 @@ mod fields;
 mod forward;
 mod http1;
 mod http2;
-mod link;
 mod options;
-mod outflow;
 mod pool;
 mod probe;
 mod quota;
 mod refusal;
 mod running;
 mod send;
+mod socket;
+mod timer;
 mod upload;
-mod wire;
+mod upstream_session;
 mod worker;
 
 pub use call::{Answer, Call, Failure, Peer};

@@ -15,7 +15,7 @@ use quorate_policies::values::Address;
 use rustc_hash::FxBuildHasher;
 use tokio::time::Instant;
 
-use super::wire::Wire;
+use super::socket::BufferedSocket;
 
 const LONGEST_IDLE: Duration = Duration::from_secs(30);
 /// A server may close an idle connection just as a request is written to it, and few wait less
@@ -63,7 +63,7 @@ struct Slot {
     /// Also keeps the allocation, so that no other upstream gets this slot's key.
     upstream: Weak<Upstream>,
     /// The latest used last.
-    http1: Vec<Pooled<Wire>>,
+    http1: Vec<Pooled<BufferedSocket>>,
     http2: Vec<Pooled<ConnectionRef>>,
 }
 
@@ -96,7 +96,7 @@ impl Slots {
 }
 
 impl Pool {
-    pub fn take_http1(&self, upstream: &Arc<Upstream>, replayable: bool) -> Option<Wire> {
+    pub fn take_http1(&self, upstream: &Arc<Upstream>, replayable: bool) -> Option<BufferedSocket> {
         let slots = &mut *self.0.borrow_mut();
         let slot = slots.by_upstream.get_mut(&Arc::as_ptr(upstream))?;
         while let Some(idle) = slot.http1.pop() {
@@ -112,11 +112,11 @@ impl Pool {
     }
 
     /// `epoch` is the upstream's from before the connection was opened or taken.
-    pub fn put_http1(&self, upstream: &Arc<Upstream>, epoch: u64, wire: Wire) {
+    pub fn put_http1(&self, upstream: &Arc<Upstream>, epoch: u64, socket: BufferedSocket) {
         let mut slots = self.0.borrow_mut();
         if slots.idle < MOST_IDLE && epoch == upstream.epoch() {
             slots.idle += 1;
-            slots.of(upstream).http1.push(Pooled::new(wire, epoch));
+            slots.of(upstream).http1.push(Pooled::new(socket, epoch));
         }
     }
 

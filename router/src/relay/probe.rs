@@ -6,7 +6,7 @@ use http::{Method, StatusCode};
 use pingora_http::RequestHeader;
 use quorate_policies::values::Address;
 
-use super::{ClientTls, Edit, link::Link};
+use super::{ClientTls, Edit, upstream_session::UpstreamSession};
 
 /// Connects and, given a `path`, returns the status that a `GET` of it is answered with.
 pub async fn probe(
@@ -15,10 +15,10 @@ pub async fn probe(
     path: Option<&str>,
     edits: &[Edit<'_>],
 ) -> io::Result<Option<StatusCode>> {
-    let mut link = Link::open(address, tls, address.http2).await?;
+    let mut session = UpstreamSession::open(address, tls, address.http2).await?;
     let Some(path) = path else { return Ok(None) };
     let request = RequestHeader::build(Method::GET, path.as_bytes(), None);
-    link.write_head(&request.map_err(io::Error::other)?, address, edits, false)?;
-    poll_fn(|cx| link.outflow().poll_flush(cx)).await?;
-    poll_fn(|cx| link.poll_head(cx)).await.map(Some)
+    session.write_head(&request.map_err(io::Error::other)?, address, edits, false)?;
+    poll_fn(|cx| session.output().poll_flush(cx)).await?;
+    poll_fn(|cx| session.poll_head(cx)).await.map(Some)
 }

@@ -9,21 +9,21 @@ use std::sync::{
 pub struct Quota(Arc<AtomicUsize>);
 
 /// Dropping it gives it back.
-pub struct Share {
+pub struct Reservation {
     used: Arc<AtomicUsize>,
     amount: usize,
 }
 
 impl Quota {
     /// None if the total would pass `limit`.
-    pub fn take(&self, amount: usize, limit: usize) -> Option<Share> {
+    pub fn take(&self, amount: usize, limit: usize) -> Option<Reservation> {
         let total = self.0.fetch_add(amount, Relaxed) + amount;
         let used = self.0.clone();
-        Some(Share { used, amount }).filter(|_| total <= limit)
+        Some(Reservation { used, amount }).filter(|_| total <= limit)
     }
 }
 
-impl Drop for Share {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.used.fetch_sub(self.amount, Relaxed);
     }

@@ -10,7 +10,10 @@ use std::{
 use pingora_http::ResponseHeader;
 use tokio::time::timeout;
 
-use super::{Answer, Call, Edit, Failure, Timeouts, Upstream, call::gone, fields, link::Link};
+use super::{
+    Answer, Call, Edit, Failure, Timeouts, Upstream, call::gone, fields,
+    upstream_session::UpstreamSession,
+};
 
 impl Call {
     /// Sends the request and waits for the response header.
@@ -28,11 +31,11 @@ impl Call {
         let mut pooled = self.pooled(upstream, http2, idempotent).await;
         loop {
             let reused = pooled.is_some();
-            let mut link = match pooled.take() {
-                Some(link) => link,
+            let mut session = match pooled.take() {
+                Some(session) => session,
                 None => Box::pin(self.connect(upstream, timeouts, http2)).await?,
             };
-            let result = self.ask(&mut link, upstream, timeouts, edits).await;
+            let result = self.ask(&mut session, upstream, timeouts, edits).await;
             // A pooled connection may have been closing as the request went out.
             let stale = match &result {
                 Err(Failure::Unreached(_)) => true,
@@ -41,7 +44,7 @@ impl Call {
             };
             if !(reused && stale && self.can_replay()) {
                 return result.map(|()| Answer {
-                    link,
+                    session,
                     upstream,
                     epoch,
                     timeouts: *timeouts,
@@ -55,13 +58,14 @@ impl Call {
         upstream: &Arc<Upstream>,
         http2: bool,
         idempotent: bool,
-    ) -> Option<Link> {
+    ) -> Option<UpstreamSession> {
         let pool = &self.worker.pool;
         if http2 {
-            return Link::stream_of(&pool.share_http2(upstream)?).await;
+            return UpstreamSession::stream_of(&pool.share_http2(upstream)?).await;
         }
         let replayable = idempotent && !self.upload.has_body();
-        pool.take_http1(upstream, replayable).map(Link::over)
+        pool.take_http1(upstream, replayable)
+            .map(UpstreamSession::over)
     }
 
     async fn connect(
@@ -69,42 +73,43 @@ impl Call {
         upstream: &Arc<Upstream>,
         timeouts: &Timeouts,
         http2: bool,
-    ) -> Result<Link, Failure> {
+    ) -> Result<UpstreamSession, Failure> {
         let (epoch, options) = (upstream.epoch(), self.worker.options());
-        let open = Link::open(upstream.address(), &options.client_tls, http2);
-        let link = timeout(timeouts.connect.duration(), open)
+        let open = UpstreamSession::open(upstream.address(), &options.client_tls, http2);
+        let session = timeout(timeouts.connect.duration(), open)
             .await
             .unwrap_or_else(|elapsed| Err(elapsed.into()))
             .map_err(Failure::Unreached)?;
-        if let Link::Http2 { session, .. } = &link {
+        if let UpstreamSession::Http2 { session, .. } = &session {
             let connection = session.conn.clone();
             self.worker.pool.put_http2(upstream, epoch, connection);
         }
-        Ok(link)
+        Ok(session)
     }
 
     async fn ask(
         &mut self,
-        link: &mut Link,
+        session: &mut UpstreamSession,
         upstream: &Upstream,
         timeouts: &Timeouts,
         edits: &[Edit<'_>],
     ) -> Result<(), Failure> {
         let has_body = self.upload.has_body();
-        link.write_head(self.client.request(), upstream.address(), edits, has_body)
-            .and_then(|()| self.upload.replay(link))
+        session
+            .write_head(self.client.request(), upstream.address(), edits, has_body)
+            .and_then(|()| self.upload.replay(session))
             .map_err(Failure::Unreached)?;
-        if matches!(link, Link::Http2 { .. }) {
+        if matches!(session, UpstreamSession::Http2 { .. }) {
             self.client.invite_body().map_err(gone)?;
         }
-        self.alarm.restart();
+        self.timer.restart();
         poll_fn(|cx| {
-            self.upload.advance(cx, &mut self.client, link)?;
-            if self.poll_final_head(cx, link)?.is_ready() {
+            self.upload.advance(cx, &mut self.client, session)?;
+            if self.poll_final_head(cx, session)?.is_ready() {
                 return Poll::Ready(Ok(()));
             }
-            self.watch_client(cx, link)?;
-            ready!(self.alarm.poll_silence(cx, timeouts.response.duration()));
+            self.watch_client(cx, session)?;
+            ready!(self.timer.poll_silence(cx, timeouts.response.duration()));
             Poll::Ready(Err(match self.upload.awaits_client() {
                 true => Failure::ClientStalled,
                 false => Failure::TimedOut,
@@ -114,16 +119,20 @@ impl Call {
     }
 
     /// Of informational responses only a 100 passes: others would come before the echo is checked.
-    fn poll_final_head(&mut self, cx: &mut Context, link: &mut Link) -> Poll<Result<(), Failure>> {
+    fn poll_final_head(
+        &mut self,
+        cx: &mut Context,
+        session: &mut UpstreamSession,
+    ) -> Poll<Result<(), Failure>> {
         let invalid = |what| Poll::Ready(Err(Failure::Broken(io::Error::other(what))));
         loop {
-            let head = link.poll_head(cx).map_err(|error| match error.kind() {
+            let head = session.poll_head(cx).map_err(|error| match error.kind() {
                 io::ErrorKind::ConnectionRefused => Failure::Unreached(error),
                 _ => Failure::Broken(error),
             })?;
             let Poll::Ready(status) = head else {
                 if self.upload.has_body() {
-                    let _ = self.client.outflow().poll_flush(cx).map_err(gone)?;
+                    let _ = self.client.output().poll_flush(cx).map_err(gone)?;
                 }
                 return Poll::Pending;
             };
@@ -134,7 +143,7 @@ impl Call {
                     return invalid("an upgrade that nobody asked for");
                 }
                 100 | 102..200 => {}
-                _ if link.head().is_some_and(coded) => {
+                _ if session.head().is_some_and(coded) => {
                     return invalid("an unknown transfer coding");
                 }
                 _ => return Poll::Ready(Ok(())),

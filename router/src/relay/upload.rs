@@ -8,7 +8,10 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{Failure, client::Client, link::Link, quota::Share, worker::Worker};
+use super::{
+    Failure, client::ClientSession, quota::Reservation, upstream_session::UpstreamSession,
+    worker::Worker,
+};
 
 const REPLAY_BYTES: usize = 256 * 1024;
 /// A body this short is always kept, so that a crowd of uploads costs other requests no retry.
@@ -19,7 +22,7 @@ pub struct Upload {
     /// All that was read, until that is too much or the response has begun.
     kept: Option<Vec<u8>>,
     /// Held while a long body is kept.
-    share: Option<Share>,
+    reservation: Option<Reservation>,
     worker: Rc<Worker>,
     received: u64,
     /// The client has sent its last byte.
@@ -40,7 +43,7 @@ impl Upload {
         Self {
             has_body,
             kept: Some(Vec::new()),
-            share: None,
+            reservation: None,
             worker,
             received: 0,
             ended: !has_body,
@@ -69,23 +72,23 @@ impl Upload {
     }
 
     /// Begins an attempt with what earlier ones have read.
-    pub fn replay(&mut self, link: &mut Link) -> io::Result<()> {
+    pub fn replay(&mut self, session: &mut UpstreamSession) -> io::Result<()> {
         self.backlog = Backlog::Unsent;
         if !self.has_body {
             return Ok(());
         }
         let kept = self.kept.as_deref();
         let kept = kept.ok_or_else(|| io::Error::other("the body is too long to send again"))?;
-        link.write_body(Bytes::copy_from_slice(kept))?;
+        session.write_body(Bytes::copy_from_slice(kept))?;
         if self.ended {
-            link.finish_body()?;
+            session.finish_body()?;
         }
         Ok(())
     }
 
     /// There will be no other attempt. In a tunnel the client starts to send again.
     pub fn commit(&mut self, tunnel: bool) {
-        (self.kept, self.share) = (None, None);
+        (self.kept, self.reservation) = (None, None);
         self.ended &= !tunnel;
     }
 
@@ -93,11 +96,11 @@ impl Upload {
     pub fn advance(
         &mut self,
         cx: &mut Context,
-        client: &mut Client,
-        link: &mut Link,
+        client: &mut ClientSession,
+        session: &mut UpstreamSession,
     ) -> Result<(), Failure> {
         if self.backlog != Backlog::Closed && !self.is_delivered() {
-            self.backlog = match self.pump(cx, client, link)? {
+            self.backlog = match self.pump(cx, client, session)? {
                 Poll::Ready(Ok(())) => Backlog::Empty,
                 Poll::Ready(Err(_)) => Backlog::Closed,
                 Poll::Pending => Backlog::Unsent,
@@ -110,30 +113,30 @@ impl Upload {
     fn pump(
         &mut self,
         cx: &mut Context,
-        client: &mut Client,
-        link: &mut Link,
+        client: &mut ClientSession,
+        session: &mut UpstreamSession,
     ) -> Result<Poll<io::Result<()>>, Failure> {
         while !self.ended {
-            match link.outflow().poll_room(cx) {
+            match session.output().poll_room(cx) {
                 Poll::Ready(Ok(())) => {}
                 stopped => return Ok(stopped),
             }
             let written = match self.poll_read(cx, client)? {
-                Poll::Ready(Some(data)) => link.write_body(data),
-                Poll::Ready(None) => link.finish_body(),
+                Poll::Ready(Some(data)) => session.write_body(data),
+                Poll::Ready(None) => session.finish_body(),
                 Poll::Pending => break,
             };
             if written.is_err() {
                 return Ok(Poll::Ready(written));
             }
         }
-        Ok(link.outflow().poll_flush(cx))
+        Ok(session.output().poll_flush(cx))
     }
 
     fn poll_read(
         &mut self,
         cx: &mut Context,
-        client: &mut Client,
+        client: &mut ClientSession,
     ) -> Poll<Result<Option<Bytes>, Failure>> {
         let read = client.poll_body(cx).map_err(|error| match error.kind() {
             io::ErrorKind::InvalidData => Failure::BadBody,
@@ -153,11 +156,11 @@ impl Upload {
     fn keep(&mut self, data: &[u8]) {
         let Some(kept) = &mut self.kept else { return };
         let length = kept.len() + data.len();
-        self.share = None;
+        self.reservation = None;
         if (SHORT_BYTES + 1..=REPLAY_BYTES).contains(&length) {
-            self.share = self.worker.room_for_replay(length);
+            self.reservation = self.worker.room_for_replay(length);
         }
-        if length <= SHORT_BYTES || self.share.is_some() {
+        if length <= SHORT_BYTES || self.reservation.is_some() {
             kept.extend_from_slice(data);
         } else {
             self.kept = None;
@@ -165,7 +168,7 @@ impl Upload {
     }
 
     /// Reads past a short body that nobody wants, so that the connection can stay open.
-    pub fn discard_arrived(&mut self, cx: &mut Context, client: &mut Client) {
+    pub fn discard_arrived(&mut self, cx: &mut Context, client: &mut ClientSession) {
         while !self.ended
             && self.is_whole()
             && matches!(self.poll_read(cx, client), Poll::Ready(Ok(_)))

@@ -21,7 +21,7 @@ use super::{
     Handler, Limits, Listener, Options,
     connection::Connection,
     pool::Pool,
-    quota::Share,
+    quota::Reservation,
     running::{BACKLOG, Shared},
 };
 
@@ -47,11 +47,11 @@ impl Worker {
         self.shared.options.load().limits
     }
 
-    pub fn room_for_stream(&self) -> Option<Share> {
+    pub fn room_for_stream(&self) -> Option<Reservation> {
         self.shared.streams.take(1, self.limits().streams)
     }
 
-    pub fn room_for_replay(&self, bytes: usize) -> Option<Share> {
+    pub fn room_for_replay(&self, bytes: usize) -> Option<Reservation> {
         self.shared
             .replay_bytes
             .take(bytes, self.limits().replay_bytes)
@@ -67,7 +67,7 @@ impl Worker {
 }
 
 /// An accepted connection, counted until it is dropped.
-pub struct Ticket {
+pub struct Accepted {
     address: SocketAddr,
     tls: bool,
     surplus: bool,
@@ -76,9 +76,9 @@ pub struct Ticket {
     _work: TaskTrackerToken,
 }
 
-pub type Handoff = (std::net::TcpStream, Ticket);
+pub type Handoff = (std::net::TcpStream, Accepted);
 
-impl Drop for Ticket {
+impl Drop for Accepted {
     fn drop(&mut self) {
         self.shared.loads[self.thread].fetch_sub(1, Relaxed);
     }
@@ -121,9 +121,9 @@ impl<H: Handler> Thread<H> {
                 tokio::select! {
                     () = thread.shared.stop.cancelled() => return Ok(()),
                     _ = sweep.tick() => worker.pool.sweep(),
-                    Some((socket, ticket)) = inbox.recv() => {
+                    Some((socket, accepted)) = inbox.recv() => {
                         if let Ok(socket) = TcpStream::from_std(socket) {
-                            thread.serve(&worker, socket, ticket);
+                            thread.serve(&worker, socket, accepted);
                         }
                     }
                 }
@@ -169,7 +169,7 @@ impl<H: Handler> Thread<H> {
         let thread = (0..loads.len()).min_by_key(|thread| loads[*thread].load(Relaxed));
         let thread = thread.unwrap_or(self.number);
         loads[thread].fetch_add(1, Relaxed);
-        let ticket = Ticket {
+        let accepted = Accepted {
             address,
             tls,
             surplus: open >= limit,
@@ -178,19 +178,24 @@ impl<H: Handler> Thread<H> {
             _work: self.shared.work.token(),
         };
         if thread == self.number {
-            self.serve(worker, socket, ticket);
+            self.serve(worker, socket, accepted);
         } else if let Ok(socket) = socket.into_std() {
-            let _ = self.senders[thread].send((socket, ticket));
+            let _ = self.senders[thread].send((socket, accepted));
         }
     }
 
-    fn serve(&self, worker: &Rc<Worker>, socket: TcpStream, ticket: Ticket) {
+    fn serve(&self, worker: &Rc<Worker>, socket: TcpStream, accepted: Accepted) {
         let (handler, worker) = (self.handler.clone(), worker.clone());
-        let connection =
-            Connection::new(handler, worker, ticket.address, ticket.tls, ticket.surplus);
+        let connection = Connection::new(
+            handler,
+            worker,
+            accepted.address,
+            accepted.tls,
+            accepted.surplus,
+        );
         spawn_local(async move {
             connection.serve(socket).await;
-            drop(ticket);
+            drop(accepted);
         });
     }
 }

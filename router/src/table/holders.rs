@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rpds::VectorSync;
 
-use super::{Holder, window};
+use super::{GenerationHolder, window};
 
 /// Random draws before a pick falls back to looking at every holder.
 const DRAWS: usize = 12;
@@ -29,7 +29,7 @@ pub struct Class {
 }
 
 /// A persistent vector: a copy shares all but what later changes.
-pub type Members = VectorSync<Arc<Holder>>;
+pub type Members = VectorSync<Arc<GenerationHolder>>;
 
 /// Of one generation.
 #[derive(Clone, Default)]
@@ -41,9 +41,12 @@ impl Holders {
     }
 
     /// Weighted least-request: the less loaded of two holders drawn by weight.
-    pub fn pick(&self, usable: impl Fn(&Arc<Holder>) -> bool) -> Option<&Arc<Holder>> {
+    pub fn pick(
+        &self,
+        usable: impl Fn(&Arc<GenerationHolder>) -> bool,
+    ) -> Option<&Arc<GenerationHolder>> {
         let tiers = || self.0.chunk_by(|one, next| one.0.tier == next.0.tier);
-        let unejected = |holder: &Arc<Holder>| !holder.ejected.holds() && usable(holder);
+        let unejected = |holder: &Arc<GenerationHolder>| !holder.ejected.is_set() && usable(holder);
         tiers()
             .find_map(|tier| pick_within(tier, unejected))
             .or_else(|| tiers().find_map(|tier| pick_within(tier, &usable)))
@@ -52,8 +55,8 @@ impl Holders {
 
 fn pick_within(
     tier: &[(Class, Members)],
-    usable: impl Fn(&Arc<Holder>) -> bool,
-) -> Option<&Arc<Holder>> {
+    usable: impl Fn(&Arc<GenerationHolder>) -> bool,
+) -> Option<&Arc<GenerationHolder>> {
     let share =
         |(class, members): &(Class, Members)| u64::from(class.weight) * members.len() as u64;
     let total: u64 = tier.iter().map(share).sum();
@@ -115,7 +118,7 @@ mod tests {
     const FLEET: usize = 2000;
 
     fn fleet() -> Holders {
-        let members = (0..FLEET).map(|_| Holder::new(Instance::example()));
+        let members = (0..FLEET).map(|_| GenerationHolder::new(Instance::example()));
         let (tier, weight) = (Tier::Near, 1);
         Holders(vec![(Class { tier, weight }, members.collect())])
     }

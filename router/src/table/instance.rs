@@ -1,11 +1,15 @@
 //! What this router itself has learned of an instance: its load, and whether to avoid it.
 
 use std::{
+    fmt::Display,
     sync::{
-        Arc, LazyLock,
-        atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
+        Arc,
+        atomic::{
+            AtomicBool, AtomicU32,
+            Ordering::{Acquire, Relaxed, Release},
+        },
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use http::HeaderValue;
@@ -14,9 +18,12 @@ use quorate_policies::{
     values::{BootId, InstanceName},
 };
 
+use super::expiring_flag::ExpiringFlag;
 use crate::relay::Upstream;
 
 const QUARANTINE: Duration = Duration::from_secs(60);
+/// How long an instance is checked after a request to it has timed out.
+const SUSPICION: Duration = Duration::from_secs(1);
 /// How long a fence's refusal outweighs a table that says otherwise.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(1);
 
@@ -25,25 +32,19 @@ pub fn header_value(text: impl ToString) -> HeaderValue {
     HeaderValue::try_from(text.to_string()).unwrap_or(HeaderValue::from_static("-"))
 }
 
-/// A flag that clears itself. While clear, reading it costs no look at the clock.
-#[derive(Default)]
-pub struct Spell(AtomicU64);
+/// Says that some instance of a config may be down or suspect. While it is not raised, the health
+/// checks need not look through that config's instances. Only an [`Instance`] raises it.
+#[derive(Clone, Default)]
+pub struct SuspectsFlag(Arc<AtomicBool>);
 
-impl Spell {
-    fn now() -> u64 {
-        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        START.elapsed().as_millis() as u64
+impl SuspectsFlag {
+    fn raise(&self) {
+        self.0.store(true, Release);
     }
 
-    pub fn cast(&self, lasting: Duration) {
-        let until = Self::now() + lasting.as_millis() as u64;
-        self.0.store(until, Relaxed);
-    }
-
-    pub fn holds(&self) -> bool {
-        let until = self.0.load(Relaxed);
-        until != 0
-            && (Self::now() < until || self.0.compare_exchange(until, 0, Relaxed, Relaxed).is_err())
+    /// Lowers the flag, and returns whether it was raised.
+    pub fn take(&self) -> bool {
+        self.0.swap(false, Acquire)
     }
 }
 
@@ -57,15 +58,20 @@ pub struct Instance {
     in_flight: AtomicU32,
     /// A connection or a health check failed, and no check has passed since.
     down: AtomicBool,
-    quarantine: Spell,
+    quarantine: ExpiringFlag,
     /// Set while a health check runs, and until the next one is due.
-    pub checked: Spell,
+    pub checked: ExpiringFlag,
     /// It should be checked, though nothing is proven against it.
-    pub suspect: Spell,
+    suspect: ExpiringFlag,
+    config_suspects: SuspectsFlag,
 }
 
 impl Instance {
-    pub fn new(name: &InstanceName, endpoint: &Endpoint) -> Arc<Self> {
+    pub fn new(
+        name: &InstanceName,
+        endpoint: &Endpoint,
+        config_suspects: &SuspectsFlag,
+    ) -> Arc<Self> {
         Arc::new(Self {
             name: name.clone(),
             boot: endpoint.boot.clone(),
@@ -74,9 +80,10 @@ impl Instance {
             upstream: Upstream::new(endpoint.address.clone()),
             in_flight: AtomicU32::new(0),
             down: AtomicBool::new(false),
-            quarantine: Spell::default(),
-            checked: Spell::default(),
-            suspect: Spell::default(),
+            quarantine: ExpiringFlag::default(),
+            checked: ExpiringFlag::default(),
+            suspect: ExpiringFlag::default(),
+            config_suspects: config_suspects.clone(),
         })
     }
 
@@ -84,24 +91,52 @@ impl Instance {
     pub fn example() -> Arc<Self> {
         let endpoint = r#"{"boot":"b","address":"a:1","zone":"z","role":"r","weight":1,"holds":[],"lapsed":false}"#;
         let endpoint = serde_json::from_str(endpoint).unwrap();
-        Self::new(&"web".parse().unwrap(), &endpoint)
+        Self::new(&"web".parse().unwrap(), &endpoint, &SuspectsFlag::default())
     }
 
     pub fn is_down(&self) -> bool {
         self.down.load(Relaxed)
     }
 
-    /// True if that is news.
-    pub fn set_down(&self, down: bool) -> bool {
-        self.is_down() != down && self.down.swap(down, Relaxed) != down
+    /// Keeps requests away from the instance until a health check passes, and has it checked at once.
+    pub fn mark_down(&self, cause: impl Display) {
+        if !self.is_down() && !self.down.swap(true, Relaxed) {
+            self.checked.set_for(Duration::ZERO);
+            self.config_suspects.raise();
+            tracing::warn!("{} at {}: {cause}", self.name, self.upstream.address());
+        }
+    }
+
+    /// Has the instance checked, while it goes on getting requests.
+    pub fn mark_suspect(&self) {
+        self.suspect.set_for(SUSPICION);
+        self.config_suspects.raise();
+    }
+
+    /// Lets the instance have requests again, after a health check has passed.
+    pub fn mark_up(&self) {
+        if self.down.swap(false, Relaxed) {
+            let address = self.upstream.address();
+            tracing::info!("{} at {address} passes its check again", self.name);
+        }
+    }
+
+    /// Returns whether the instance is down or suspect. If so, the next round of health checks
+    /// looks at it again.
+    pub fn stays_under_watch(&self) -> bool {
+        let is_watched = self.is_down() || self.suspect.is_set();
+        if is_watched {
+            self.config_suspects.raise();
+        }
+        is_watched
     }
 
     pub fn quarantine(&self) {
-        self.quarantine.cast(QUARANTINE);
+        self.quarantine.set_for(QUARANTINE);
     }
 
     pub fn is_quarantined(&self) -> bool {
-        self.quarantine.holds()
+        self.quarantine.is_set()
     }
 
     pub fn in_flight(&self) -> u32 {
@@ -125,30 +160,30 @@ impl Drop for InFlight<'_> {
 
 /// An instance as the holder of one generation. A bad candidate must not get an instance ejected
 /// for the active generation that it holds as well.
-pub struct Holder {
+pub struct GenerationHolder {
     pub instance: Arc<Instance>,
     failures: AtomicU32,
-    pub ejected: Spell,
-    refusing: Spell,
+    pub ejected: ExpiringFlag,
+    refusing: ExpiringFlag,
 }
 
-impl Holder {
+impl GenerationHolder {
     pub fn new(instance: Arc<Instance>) -> Arc<Self> {
         Arc::new(Self {
             instance,
             failures: AtomicU32::new(0),
-            ejected: Spell::default(),
-            refusing: Spell::default(),
+            ejected: ExpiringFlag::default(),
+            refusing: ExpiringFlag::default(),
         })
     }
 
     pub fn refused(&self) {
-        self.refusing.cast(REFUSAL_MEMORY);
+        self.refusing.set_for(REFUSAL_MEMORY);
     }
 
     /// It is tried only when no generation that the request allows has any other holder.
     pub fn is_doubtful(&self) -> bool {
-        self.instance.is_down() || self.refusing.holds()
+        self.instance.is_down() || self.refusing.is_set()
     }
 
     pub fn succeeded(&self) {

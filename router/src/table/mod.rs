@@ -1,33 +1,34 @@
 //! The routing table. The feed writes it under a lock that requests never take: they read views.
 
-mod book;
 mod breaker;
+mod config_table;
+mod expiring_flag;
+mod holder_index;
 mod holders;
 mod instance;
-mod shelves;
 mod view;
 mod window;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub use book::{Book, LaneKey};
-pub use instance::{Holder, Instance};
+pub use config_table::{ConfigTable, SelectionKey};
+pub use instance::{GenerationHolder, Instance};
 use quorate_policies::{
     protocol::Feed,
     values::{ConfigName, Version},
 };
-pub use view::{Config, Lane, Served, Target, View};
+pub use view::{RoutedConfig, Selection, ServedGeneration, Target, View};
 
 use crate::metrics::Metrics;
 
 pub struct Table {
     pub version: Option<Version>,
-    pub books: BTreeMap<ConfigName, Book>,
+    pub configs: BTreeMap<ConfigName, ConfigTable>,
     metrics: Arc<Metrics>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Misfit {
+pub enum FeedMismatch {
     #[error("the feed skipped a version")]
     Gap,
     #[error(
@@ -41,42 +42,46 @@ impl Table {
     pub fn new(metrics: Arc<Metrics>) -> Self {
         Self {
             version: None,
-            books: BTreeMap::new(),
+            configs: BTreeMap::new(),
             metrics,
         }
     }
 
     pub fn is_whole(&self) -> bool {
-        self.version.is_some() && self.books.values().all(|book| book.whole)
+        self.version.is_some() && self.configs.values().all(|config_table| config_table.whole)
     }
 
-    pub fn lane(&mut self, config: &ConfigName, key: LaneKey) -> Arc<Lane> {
-        let book = self.books.entry(config.clone());
-        let book = book.or_insert_with(|| Book::new(config.clone(), &self.metrics));
-        book.lane(key)
+    pub fn selection(&mut self, config: &ConfigName, key: SelectionKey) -> Arc<Selection> {
+        let config_table = self.configs.entry(config.clone());
+        let config_table =
+            config_table.or_insert_with(|| ConfigTable::new(config.clone(), &self.metrics));
+        config_table.selection(key)
     }
 
     /// Forgets what no route needs any more, once the last request that used it has ended.
     pub fn prune(&mut self) {
-        for (name, mut book) in self.books.extract_if(.., |_, book| !book.prune()) {
-            book.set_routing(Arc::default(), &self.metrics);
+        for (name, mut config_table) in self
+            .configs
+            .extract_if(.., |_, config_table| !config_table.prune())
+        {
+            config_table.set_routing(Arc::default(), &self.metrics);
             self.metrics.forget_config(&name);
         }
     }
 
     /// Returns the generations that left the table.
-    pub fn apply(&mut self, feed: Feed) -> Result<Vec<Arc<Served>>, Misfit> {
+    pub fn apply(&mut self, feed: Feed) -> Result<Vec<Arc<ServedGeneration>>, FeedMismatch> {
         let offered = feed.version;
         if let Some(held) = self.version.filter(|held| offered < *held) {
-            return Err(Misfit::Behind { offered, held });
+            return Err(FeedMismatch::Behind { offered, held });
         }
         if feed.since.is_some() && feed.since != self.version {
-            return Err(Misfit::Gap);
+            return Err(FeedMismatch::Gap);
         }
         let mut left = Vec::new();
         for (name, news) in feed.configs {
-            if let Some(book) = self.books.get_mut(&name) {
-                left.extend(book.apply(news, feed.since.is_none(), &self.metrics));
+            if let Some(config_table) = self.configs.get_mut(&name) {
+                left.extend(config_table.apply(news, feed.since.is_none(), &self.metrics));
             }
         }
         self.version = Some(offered);
@@ -84,12 +89,15 @@ impl Table {
     }
 
     pub fn snapshot(&self) -> Option<Feed> {
-        let whole = self.books.iter().filter(|(_, book)| book.whole);
+        let whole = self
+            .configs
+            .iter()
+            .filter(|(_, config_table)| config_table.whole);
         Some(Feed {
             version: self.version?,
             since: None,
             configs: whole
-                .map(|(name, book)| (name.clone(), book.snapshot()))
+                .map(|(name, config_table)| (name.clone(), config_table.snapshot()))
                 .collect(),
         })
     }

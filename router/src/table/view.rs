@@ -3,10 +3,7 @@
 use std::{
     cell::LazyCell,
     collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -21,7 +18,7 @@ use quorate_policies::{
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::{Holder, breaker::Breaker, holders::Holders, instance::header_value};
+use super::{GenerationHolder, breaker::Breaker, holders::Holders, instance::header_value};
 use crate::metrics::{ConfigMeter, Event, Meter, Tally};
 
 /// Failures in a row that get a holder ejected.
@@ -32,43 +29,30 @@ const FREE_RETRIES: u64 = 100;
 const RETRY_WINDOW: Duration = Duration::from_secs(10);
 
 /// What all routes to one config share.
-pub struct Config {
+pub struct RoutedConfig {
     pub name: ConfigName,
     pub meter: ConfigMeter,
     /// Wakes the requests that wait for a holder.
     pub changed: Notify,
-    /// Some instance may be down or suspect, so the health checks must look through them all.
-    pub(super) has_suspects: AtomicBool,
-}
-
-impl Config {
-    /// To be called after marking an instance.
-    pub fn suspect(&self) {
-        self.has_suspects.store(true, Ordering::Release);
-    }
-
-    pub fn take_suspicion(&self) -> bool {
-        self.has_suspects.swap(false, Ordering::Acquire)
-    }
 }
 
 /// The instances of a config that one selector picks.
-pub struct Lane {
-    pub config: Arc<Config>,
+pub struct Selection {
+    pub config: Arc<RoutedConfig>,
     pub view: ArcSwap<View>,
 }
 
 #[derive(Default)]
 pub struct View {
     pub routing: Arc<Routing>,
-    pub served: BTreeMap<Generation, Arc<Served>>,
+    pub served: BTreeMap<Generation, Arc<ServedGeneration>>,
     pub holders: BTreeMap<Generation, Holders>,
     /// Some instance is alive and holds nothing, so it is likely to be back soon.
     pub switching: bool,
 }
 
 /// A generation for as long as it is in the table.
-pub struct Served {
+pub struct ServedGeneration {
     pub generation: Generation,
     pub digest: Digest,
     pub stamp: Stamp<HeaderValue>,
@@ -86,7 +70,7 @@ struct RetryWindow {
     retries: u64,
 }
 
-impl Served {
+impl ServedGeneration {
     pub fn new(routable: &Routable, meter: Meter) -> Arc<Self> {
         Arc::new(Self {
             generation: routable.generation,
@@ -137,12 +121,12 @@ impl Served {
 /// Where one attempt goes.
 #[derive(Clone)]
 pub struct Target {
-    pub served: Arc<Served>,
-    pub holder: Arc<Holder>,
+    pub served: Arc<ServedGeneration>,
+    pub holder: Arc<GenerationHolder>,
 }
 
 impl View {
-    pub fn candidate(&self) -> Option<&Arc<Served>> {
+    pub fn candidate(&self) -> Option<&Arc<ServedGeneration>> {
         self.served.get(&self.routing.candidate?.generation)
     }
 
@@ -162,7 +146,7 @@ impl View {
         &self,
         demand: &Demand,
         may_probe: bool,
-        eligible: impl Fn(Generation, &Arc<Holder>) -> bool,
+        eligible: impl Fn(Generation, &Arc<GenerationHolder>) -> bool,
     ) -> Result<Admission<Target>, Denial> {
         let admitted = LazyCell::new(|| {
             self.candidate().is_none_or(|candidate| match may_probe {
@@ -196,7 +180,7 @@ impl View {
     }
 }
 
-impl Lane {
+impl Selection {
     /// Tells the totals, the breaker and outlier ejection how a counted attempt ended.
     pub fn judge(&self, Target { served, holder }: &Target, failed: bool) {
         if !failed {
@@ -213,10 +197,10 @@ impl Lane {
             .get(&served.generation)
             .map_or(0, Holders::count);
         if holder.failed() >= OUTLIER_STREAK
-            && !holder.ejected.holds()
+            && !holder.ejected.is_set()
             && served.take_ejection(holders)
         {
-            holder.ejected.cast(EJECTION);
+            holder.ejected.set_for(EJECTION);
             self.config.meter.count(Event::Ejection);
         }
     }

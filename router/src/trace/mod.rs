@@ -26,40 +26,40 @@ const REMEMBERED: usize = 4096;
 const QUEUE: usize = 16_384;
 const LAST_WRITES: Duration = Duration::from_secs(2);
 
-pub struct Journal {
+pub struct RequestRecorder {
     /// A thread takes only its own lock, so it meets none but a rare search there.
     recent: Vec<Mutex<[VecDeque<Record>; 2]>>,
-    outlets: ArcSwap<Outlets>,
+    destinations: ArcSwap<Destinations>,
     writers: TaskTracker,
     metrics: Arc<Metrics>,
 }
 
 #[derive(Default)]
-struct Outlets {
+struct Destinations {
     log: Option<mpsc::Sender<Record>>,
     spans: Option<mpsc::Sender<Record>>,
 }
 
-/// A record that is filed when it is dropped, so a request that is cut off still leaves one.
+/// A record that is stored when it is dropped, so a request that is cut off still leaves one.
 pub struct OpenRecord<'a> {
-    journal: &'a Journal,
+    recorder: &'a RequestRecorder,
     thread: usize,
     record: Option<Record>,
 }
 
-impl Journal {
+impl RequestRecorder {
     pub fn new(threads: usize, metrics: Arc<Metrics>) -> Self {
         Self {
             recent: (0..threads).map(|_| Mutex::default()).collect(),
-            outlets: ArcSwap::default(),
+            destinations: ArcSwap::default(),
             writers: TaskTracker::new(),
             metrics,
         }
     }
 
     /// Also reopens the access log, for rotation. On an error nothing changes.
-    pub fn direct(&self, settings: &Settings) -> Result<(), SettingsError> {
-        let mut outlets = Outlets::default();
+    pub fn configure(&self, settings: &Settings) -> Result<(), SettingsError> {
+        let mut destinations = Destinations::default();
         if let Some(path) = &settings.access_log {
             let unusable = |error| SettingsError::AccessLog(path.clone(), error);
             let sink = access_log::open(path).map_err(unusable)?;
@@ -71,38 +71,39 @@ impl Journal {
             };
             let thread = std::thread::Builder::new().name("access-log".to_owned());
             thread.spawn(write).map_err(unusable)?;
-            outlets.log = Some(sender);
+            destinations.log = Some(sender);
         }
         if let Some(otlp) = &settings.otlp {
             let (sender, queue) = mpsc::channel(QUEUE);
             let dropped = self.metrics.dropped_spans.clone();
             self.writers
                 .spawn(spans::export(otlp.url.clone(), queue, dropped));
-            outlets.spans = Some(sender);
+            destinations.spans = Some(sender);
         }
-        self.outlets.store(Arc::new(outlets));
+        self.destinations.store(Arc::new(destinations));
         Ok(())
     }
 
     pub fn open(&self, thread: usize, record: Record) -> OpenRecord<'_> {
         OpenRecord {
-            journal: self,
+            recorder: self,
             thread,
             record: Some(record),
         }
     }
 
-    fn file(&self, thread: usize, record: Record) {
-        let outlets = self.outlets.load();
+    fn store(&self, thread: usize, record: Record) {
+        let destinations = self.destinations.load();
         let traced = record.trace.as_ref().is_some_and(spans::Trace::is_recorded);
-        for (outlet, dropped) in [
-            (outlets.log.as_ref(), &self.metrics.dropped_log_lines),
+        for (destination, dropped) in [
+            (destinations.log.as_ref(), &self.metrics.dropped_log_lines),
             (
-                outlets.spans.as_ref().filter(|_| traced),
+                destinations.spans.as_ref().filter(|_| traced),
                 &self.metrics.dropped_spans,
             ),
         ] {
-            if outlet.is_some_and(|outlet| outlet.try_send(record.clone()).is_err()) {
+            if destination.is_some_and(|destination| destination.try_send(record.clone()).is_err())
+            {
                 dropped.inc();
             }
         }
@@ -131,7 +132,7 @@ impl Journal {
 
     /// Writes out what is queued, unless that takes too long.
     pub async fn close(&self) {
-        self.outlets.store(Arc::default());
+        self.destinations.store(Arc::default());
         self.writers.close();
         let _ = tokio::time::timeout(LAST_WRITES, self.writers.wait()).await;
     }
@@ -155,7 +156,7 @@ impl Drop for OpenRecord<'_> {
     fn drop(&mut self) {
         if let Some(mut record) = self.record.take() {
             record.duration = record.started.elapsed();
-            self.journal.file(self.thread, record);
+            self.recorder.store(self.thread, record);
         }
     }
 }

@@ -20,7 +20,7 @@ use smallvec::SmallVec;
 use super::spans::Trace;
 use crate::{
     relay::authority,
-    table::{Instance, Served, Target},
+    table::{Instance, ServedGeneration, Target},
 };
 
 /// How a request ends unless its handler lives to say otherwise.
@@ -51,7 +51,7 @@ pub struct Record {
 
 #[derive(Clone)]
 pub struct Attempt {
-    pub served: Arc<Served>,
+    pub served: Arc<ServedGeneration>,
     pub instance: Arc<Instance>,
     pub outcome: &'static str,
     pub began: Instant,

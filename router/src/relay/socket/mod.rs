@@ -1,10 +1,10 @@
 //! The socket under a pingora session.
 //!
 //! An HTTP/1 session cannot read while it writes, so two full buffers would deadlock a request that
-//! streams both ways. A wire therefore takes every write at once and leaves flushing, and so
+//! streams both ways. A socket therefore takes every write at once and leaves flushing, and so
 //! backpressure, to the relay. That also puts a small message into one packet.
 
-mod port;
+mod session_stream;
 
 use std::{
     io::{self, IoSlice},
@@ -25,19 +25,19 @@ use tokio::{
 use tokio_rustls::TlsStream;
 use tokio_util::either::Either;
 
-use self::port::Port;
+use self::session_stream::SessionStream;
 
 /// Smaller writes are gathered; larger ones go straight to the socket.
 const GATHER: usize = 16 * 1024;
 
-pub type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+pub type Transport = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 /// Pingora demands `Sync`. Both handles stay with one task, so the lock is never contended.
 #[derive(Clone)]
-pub struct Wire(Arc<Mutex<State>>);
+pub struct BufferedSocket(Arc<Mutex<State>>);
 
 struct State {
-    socket: Socket,
+    transport: Transport,
     /// Read to tell the protocol, and not yet parsed.
     ahead: BytesMut,
     unsent: BytesMut,
@@ -51,7 +51,7 @@ pub fn poll_once<T>(cx: &mut Context, read: impl Future<Output = T>) -> Poll<T> 
     pin!(read).poll(cx)
 }
 
-/// Completes a session's write, which never waits on a [`Wire`].
+/// Completes a session's write, which never waits on a [`BufferedSocket`].
 pub fn at_once<T>(write: impl Future<Output = pingora_core::Result<T>>) -> io::Result<T> {
     match poll_once(&mut Context::from_waker(Waker::noop()), write) {
         Poll::Ready(result) => result.map_err(io::Error::other),
@@ -59,10 +59,10 @@ pub fn at_once<T>(write: impl Future<Output = pingora_core::Result<T>>) -> io::R
     }
 }
 
-impl Wire {
-    pub fn new(socket: Socket, ahead: BytesMut) -> Self {
+impl BufferedSocket {
+    pub fn new(transport: Transport, ahead: BytesMut) -> Self {
         Self(Arc::new(Mutex::new(State {
-            socket,
+            transport,
             ahead,
             unsent: BytesMut::new(),
             dirty: false,
@@ -72,12 +72,12 @@ impl Wire {
 
     /// For an HTTP/1 session: the relay flushes.
     pub fn gathering(&self) -> Stream {
-        Box::new(Port::<true>(self.clone()))
+        Box::new(SessionStream::<true>(self.clone()))
     }
 
     /// For an HTTP/2 connection, which buffers and flushes by itself.
     pub fn direct(self) -> Stream {
-        Box::new(Port::<false>(self))
+        Box::new(SessionStream::<false>(self))
     }
 
     /// Bytes that the session has read since the last call.
@@ -114,21 +114,21 @@ impl Wire {
 
     /// Whether an idle connection is still open and silent. Only `thorough` asks the kernel.
     pub fn is_quiet(&self, thorough: bool) -> bool {
-        let socket = &mut self.0.lock().socket;
+        let transport = &mut self.0.lock().transport;
         let mut byte = [MaybeUninit::uninit()];
         let cx = &mut Context::from_waker(Waker::noop());
-        let read = Pin::new(&mut *socket).poll_read(cx, &mut ReadBuf::uninit(&mut byte));
-        read.is_pending() && !(thorough && SockRef::from(tcp(socket)).peek(&mut byte).is_ok())
+        let read = Pin::new(&mut *transport).poll_read(cx, &mut ReadBuf::uninit(&mut byte));
+        read.is_pending() && !(thorough && SockRef::from(tcp(transport)).peek(&mut byte).is_ok())
     }
 
     /// Makes the close a reset, so that a cut body without framing cannot pass for a whole one.
     pub fn reset_on_close(&self) {
-        let _ = tcp(&self.0.lock().socket).set_zero_linger();
+        let _ = tcp(&self.0.lock().transport).set_zero_linger();
     }
 }
 
-fn tcp(socket: &Socket) -> &TcpStream {
-    match socket {
+fn tcp(transport: &Transport) -> &TcpStream {
+    match transport {
         Either::Left(plain) => plain,
         Either::Right(tls) => tls.get_ref().0,
     }
@@ -141,7 +141,7 @@ impl State {
         }
         let large = self.unsent.capacity() > GATHER;
         while !self.unsent.is_empty() {
-            match ready!(Pin::new(&mut self.socket).poll_write(cx, &self.unsent))? {
+            match ready!(Pin::new(&mut self.transport).poll_write(cx, &self.unsent))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 sent if sent == self.unsent.len() => self.unsent.clear(),
                 sent => self.unsent.advance(sent),
@@ -150,7 +150,7 @@ impl State {
         if large {
             self.unsent = BytesMut::new();
         }
-        ready!(Pin::new(&mut self.socket).poll_flush(cx))?;
+        ready!(Pin::new(&mut self.transport).poll_flush(cx))?;
         self.dirty = false;
         Poll::Ready(Ok(()))
     }
@@ -158,10 +158,11 @@ impl State {
     /// A socket error is left for the next flush to report.
     fn gather(&mut self, cx: &mut Context, mut data: &[u8]) {
         self.dirty = true;
-        // The end of a header must stay, for `Wire::head` to add to.
+        // The end of a header must stay, for `BufferedSocket::head` to add to.
         if data.len() >= GATHER && !data.ends_with(b"\r\n\r\n") {
             let both = [IoSlice::new(&self.unsent), IoSlice::new(data)];
-            if let Poll::Ready(Ok(sent)) = Pin::new(&mut self.socket).poll_write_vectored(cx, &both)
+            if let Poll::Ready(Ok(sent)) =
+                Pin::new(&mut self.transport).poll_write_vectored(cx, &both)
             {
                 let older = sent.min(self.unsent.len());
                 self.unsent.advance(older);

@@ -20,19 +20,19 @@ use tokio_rustls::TlsConnector;
 
 use super::{
     ClientTls, Edit,
+    backpressure::{Output, started},
     edit::{Fields, Source},
     fields,
-    outflow::{Outflow, started},
-    wire::{Socket, Wire, at_once, poll_once},
+    socket::{BufferedSocket, Transport, at_once, poll_once},
 };
 
 const STREAMS: u32 = 64;
 const STREAM_WINDOW: u32 = 512 * 1024;
 
-pub enum Link {
+pub enum UpstreamSession {
     Http1 {
         session: v1::client::HttpSession,
-        wire: Wire,
+        socket: BufferedSocket,
     },
     Http2 {
         session: v2::client::Http2Session,
@@ -40,30 +40,30 @@ pub enum Link {
     },
 }
 
-pub enum Piece<'a> {
+pub enum BodyPiece<'a> {
     /// With whether it is the last.
     Data(&'a [u8], bool),
     Trailers(HeaderMap),
 }
 
-async fn dial(address: &Address, tls: &ClientTls, http2: bool) -> io::Result<Wire> {
+async fn dial(address: &Address, tls: &ClientTls, http2: bool) -> io::Result<BufferedSocket> {
     let tcp = TcpStream::connect((address.host.as_str(), address.port)).await?;
     tcp.set_nodelay(true)?;
-    let socket = if address.tls {
+    let transport = if address.tls {
         let (config, name) = tls.config(&address.host, http2).map_err(io::Error::other)?;
         let secured = TlsConnector::from(config).connect(name, tcp).await?;
-        Socket::Right(Box::new(secured.into()))
+        Transport::Right(Box::new(secured.into()))
     } else {
-        Socket::Left(tcp)
+        Transport::Left(tcp)
     };
-    Ok(Wire::new(socket, BytesMut::new()))
+    Ok(BufferedSocket::new(transport, BytesMut::new()))
 }
 
-impl Link {
+impl UpstreamSession {
     pub async fn open(address: &Address, tls: &ClientTls, http2: bool) -> io::Result<Self> {
-        let wire = dial(address, tls, http2).await?;
+        let socket = dial(address, tls, http2).await?;
         if !http2 {
-            return Ok(Self::over(wire));
+            return Ok(Self::over(socket));
         }
         let mut settings = H2HandshakeSettings::new();
         settings.max_streams = STREAMS as usize;
@@ -72,14 +72,14 @@ impl Link {
         settings.connection_window_size = Some(STREAMS * STREAM_WINDOW);
         // gRPC servers hang up on clients that ping more often than every five minutes.
         settings.ping_interval = Some(Duration::from_secs(360));
-        let connection = handshake(wire.direct(), settings).await;
+        let connection = handshake(socket.direct(), settings).await;
         let stream = Self::stream_of(&connection.map_err(io::Error::other)?).await;
         stream.ok_or(io::ErrorKind::ConnectionAborted.into())
     }
 
-    pub fn over(wire: Wire) -> Self {
-        let session = v1::client::HttpSession::new(wire.gathering());
-        Self::Http1 { session, wire }
+    pub fn over(socket: BufferedSocket) -> Self {
+        let session = v1::client::HttpSession::new(socket.gathering());
+        Self::Http1 { session, socket }
     }
 
     pub async fn stream_of(connection: &ConnectionRef) -> Option<Self> {
@@ -101,7 +101,7 @@ impl Link {
         let mut parts = http::Request::new(()).into_parts().0;
         parts.method = request.method.clone();
         match self {
-            Self::Http1 { session, wire } => {
+            Self::Http1 { session, socket } => {
                 parts.uri = target(request).into();
                 parts.headers.insert(header::HOST, host);
                 frame_http1(&mut parts.headers, request, has_body);
@@ -110,7 +110,7 @@ impl Link {
                     let kept = head.set_raw_path(request.raw_path());
                     kept.map_err(io::Error::other)?;
                 }
-                wire.head(
+                socket.head(
                     || at_once(session.write_request_header(head)).map(drop),
                     |out| fields.write_lines(out),
                 )
@@ -153,10 +153,10 @@ impl Link {
         }
     }
 
-    pub fn outflow(&mut self) -> Outflow<'_> {
+    pub fn output(&mut self) -> Output<'_> {
         match self {
-            Self::Http1 { wire, .. } => Outflow::Wire(wire),
-            Self::Http2 { body, .. } => Outflow::Stream(body),
+            Self::Http1 { socket, .. } => Output::Socket(socket),
+            Self::Http2 { body, .. } => Output::Stream(body),
         }
     }
 
@@ -208,37 +208,41 @@ impl Link {
         &mut self,
         cx: &mut Context,
         left: Option<u64>,
-        take: impl FnOnce(Piece) -> T,
+        take: impl FnOnce(BodyPiece) -> T,
     ) -> Poll<io::Result<T>> {
         Poll::Ready(Ok(match self {
             Self::Http1 { session, .. } => {
                 let data = ready!(poll_once(cx, session.read_body_ref()));
                 match data.map_err(io::Error::other)? {
-                    Some(data) => take(Piece::Data(data, left == Some(data.len() as u64))),
-                    None => take(Piece::Data(&[], true)),
+                    Some(data) => take(BodyPiece::Data(data, left == Some(data.len() as u64))),
+                    None => take(BodyPiece::Data(&[], true)),
                 }
             }
             Self::Http2 { session, .. } => match ready!(session.poll_read_response_body(cx)) {
                 Some(data) => {
                     let data = data.map_err(io::Error::other)?;
-                    take(Piece::Data(&data, self.is_response_done()))
+                    take(BodyPiece::Data(&data, self.is_response_done()))
                 }
                 None => {
                     let trailers = ready!(poll_once(cx, session.read_trailers()));
                     let trailers = trailers.map_err(io::Error::other)?;
-                    take(trailers.map_or(Piece::Data(&[], true), Piece::Trailers))
+                    take(trailers.map_or(BodyPiece::Data(&[], true), BodyPiece::Trailers))
                 }
             },
         }))
     }
 
     /// The connection, if it can carry another request.
-    pub fn into_idle(self) -> Option<Wire> {
-        let Self::Http1 { mut session, wire } = self else {
+    pub fn into_idle(self) -> Option<BufferedSocket> {
+        let Self::Http1 {
+            mut session,
+            socket,
+        } = self
+        else {
             return None;
         };
         session.respect_keepalive();
-        (session.is_body_done() && session.will_keepalive()).then_some(wire)
+        (session.is_body_done() && session.will_keepalive()).then_some(socket)
     }
 }
 

@@ -14,26 +14,28 @@ use quorate_policies::{
 };
 
 use super::{
-    Config, Holder, Instance, Lane, Served, View,
+    GenerationHolder, Instance, RoutedConfig, Selection, ServedGeneration, View,
+    holder_index::HolderIndex,
     holders::{Class, Tier},
-    shelves::Shelves,
+    instance::SuspectsFlag,
 };
 use crate::metrics::Metrics;
 
-pub struct Book {
-    pub config: Arc<Config>,
+pub struct ConfigTable {
+    pub config: Arc<RoutedConfig>,
     /// False until a snapshot has brought this config.
     pub whole: bool,
+    pub suspects: SuspectsFlag,
     routing: Arc<Routing>,
-    served: BTreeMap<Generation, Arc<Served>>,
+    served: BTreeMap<Generation, Arc<ServedGeneration>>,
     entries: BTreeMap<InstanceName, Entry>,
     lapsed: BTreeSet<InstanceName>,
-    lanes: HashMap<LaneKey, Stock>,
+    selections: HashMap<SelectionKey, SelectionIndex>,
 }
 
 /// What makes two routes to one config see different holders.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct LaneKey {
+pub struct SelectionKey {
     pub select: Selector,
     pub prefer_zone: Option<Zone>,
 }
@@ -42,18 +44,18 @@ pub struct Entry {
     pub endpoint: Arc<Endpoint>,
     pub instance: Arc<Instance>,
     /// Each with whether it is healthy.
-    holders: BTreeMap<Generation, (Arc<Holder>, bool)>,
+    holders: BTreeMap<Generation, (Arc<GenerationHolder>, bool)>,
 }
 
-struct Stock {
-    lane: Arc<Lane>,
-    shelves: Shelves,
+struct SelectionIndex {
+    selection: Arc<Selection>,
+    holders: HolderIndex,
     switching: usize,
 }
 
-impl Stock {
+impl SelectionIndex {
     /// Adds an entry's holdings, or takes them away.
-    fn file(&mut self, key: &LaneKey, entry: &Entry, present: bool) {
+    fn update(&mut self, key: &SelectionKey, entry: &Entry, present: bool) {
         let endpoint = &entry.endpoint;
         if !key
             .select
@@ -81,8 +83,8 @@ impl Stock {
             let weight = endpoint.weight.max(1);
             let class = Class { tier, weight };
             match present {
-                true => self.shelves.insert(*generation, class, holder),
-                false => self.shelves.remove(*generation, class, holder),
+                true => self.holders.insert(*generation, class, holder),
+                false => self.holders.remove(*generation, class, holder),
             }
         }
     }
@@ -90,17 +92,22 @@ impl Stock {
 
 impl Entry {
     /// What the router has learned carries over while boot and address stay the same.
-    fn new(name: &InstanceName, endpoint: Arc<Endpoint>, before: Option<Self>) -> Self {
+    fn new(
+        name: &InstanceName,
+        endpoint: Arc<Endpoint>,
+        before: Option<Self>,
+        suspects: &SuspectsFlag,
+    ) -> Self {
         let same = |before: &Self| {
             (&before.endpoint.boot, &before.endpoint.address) == (&endpoint.boot, &endpoint.address)
         };
         let (instance, mut known) = match before.filter(same) {
             Some(before) => (before.instance, before.holders),
-            None => (Instance::new(name, &endpoint), BTreeMap::new()),
+            None => (Instance::new(name, &endpoint, suspects), BTreeMap::new()),
         };
         let holders = endpoint.holds.iter().map(|holding| {
             let known = known.remove(&holding.generation).map(|(holder, _)| holder);
-            let holder = known.unwrap_or_else(|| Holder::new(instance.clone()));
+            let holder = known.unwrap_or_else(|| GenerationHolder::new(instance.clone()));
             (holding.generation, (holder, holding.healthy))
         });
         Self {
@@ -111,22 +118,22 @@ impl Entry {
     }
 }
 
-impl Book {
+impl ConfigTable {
     pub fn new(name: ConfigName, metrics: &Metrics) -> Self {
-        let config = Config {
+        let config = RoutedConfig {
             meter: metrics.of_config(&name),
             name,
             changed: Default::default(),
-            has_suspects: Default::default(),
         };
         Self {
             config: Arc::new(config),
             whole: false,
+            suspects: SuspectsFlag::default(),
             routing: Arc::default(),
             served: BTreeMap::new(),
             entries: BTreeMap::new(),
             lapsed: BTreeSet::new(),
-            lanes: HashMap::new(),
+            selections: HashMap::new(),
         }
     }
 
@@ -138,31 +145,31 @@ impl Book {
         !self.lapsed.is_empty()
     }
 
-    pub fn lane(&mut self, key: LaneKey) -> Arc<Lane> {
-        if let Some(stock) = self.lanes.get(&key) {
-            return stock.lane.clone();
+    pub fn selection(&mut self, key: SelectionKey) -> Arc<Selection> {
+        if let Some(index) = self.selections.get(&key) {
+            return index.selection.clone();
         }
-        let lane = Arc::new(Lane {
+        let selection = Arc::new(Selection {
             config: self.config.clone(),
             view: ArcSwap::default(),
         });
-        let mut stock = Stock {
-            lane: lane.clone(),
-            shelves: Shelves::default(),
+        let mut index = SelectionIndex {
+            selection: selection.clone(),
+            holders: HolderIndex::default(),
             switching: 0,
         };
         self.entries()
-            .for_each(|entry| stock.file(&key, entry, true));
-        self.show(&stock);
-        self.lanes.insert(key, stock);
-        lane
+            .for_each(|entry| index.update(&key, entry, true));
+        self.publish_view(&index);
+        self.selections.insert(key, index);
+        selection
     }
 
-    /// Drops lanes that no route or request uses any more. False if that leaves none.
+    /// Drops selections that no route or request uses any more. False if that leaves none.
     pub fn prune(&mut self) -> bool {
-        self.lanes
-            .retain(|_, stock| Arc::strong_count(&stock.lane) > 1);
-        !self.lanes.is_empty()
+        self.selections
+            .retain(|_, index| Arc::strong_count(&index.selection) > 1);
+        !self.selections.is_empty()
     }
 
     /// Returns the generations that left the table.
@@ -171,7 +178,7 @@ impl Book {
         feed: ConfigFeed,
         snapshot: bool,
         metrics: &Metrics,
-    ) -> Vec<Arc<Served>> {
+    ) -> Vec<Arc<ServedGeneration>> {
         let mut removed = feed.removed;
         if snapshot {
             self.whole = true;
@@ -182,35 +189,41 @@ impl Book {
             removed = absent.cloned().collect();
         }
         for name in &removed {
-            self.take(name);
+            self.remove(name);
         }
         for (name, endpoint) in feed.endpoints {
-            let entry = Entry::new(&name, endpoint, self.take(&name));
-            for (key, stock) in &mut self.lanes {
-                stock.file(key, &entry, true);
+            let entry = Entry::new(&name, endpoint, self.remove(&name), &self.suspects);
+            for (key, index) in &mut self.selections {
+                index.update(key, &entry, true);
             }
             self.lapsed
                 .extend(entry.endpoint.lapsed.then(|| name.clone()));
             self.entries.insert(name, entry);
         }
         let left = self.set_routing(feed.routing, metrics);
-        self.lanes.values().for_each(|stock| self.show(stock));
+        self.selections
+            .values()
+            .for_each(|index| self.publish_view(index));
         self.config.changed.notify_waiters();
         left
     }
 
-    fn take(&mut self, name: &InstanceName) -> Option<Entry> {
+    fn remove(&mut self, name: &InstanceName) -> Option<Entry> {
         let entry = self.entries.remove(name)?;
         self.lapsed.remove(name);
-        for (key, stock) in &mut self.lanes {
-            stock.file(key, &entry, false);
+        for (key, index) in &mut self.selections {
+            index.update(key, &entry, false);
         }
         Some(entry)
     }
 
-    pub fn set_routing(&mut self, routing: Arc<Routing>, metrics: &Metrics) -> Vec<Arc<Served>> {
+    pub fn set_routing(
+        &mut self,
+        routing: Arc<Routing>,
+        metrics: &Metrics,
+    ) -> Vec<Arc<ServedGeneration>> {
         let name = &self.config.name;
-        let stays = |served: &Served| {
+        let stays = |served: &ServedGeneration| {
             let mut listed = routing.generations.iter();
             listed.any(|one| (one.generation, one.digest) == (served.generation, served.digest))
         };
@@ -222,18 +235,18 @@ impl Book {
         for routable in &routing.generations {
             let meter = || metrics.of_generation(name, routable.generation);
             let served = self.served.entry(routable.generation);
-            served.or_insert_with(|| Served::new(routable, meter()));
+            served.or_insert_with(|| ServedGeneration::new(routable, meter()));
         }
         self.routing = routing;
         left
     }
 
-    fn show(&self, stock: &Stock) {
-        stock.lane.view.store(Arc::new(View {
+    fn publish_view(&self, index: &SelectionIndex) {
+        index.selection.view.store(Arc::new(View {
             routing: self.routing.clone(),
             served: self.served.clone(),
-            holders: stock.shelves.by_generation.clone(),
-            switching: stock.switching > 0,
+            holders: index.holders.by_generation.clone(),
+            switching: index.switching > 0,
         }));
     }
 
@@ -244,10 +257,10 @@ impl Book {
 
     pub fn report(&self) -> RouterView {
         let view = self
-            .lanes
+            .selections
             .values()
             .next()
-            .map(|stock| stock.lane.view.load());
+            .map(|index| index.selection.view.load());
         let tripped = view.and_then(|view| {
             let candidate = view.candidate();
             let open = candidate.is_some_and(|candidate| candidate.breaker.is_open());
@@ -259,7 +272,7 @@ impl Book {
         });
         let unreachable = self.lapsed.iter().filter_map(|name| self.entries.get(name));
         let unreachable = unreachable.filter(|entry| entry.instance.is_down());
-        let traffic = |served: &Arc<Served>| (served.generation, served.meter.traffic());
+        let traffic = |served: &Arc<ServedGeneration>| (served.generation, served.meter.traffic());
         RouterView {
             latest: self.routing.latest,
             traffic: self.served.values().map(traffic).collect(),

@@ -6,23 +6,23 @@ use quorate_policies::values::Generation;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Holder,
+    GenerationHolder,
     holders::{Class, Holders, Members},
 };
 
 #[derive(Default)]
-pub struct Shelves {
+pub struct HolderIndex {
     pub by_generation: BTreeMap<Generation, Holders>,
     /// Each holder's index in its class, by the holder's address in memory.
     positions: FxHashMap<usize, usize>,
 }
 
-fn identity(holder: &Arc<Holder>) -> usize {
+fn identity(holder: &Arc<GenerationHolder>) -> usize {
     Arc::as_ptr(holder).addr()
 }
 
-impl Shelves {
-    pub fn insert(&mut self, generation: Generation, class: Class, holder: &Arc<Holder>) {
+impl HolderIndex {
+    pub fn insert(&mut self, generation: Generation, class: Class, holder: &Arc<GenerationHolder>) {
         let classes = &mut self.by_generation.entry(generation).or_default().0;
         let at = classes.partition_point(|(other, _)| *other < class);
         if classes.get(at).is_none_or(|(other, _)| *other != class) {
@@ -33,7 +33,7 @@ impl Shelves {
         members.push_back_mut(holder.clone());
     }
 
-    pub fn remove(&mut self, generation: Generation, class: Class, holder: &Arc<Holder>) {
+    pub fn remove(&mut self, generation: Generation, class: Class, holder: &Arc<GenerationHolder>) {
         let Some(position) = self.positions.remove(&identity(holder)) else {
             return;
         };
@@ -64,11 +64,13 @@ mod tests {
     #[test]
     fn after_any_changes_exactly_the_present_holders_can_be_picked_and_old_views_stand() {
         let instance = Instance::example();
-        let holders: Vec<_> = (0..40).map(|_| Holder::new(instance.clone())).collect();
-        let (generation, mut shelves) = (Generation::new(1), Shelves::default());
+        let holders: Vec<_> = (0..40)
+            .map(|_| GenerationHolder::new(instance.clone()))
+            .collect();
+        let (generation, mut index) = (Generation::new(1), HolderIndex::default());
         let (mut random, mut classes) = (StdRng::seed_from_u64(84), [None; 40]);
         for _ in 0..500 {
-            let view = shelves
+            let view = index
                 .by_generation
                 .get(&generation)
                 .cloned()
@@ -76,14 +78,14 @@ mod tests {
             let before = classes;
             let at = random.random_range(0..holders.len());
             match classes[at].take() {
-                Some(class) => shelves.remove(generation, class, &holders[at]),
+                Some(class) => index.remove(generation, class, &holders[at]),
                 None => {
                     let tier = [Tier::Near, Tier::Far, Tier::Unhealthy][random.random_range(0..3)];
                     let class = classes[at].insert(Class {
                         tier,
                         weight: random.random_range(1..3),
                     });
-                    shelves.insert(generation, *class, &holders[at]);
+                    index.insert(generation, *class, &holders[at]);
                 }
             }
             assert_eq!(view.count(), before.iter().flatten().count());

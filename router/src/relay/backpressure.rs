@@ -8,18 +8,18 @@ use std::{
 use bytes::Bytes;
 use h2::SendStream;
 
-use super::wire::Wire;
+use super::socket::BufferedSocket;
 
-pub enum Outflow<'a> {
-    Wire(&'a Wire),
+pub enum Output<'a> {
+    Socket(&'a BufferedSocket),
     /// Empty until the header is written.
     Stream(&'a mut Option<SendStream<Bytes>>),
 }
 
-impl Outflow<'_> {
+impl Output<'_> {
     pub fn poll_room(self, cx: &mut Context) -> Poll<io::Result<()>> {
         match self {
-            Self::Wire(wire) => wire.poll_room(cx),
+            Self::Socket(socket) => socket.poll_room(cx),
             Self::Stream(body) => poll_window(started(body)?, cx),
         }
     }
@@ -27,7 +27,7 @@ impl Outflow<'_> {
     /// An HTTP/2 connection flushes by itself.
     pub fn poll_flush(self, cx: &mut Context) -> Poll<io::Result<()>> {
         match self {
-            Self::Wire(wire) => wire.poll_flush(cx),
+            Self::Socket(socket) => socket.poll_flush(cx),
             Self::Stream(_) => Poll::Ready(Ok(())),
         }
     }

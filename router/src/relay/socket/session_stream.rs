@@ -1,4 +1,4 @@
-//! A wire as pingora sees it.
+//! A socket as pingora sees it.
 
 use std::{
     fmt, io,
@@ -14,11 +14,11 @@ use pingora_core::protocols::{
 };
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::Wire;
+use super::BufferedSocket;
 
-pub struct Port<const GATHERS: bool>(pub Wire);
+pub struct SessionStream<const GATHERS: bool>(pub BufferedSocket);
 
-impl<const GATHERS: bool> AsyncRead for Port<GATHERS> {
+impl<const GATHERS: bool> AsyncRead for SessionStream<GATHERS> {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context,
@@ -27,7 +27,7 @@ impl<const GATHERS: bool> AsyncRead for Port<GATHERS> {
         let mut state = self.0.0.lock();
         let before = buf.filled().len();
         if state.ahead.is_empty() {
-            match ready!(Pin::new(&mut state.socket).poll_read(cx, buf)) {
+            match ready!(Pin::new(&mut state.transport).poll_read(cx, buf)) {
                 // Many servers close TLS without notice; HTTP framing still catches a cut body.
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
                 read => read?,
@@ -42,65 +42,65 @@ impl<const GATHERS: bool> AsyncRead for Port<GATHERS> {
     }
 }
 
-impl<const GATHERS: bool> AsyncWrite for Port<GATHERS> {
+impl<const GATHERS: bool> AsyncWrite for SessionStream<GATHERS> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context, data: &[u8]) -> Poll<io::Result<usize>> {
         let mut state = self.0.0.lock();
         if GATHERS {
             state.gather(cx, data);
             return Poll::Ready(Ok(data.len()));
         }
-        Pin::new(&mut state.socket).poll_write(cx, data)
+        Pin::new(&mut state.transport).poll_write(cx, data)
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         if GATHERS {
             return Poll::Ready(Ok(()));
         }
-        Pin::new(&mut self.0.0.lock().socket).poll_flush(cx)
+        Pin::new(&mut self.0.0.lock().transport).poll_flush(cx)
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         if GATHERS {
             return Poll::Ready(Ok(()));
         }
-        Pin::new(&mut self.0.0.lock().socket).poll_shutdown(cx)
+        Pin::new(&mut self.0.0.lock().transport).poll_shutdown(cx)
     }
 }
 
-impl<const GATHERS: bool> fmt::Debug for Port<GATHERS> {
+impl<const GATHERS: bool> fmt::Debug for SessionStream<GATHERS> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("Port")
+        f.write_str("SessionStream")
     }
 }
 
 #[async_trait]
-impl<const GATHERS: bool> protocols::Shutdown for Port<GATHERS> {
+impl<const GATHERS: bool> protocols::Shutdown for SessionStream<GATHERS> {
     async fn shutdown(&mut self) {}
 }
 
-impl<const GATHERS: bool> protocols::UniqueID for Port<GATHERS> {
+impl<const GATHERS: bool> protocols::UniqueID for SessionStream<GATHERS> {
     fn id(&self) -> protocols::UniqueIDType {
         0
     }
 }
 
-impl<const GATHERS: bool> protocols::Ssl for Port<GATHERS> {}
+impl<const GATHERS: bool> protocols::Ssl for SessionStream<GATHERS> {}
 
-impl<const GATHERS: bool> protocols::Peek for Port<GATHERS> {}
+impl<const GATHERS: bool> protocols::Peek for SessionStream<GATHERS> {}
 
-impl<const GATHERS: bool> GetTimingDigest for Port<GATHERS> {
+impl<const GATHERS: bool> GetTimingDigest for SessionStream<GATHERS> {
     fn get_timing_digest(&self) -> Vec<Option<TimingDigest>> {
         Vec::new()
     }
 }
 
-impl<const GATHERS: bool> GetProxyDigest for Port<GATHERS> {
+impl<const GATHERS: bool> GetProxyDigest for SessionStream<GATHERS> {
     fn get_proxy_digest(&self) -> Option<Arc<ProxyDigest>> {
         None
     }
 }
 
-impl<const GATHERS: bool> GetSocketDigest for Port<GATHERS> {
+impl<const GATHERS: bool> GetSocketDigest for SessionStream<GATHERS> {
     fn get_socket_digest(&self) -> Option<Arc<SocketDigest>> {
         None
     }

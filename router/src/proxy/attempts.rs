@@ -14,7 +14,7 @@ use crate::{
     trace::{Record, TRACEPARENT},
 };
 
-pub struct Trip<'a> {
+pub struct RoutedRequest<'a> {
     pub call: &'a mut Call,
     pub rules: &'a Rules,
     pub route: &'a Route,
@@ -25,7 +25,7 @@ pub struct Trip<'a> {
 }
 
 /// Why an attempt gave the client nothing.
-enum Setback {
+enum AttemptFailure {
     /// Nothing executed, so any request may go elsewhere.
     Unexecuted,
     /// It may have executed.
@@ -33,7 +33,7 @@ enum Setback {
     Final(Refusal),
 }
 
-impl<'a> Trip<'a> {
+impl<'a> RoutedRequest<'a> {
     pub fn new(
         call: &'a mut Call,
         rules: &'a Rules,
@@ -61,24 +61,24 @@ impl<'a> Trip<'a> {
             let admission = self.place().await?;
             (self.record.bucket, self.record.fallback) = (admission.bucket, admission.fallback);
             let target = admission.holder;
-            let Err(setback) = self.attempt(&target).await else {
+            let Err(failure) = self.attempt(&target).await else {
                 return Ok(());
             };
             let in_time = self.record.started.elapsed() < settings.retry_deadline.duration();
             let unavailable =
                 |code, detail| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, code, detail);
-            match setback {
-                Setback::Unexecuted if !self.call.can_replay() => {
+            match failure {
+                AttemptFailure::Unexecuted if !self.call.can_replay() => {
                     let detail =
                         "nothing ran, but the body is too long to send again; repeat the request";
                     return Err(unavailable("body_not_replayable", detail));
                 }
-                Setback::Unexecuted if !in_time => {
+                AttemptFailure::Unexecuted if !in_time => {
                     let detail = "no instance took the request in time; nothing ran";
                     return Err(unavailable("retry_deadline", detail));
                 }
-                Setback::Unexecuted => {}
-                Setback::Broken(refusal)
+                AttemptFailure::Unexecuted => {}
+                AttemptFailure::Broken(refusal)
                     if in_time
                         && replays < settings.retries
                         && self.call.request().method.is_idempotent()
@@ -88,17 +88,19 @@ impl<'a> Trip<'a> {
                     replays += 1;
                     self.search.last_resort = Some(refusal);
                 }
-                Setback::Broken(refusal) | Setback::Final(refusal) => return Err(refusal),
+                AttemptFailure::Broken(refusal) | AttemptFailure::Final(refusal) => {
+                    return Err(refusal);
+                }
             }
             self.search.tried.push_back(target);
         }
     }
 
-    async fn attempt(&mut self, target: &Target) -> Result<(), Setback> {
+    async fn attempt(&mut self, target: &Target) -> Result<(), AttemptFailure> {
         let Target { served, holder } = target;
         let _in_flight = holder.instance.enter();
         if !self.record.attempts.is_empty() {
-            self.route.lane.config.meter.count(Event::Retry);
+            self.route.selection.config.meter.count(Event::Retry);
         }
         let began = self.record.begin_attempt(target);
         let parent = self.record.traceparent();
@@ -125,7 +127,7 @@ impl<'a> Trip<'a> {
         Ok(())
     }
 
-    fn failed(&mut self, target: &Target, began: Instant, failure: &Failure) -> Setback {
+    fn failed(&mut self, target: &Target, began: Instant, failure: &Failure) -> AttemptFailure {
         let instance = &target.holder.instance;
         self.record.end_attempt(failure.code());
         // Looking again for an instance that is known to be down is no new evidence.
@@ -134,28 +136,19 @@ impl<'a> Trip<'a> {
             && self.record.attempts.len() > 1;
         if failure.is_upstreams_fault() && !known {
             target.served.meter.attempted(began.elapsed());
-            self.route.lane.judge(target, true);
+            self.route.selection.judge(target, true);
         }
         match failure {
             Failure::Unreached(_) => {
-                if instance.set_down(true) {
-                    instance.checked.cast(Duration::ZERO);
-                    self.route.lane.config.suspect();
-                    tracing::warn!(
-                        "{} at {}: {failure}",
-                        instance.name,
-                        instance.upstream.address()
-                    );
-                }
-                Setback::Unexecuted
+                instance.mark_down(failure);
+                AttemptFailure::Unexecuted
             }
-            Failure::Broken(_) => Setback::Broken(failure.into()),
+            Failure::Broken(_) => AttemptFailure::Broken(failure.into()),
             Failure::TimedOut => {
-                instance.suspect.cast(Duration::from_secs(1));
-                self.route.lane.config.suspect();
-                Setback::Final(failure.into())
+                instance.mark_suspect();
+                AttemptFailure::Final(failure.into())
             }
-            _ => Setback::Final(failure.into()),
+            _ => AttemptFailure::Final(failure.into()),
         }
     }
 
@@ -165,15 +158,15 @@ impl<'a> Trip<'a> {
         target: &Target,
         answer: &Answer,
         latency: Duration,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), AttemptFailure> {
         let Target { served, holder } = target;
-        let (head, meter) = (answer.head(), &self.route.lane.config.meter);
+        let (head, meter) = (answer.head(), &self.route.selection.config.meter);
         if head.status == StatusCode::MISDIRECTED_REQUEST && head.headers.contains_key(REFUSED) {
             holder.refused();
             meter.count(Event::FenceRefusal);
             self.record.end_attempt("fence_refusal");
             self.search.was_refused = true;
-            return Err(Setback::Unexecuted);
+            return Err(AttemptFailure::Unexecuted);
         }
         served.meter.attempted(latency);
         let refusal = match attestation(&served.stamp, head) {
@@ -201,9 +194,9 @@ impl<'a> Trip<'a> {
         };
         self.record.end_attempt(refusal.code);
         self.route
-            .lane
+            .selection
             .judge(target, refusal.status.is_server_error());
-        Err(Setback::Final(refusal))
+        Err(AttemptFailure::Final(refusal))
     }
 }
 
