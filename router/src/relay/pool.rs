@@ -5,7 +5,10 @@ use std::{
     collections::HashMap,
     sync::{
         Arc, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{
+            AtomicBool, AtomicU64,
+            Ordering::{Relaxed, SeqCst},
+        },
     },
     time::Duration,
 };
@@ -28,12 +31,16 @@ const MOST_IDLE: usize = 16_384;
 pub struct Upstream {
     address: Address,
     epoch: AtomicU64,
+    is_retired: AtomicBool,
 }
 
 impl Upstream {
     pub fn new(address: Address) -> Arc<Self> {
-        let epoch = AtomicU64::new(0);
-        Arc::new(Self { address, epoch })
+        Arc::new(Self {
+            address,
+            epoch: AtomicU64::new(0),
+            is_retired: AtomicBool::new(false),
+        })
     }
 
     pub fn address(&self) -> &Address {
@@ -43,6 +50,17 @@ impl Upstream {
     /// No connection that is open now, busy or idle, carries a later request.
     pub fn close_pooled(&self) {
         self.epoch.fetch_add(1, Relaxed);
+    }
+
+    /// Says that another program is about to answer at this address. Requests in progress go on,
+    /// but none is sent over a new connection.
+    pub fn retire(&self) {
+        self.is_retired.store(true, SeqCst);
+        self.close_pooled();
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(SeqCst)
     }
 
     pub(super) fn epoch(&self) -> u64 {

@@ -39,7 +39,7 @@ impl Call {
             // A pooled connection may have been closing as the request went out.
             let stale = match &result {
                 Err(Failure::Unreached(_)) => true,
-                Err(Failure::Broken(_)) => idempotent,
+                Err(Failure::Broken(_)) => idempotent && !upstream.is_retired(),
                 _ => false,
             };
             if !(reused && stale && self.can_replay()) {
@@ -80,6 +80,11 @@ impl Call {
             .await
             .unwrap_or_else(|elapsed| Err(elapsed.into()))
             .map_err(Failure::Unreached)?;
+        // Checked only now, since a connection that opened before the retirement is still good.
+        if upstream.is_retired() {
+            let cause = io::Error::other("another program answers at this address");
+            return Err(Failure::Unreached(cause));
+        }
         if let UpstreamSession::Http2 { session, .. } = &session {
             let connection = session.conn.clone();
             self.worker.pool.put_http2(upstream, epoch, connection);
