@@ -96,9 +96,10 @@ impl Bundle {
         }
     }
 
-    /// Checks that `folder` holds this bundle's files and no others. It blocks.
+    /// Checks that `folder` holds this bundle's files and no others, apart from the caches that a
+    /// runtime writes beside them, such as Python's `__pycache__`. It blocks.
     pub fn verify(&self, folder: &Path) -> Result<(), Fault> {
-        verify_folder(folder, self.listing())
+        verify_except(folder, self.listing(), crate::runtime_cache::is_exempt)
     }
 }
 
@@ -107,7 +108,17 @@ fn unparsable(path: &str, error: &dyn std::error::Error) -> Fault {
 }
 
 pub(crate) fn verify_folder(folder: &Path, listing: &Listing) -> Result<(), Fault> {
-    for file in listing.files() {
+    verify_except(folder, listing, |_, _| false)
+}
+
+/// `is_exempt` is given a path and whether the release lists it.
+fn verify_except(
+    folder: &Path,
+    listing: &Listing,
+    is_exempt: fn(&str, bool) -> bool,
+) -> Result<(), Fault> {
+    let files = listing.files().iter();
+    for file in files.filter(|file| !is_exempt(file.path.as_str(), true)) {
         let actual = hash_file(&folder.join(file.path.as_str()));
         check_hash(
             file,
@@ -123,7 +134,7 @@ pub(crate) fn verify_folder(folder: &Path, listing: &Listing) -> Result<(), Faul
             .strip_prefix(folder)
             .unwrap_or(entry.path())
             .to_string_lossy();
-        if !entry.file_type().is_dir() && listing.get(&path).is_none() {
+        if !entry.file_type().is_dir() && listing.get(&path).is_none() && !is_exempt(&path, false) {
             return Err(Fault::new(
                 Stage::Verify,
                 "file_not_listed",

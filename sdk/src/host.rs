@@ -3,10 +3,12 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
+use quorate_policies::protocol::Exit;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Bundle, Fault, Stage, attempt::blocking, driver::Reporter, fault::reportable, machine::Outcome,
+    usage::Holds,
 };
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -40,6 +42,7 @@ pub struct Tenure {
     pub(crate) withdrawn: CancellationToken,
     /// Cancelled when the last snapshot is dropped.
     pub(crate) released: CancellationToken,
+    pub(crate) holds: Arc<Holds>,
     pub(crate) drain_timeout: Duration,
 }
 
@@ -59,6 +62,20 @@ impl Tenure {
             Ok(()) => Outcome::Healthy,
             Err(why) => Outcome::Unhealthy(reportable(&why, self.bundle.secrets())),
         });
+    }
+
+    /// Counts an exit of the application, or of one of its workers, that nobody asked for.
+    pub fn exited(&self, exit: Exit, cause: &str) {
+        let cause = reportable(cause, self.bundle.secrets());
+        tracing::warn!(generation = %self.bundle.generation(), "{cause}");
+        self.reporter.send(Outcome::Exited(exit, cause));
+    }
+
+    /// Ends the generation's standby, if it is on one, once it has had no request for `limit`.
+    /// A host whose profile has `stops_predecessor` calls this at intervals.
+    pub fn check_idle(&self, limit: Duration) {
+        let is_idle = self.holds.idle_for() >= limit;
+        self.reporter.send(Outcome::Idle(is_idle));
     }
 
     /// Waits until the generation is withdrawn and its requests have finished or run out of time.

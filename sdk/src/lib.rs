@@ -14,6 +14,7 @@ mod host;
 mod instance;
 mod journal;
 pub mod machine;
+mod runtime_cache;
 mod secrets;
 mod settings;
 mod snapshot;
@@ -32,7 +33,7 @@ pub use journal::{AttemptRecord, Ending, Journal};
 pub use machine::OnFailure;
 pub use quorate_api::{Client, ClientSettings, headers};
 pub use quorate_policies::{
-    protocol::Profile,
+    protocol::{Exit, Profile},
     values::{Digest, Generation},
 };
 pub use secrets::{SecretPlaces, Secrets};

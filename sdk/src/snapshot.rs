@@ -19,7 +19,7 @@ pub(crate) struct Applied<T> {
     pub attempt: Attempt,
     pub staged: Arc<Staged<T>>,
     echo: [(HeaderName, HeaderValue); 4],
-    holds: Holds,
+    pub holds: Arc<Holds>,
     _released: DropGuard,
 }
 
@@ -41,7 +41,7 @@ impl<T> Applied<T> {
             attempt,
             staged,
             echo,
-            holds: Holds::new(),
+            holds: Arc::new(Holds::new()),
             _released: released,
         }
     }

@@ -37,6 +37,8 @@ pub(crate) struct Holds {
     born: Instant,
     tallies: [AtomicU64; 3],
     longest_ms: AtomicU64,
+    /// When a request last let go of the generation.
+    last_request_ms: AtomicU64,
 }
 
 impl Holds {
@@ -45,6 +47,7 @@ impl Holds {
             born: Instant::now(),
             tallies: Default::default(),
             longest_ms: AtomicU64::new(0),
+            last_request_ms: AtomicU64::new(0),
         }
     }
 
@@ -57,10 +60,23 @@ impl Holds {
 
     pub fn release(&self, holder: Holder, since: u64) {
         self.tallies[holder as usize].fetch_sub(since << COUNT_BITS | 1, Relaxed);
-        let held = self.now().saturating_sub(since);
+        let now = self.now();
+        if holder == Holder::Request && now > self.last_request_ms.load(Relaxed) {
+            self.last_request_ms.store(now, Relaxed);
+        }
+        let held = now.saturating_sub(since);
         if held > self.longest_ms.load(Relaxed) {
             self.longest_ms.fetch_max(held, Relaxed);
         }
+    }
+
+    /// The time since the last request ended, which is zero while one is open.
+    pub fn idle_for(&self) -> Duration {
+        let open = self.tallies[Holder::Request as usize].load(Relaxed) & ((1 << COUNT_BITS) - 1);
+        let since_last = self
+            .now()
+            .saturating_sub(self.last_request_ms.load(Relaxed));
+        Duration::from_millis(if open > 0 { 0 } else { since_last })
     }
 
     pub fn usage(&self, generation: Generation, bytes: u64) -> Usage {

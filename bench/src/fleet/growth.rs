@@ -55,6 +55,7 @@ impl Grown {
             state: Lifecycle::Applied {
                 healthy: sequence.is_multiple_of(2),
             },
+            ends: Default::default(),
         };
         let report = InstanceReport {
             boot: (number as u64).into(),

@@ -70,4 +70,9 @@ pub enum Goal {
     /// Download, verify and validate it, and go no further.
     Stage,
     Apply,
+    /// Do not start it. If it is applied, keep it so while requests come, but no longer than this
+    /// after it stopped being current. Only an instance with `stops_predecessor` gets this goal.
+    Standby {
+        pin_for_ms: u64,
+    },
 }

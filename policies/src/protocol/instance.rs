@@ -51,6 +51,9 @@ pub struct Profile {
     /// Its only proof of a switch is a command's exit code.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub proof_by_exit_code: bool,
+    /// It stops running the predecessor after the guard, so a rollback has to start that again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stops_predecessor: bool,
 }
 
 impl Default for Profile {
@@ -65,6 +68,7 @@ impl Default for Profile {
             program_artifact: None,
             max_generations: 3,
             proof_by_exit_code: false,
+            stops_predecessor: false,
         }
     }
 }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    protocol::Exits,
     releases::Validator,
     values::{Digest, Generation, MembershipEpoch, RolloutEpoch},
 };
@@ -19,6 +20,8 @@ pub struct GenerationStatus {
     pub validator: Option<Validator>,
     #[serde(flatten)]
     pub state: Lifecycle,
+    #[serde(flatten)]
+    pub ends: Exits,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

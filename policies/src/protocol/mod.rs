@@ -3,6 +3,7 @@
 mod assignment;
 mod census;
 mod event;
+mod exits;
 mod instance;
 mod lifecycle;
 mod order;
@@ -14,6 +15,7 @@ mod traffic;
 pub use assignment::{Assigned, Assignment, Enclosure, Goal};
 pub use census::{AttemptCount, Census, Cohort, GenerationState};
 pub use event::{Event, EventKind};
+pub use exits::{Exit, Exits};
 pub use instance::{InstanceReport, InstanceStatus, Presence, Profile};
 pub use lifecycle::{Ack, Failure, GenerationStatus, Lifecycle};
 pub use order::{Action, Done, Order, Retiree};

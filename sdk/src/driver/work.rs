@@ -205,6 +205,7 @@ impl<H: Host> Workshop<H> {
             reporter: self.reporter(attempt),
             withdrawn: withdrawn.clone(),
             released,
+            holds: applied.holds.clone(),
             drain_timeout: shared.settings.drain_timeout,
         };
         tenure.reporter.enter(Stage::Apply);

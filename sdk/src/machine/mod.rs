@@ -2,6 +2,7 @@
 //! in; work to do and the instance's status come out.
 
 mod slot;
+mod standby;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -10,13 +11,17 @@ use std::collections::{BTreeMap, VecDeque};
 
 use quorate_policies::{
     protocol::{
-        Assigned, Assignment, Failure, GenerationStatus, InstanceStatus, Lifecycle, Presence,
+        Assigned, Assignment, Exit, Exits, Failure, GenerationStatus, InstanceStatus, Lifecycle,
+        Presence,
     },
     releases::Validator,
     values::{Generation, Span, Timestamp, Version},
 };
 
 use self::slot::{Phase, Slot};
+
+/// How many generations' counts of exits are remembered.
+const EXITS_KEPT: usize = 64;
 
 /// What an instance does when the active generation fails to load.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -65,6 +70,10 @@ pub enum Outcome {
     Unhealthy(String),
     /// A setback that the attempt itself retries.
     Trouble(String),
+    /// The application or one of its workers ended unasked, for this cause. It is only counted.
+    Exited(Exit, String),
+    /// Whether requests have stopped coming, which ends a standby.
+    Idle(bool),
     /// The application died. It is restarted unless that keeps happening.
     Crashed(Box<Failure>),
     Failed(Box<Failure>),
@@ -97,6 +106,8 @@ pub struct Machine {
     /// The last dropped generations that ended rejected or stale, which stay visible.
     ended: VecDeque<GenerationStatus>,
     trouble: Option<(Attempt, String)>,
+    /// Kept apart from the slots, so that a count goes on when its generation is assigned again.
+    exits: BTreeMap<Generation, Exits>,
     now: Timestamp,
 }
 
@@ -138,6 +149,13 @@ impl Machine {
             Outcome::Crashed(failure) => self.trouble = Some((attempt, failure.to_string())),
             Outcome::Downloaded | Outcome::Healthy => {
                 self.trouble.take_if(|(troubled, _)| *troubled == attempt);
+            }
+            Outcome::Exited(exit, cause) => {
+                if self.exits.len() >= EXITS_KEPT && !self.exits.contains_key(&attempt.generation) {
+                    self.exits.pop_first();
+                }
+                let exits = self.exits.entry(attempt.generation).or_default();
+                exits.record(*exit, cause.clone());
             }
             Outcome::Ready => self.applies += 1,
             _ => {}
@@ -195,6 +213,11 @@ impl Machine {
     pub fn wake_at(&self) -> Option<Timestamp> {
         let slots = self.slots.values().filter_map(Slot::wake_at);
         slots
+            .chain(
+                self.slots
+                    .values()
+                    .filter_map(|slot| slot.standby.wake_at()),
+            )
             .chain(self.switch_at)
             .chain(self.leave_at)
             .filter(|at| *at > self.now)
@@ -208,6 +231,14 @@ impl Machine {
                 .values()
                 .map(|slot| slot.status(assignment, self.now))
         });
+        let with_exits = |status: GenerationStatus| GenerationStatus {
+            ends: self
+                .exits
+                .get(&status.generation)
+                .cloned()
+                .unwrap_or_default(),
+            ..status
+        };
         InstanceStatus {
             presence: if self.leave_at.is_some() {
                 Presence::Leaving
@@ -216,7 +247,10 @@ impl Machine {
             } else {
                 Presence::Serving
             },
-            generations: live.chain(self.ended.iter().cloned()).collect(),
+            generations: live
+                .chain(self.ended.iter().cloned())
+                .map(with_exits)
+                .collect(),
             last_error: self.trouble.as_ref().map(|(_, text)| text.clone()),
         }
     }

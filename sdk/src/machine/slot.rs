@@ -1,12 +1,12 @@
 //! One generation on its way through an instance.
 
 use quorate_policies::{
-    protocol::{Ack, Assigned, Assignment, Failure, GenerationStatus, Lifecycle},
+    protocol::{Ack, Assigned, Assignment, Exits, Failure, GenerationStatus, Lifecycle},
     releases::Validator,
     values::{Incarnation, Span, Timestamp},
 };
 
-use super::{Attempt, Outcome};
+use super::{Attempt, Outcome, standby::Standby};
 
 /// This many crashes, each before a steady run, make a crash loop.
 const CRASH_LOOP: u32 = 3;
@@ -41,6 +41,7 @@ pub(super) struct Slot {
     pub rejection: Option<Box<Failure>>,
     /// The attempt has been applied, so applying the generation again is a new one.
     pub spent: bool,
+    pub standby: Standby,
     validator: Option<Validator>,
     failures: u32,
 }
@@ -57,6 +58,7 @@ impl Slot {
             incarnation: Incarnation::default(),
             rejection: None,
             spent: false,
+            standby: Standby::default(),
             validator: None,
             failures: 0,
         }
@@ -96,7 +98,9 @@ impl Slot {
                 };
                 self.rejection = None;
                 self.spent = true;
+                self.standby.is_idle = false;
             }
+            (Outcome::Idle(is_idle), _) => self.standby.is_idle = is_idle,
             (Outcome::Healthy, Phase::Applied { healthy_since, .. }) => {
                 healthy_since.get_or_insert(now);
             }
@@ -170,6 +174,7 @@ impl Slot {
             digest: self.assigned.digest,
             validator: self.validator.clone(),
             state,
+            ends: Exits::default(),
         }
     }
 }

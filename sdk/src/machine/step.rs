@@ -48,6 +48,12 @@ impl Machine {
             .into_iter()
             .flatten()
             .find(|&choice| self.is(choice, Slot::is_applied));
+        let replaced = self
+            .pointer
+            .filter(|old| applied.is_some_and(|new| new != *old));
+        if let Some(slot) = replaced.and_then(|old| self.slots.get_mut(&old)) {
+            slot.standby.replaced_at = Some(self.now);
+        }
         self.pointer = applied.or(self.pointer);
     }
 
@@ -74,6 +80,7 @@ impl Machine {
                 continue;
             }
             slot.assigned = *assigned;
+            slot.standby.follow(assigned.goal, self.now);
             slot.incarnation = assignment.version.incarnation;
             // A rejected candidate stays rejected. Without the active generation, though, an
             // instance is of no use, and the cause may be its own and pass.
@@ -133,7 +140,9 @@ impl Machine {
         assignment: &Assignment,
         work: &mut Vec<Work>,
     ) -> Vec<Generation> {
-        let wanted: Vec<_> = to_apply(assignment).take(self.max_generations).collect();
+        let on_standby = self.find(|slot| slot.is_applied() && slot.standby.goes_on(self.now));
+        let wanted = to_apply(assignment).chain(on_standby);
+        let wanted: Vec<_> = wanted.take(self.max_generations).collect();
         let is_surplus = |slot: &Slot| {
             !wanted.contains(&slot.attempt.generation) || !is_listed(slot, assignment)
         };

@@ -87,7 +87,10 @@ impl Bench {
 
     fn tell(&mut self, generation: u64, outcome: Outcome) -> &mut Self {
         let generation = Generation::new(generation);
-        if !matches!(outcome, Outcome::Healthy | Outcome::Unhealthy(_)) {
+        if !matches!(
+            outcome,
+            Outcome::Healthy | Outcome::Unhealthy(_) | Outcome::Exited(..) | Outcome::Idle(_)
+        ) {
             self.open.remove(&generation);
         }
         self.machine
@@ -255,6 +258,64 @@ fn a_crash_is_restarted_and_a_crash_loop_is_rejected() {
             .pass(5000);
         assert!(bench.says().ends_with(expected), "{}", bench.says());
     }
+}
+
+#[test]
+fn exits_are_counted_for_each_generation_through_restarts_and_new_assignments() {
+    let mut bench = Bench::serving(3, OnFailure::Keep);
+    for _ in 0..2 {
+        bench.assign(1, 1, &[1, 2]).succeed();
+        bench.tell(2, Outcome::Exited(Exit::Crash, "killed".into()));
+        bench.tell(2, Outcome::Crashed(Box::default())).pass(5000);
+        bench.succeed().assign(1, 1, &[1]).succeed();
+    }
+    bench.assign(1, 1, &[1, 2]).succeed();
+    bench.tell(2, Outcome::Exited(Exit::Unexplained, "replaced".into()));
+    let status = bench.machine.status();
+    let ends = |generation| status.of(Generation::new(generation)).unwrap().ends.clone();
+    let expected = Exits {
+        exits: 2,
+        worker_exits: 1,
+        last_exit: Some("killed".into()),
+    };
+    assert_eq!((ends(1), ends(2)), (Exits::default(), expected));
+}
+
+#[test]
+fn a_predecessor_on_standby_stops_when_idle_or_when_pins_expire_and_starts_for_a_rollback() {
+    let standby = |assignment: &mut Assignment| {
+        assignment.generations[1].goal = Goal::Standby { pin_for_ms: 9000 };
+    };
+    for is_idle in [true, false] {
+        let mut bench = Bench::serving(3, OnFailure::Keep);
+        bench.assign(2, 2, &[2, 1]).succeed().did();
+        assert_eq!(
+            bench.tell(1, Outcome::Idle(true)).pass(4000).did(),
+            "",
+            "the guard"
+        );
+        bench.tell(1, Outcome::Idle(false)).amend(standby);
+        assert_eq!(bench.pass(4999).did(), "");
+        match is_idle {
+            true => bench.tell(1, Outcome::Idle(true)),
+            false => bench.pass(1),
+        };
+        assert_eq!(bench.succeed().pass(60_000).did(), "withdraw 1");
+        bench.assign(1, 1, &[1, 2]);
+        assert_eq!(
+            (bench.did().as_str(), bench.current()),
+            ("apply 1", Some(2))
+        );
+        assert_eq!(bench.succeed().current(), Some(1));
+    }
+}
+
+#[test]
+fn a_predecessor_on_standby_serves_on_while_the_active_generation_does_not_start() {
+    let mut bench = Bench::serving(3, OnFailure::Keep);
+    bench.assign(2, 2, &[2, 1]).tell(2, failed());
+    bench.amend(|assignment| assignment.generations[1].goal = Goal::Standby { pin_for_ms: 0 });
+    assert_eq!(bench.tell(1, Outcome::Idle(true)).current(), Some(1));
 }
 
 #[test]

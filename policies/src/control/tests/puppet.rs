@@ -80,6 +80,7 @@ impl Puppet {
                 digest: assigned.digest,
                 validator,
                 state,
+                ends: Default::default(),
             };
             (self.edit)(&mut status);
             generations.push(status);

@@ -1,0 +1,39 @@
+//! Decides when a predecessor on standby stops running.
+
+use quorate_policies::{
+    protocol::Goal,
+    values::{Span, Timestamp},
+};
+
+/// What one generation's slot remembers for that decision.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Standby {
+    /// When unstamped requests last moved from this generation to another.
+    pub replaced_at: Option<Timestamp>,
+    /// Whether its host has reported that requests have stopped coming.
+    pub is_idle: bool,
+    /// When the last pin to it expires. This is set only while its goal is standby.
+    until: Option<Timestamp>,
+}
+
+impl Standby {
+    /// Takes in the generation's goal. The deadline is fixed when the standby begins, so that a
+    /// registry which has just restarted, and has not heard from its routers yet, cannot move it.
+    pub fn follow(&mut self, goal: Goal, now: Timestamp) {
+        self.until = match goal {
+            Goal::Standby { pin_for_ms } => self.until.or(Some(
+                self.replaced_at.unwrap_or(now) + Span::from_millis(pin_for_ms),
+            )),
+            Goal::Stage | Goal::Apply => None,
+        };
+    }
+
+    /// Whether the generation is on standby and may still be required.
+    pub fn goes_on(&self, now: Timestamp) -> bool {
+        !self.is_idle && self.until.is_some_and(|until| now < until)
+    }
+
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        self.until
+    }
+}
