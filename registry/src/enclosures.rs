@@ -10,12 +10,16 @@ use quorate_policies::{
     values::{ConfigName, Generation},
 };
 
-use crate::{archive, term::Term};
+use crate::{
+    archive::{self, History},
+    files::Files,
+};
 
 /// The limit on a release's own record, and separately on the sum of its changed files.
 const MOST_BYTES: usize = 16 << 10;
 const UPDATES_KEPT: usize = 256;
-/// Well within an instance's timeout, so that a slow store costs it no assignment.
+/// If the store takes longer than this, the assignment goes out without an enclosure, well before
+/// the instance's call times out.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// What an instance has already.
@@ -25,18 +29,24 @@ enum Base {
     Nothing,
 }
 
-/// Each generation's update from a base; `None` if that is too large.
-pub struct Enclosures(Cache<(ConfigName, Generation, Base), Option<Arc<Enclosure>>>);
-
-impl Default for Enclosures {
-    fn default() -> Self {
-        Self(Cache::new(UPDATES_KEPT))
-    }
+pub struct Enclosures {
+    history: Arc<History>,
+    files: Files,
+    /// The update to each generation from each base, or `None` if it is too large to enclose.
+    updates: Cache<(ConfigName, Generation, Base), Option<Arc<Enclosure>>>,
 }
 
-impl Term {
-    /// The update to the first assigned generation that the instance does not know.
-    pub(crate) async fn enclosure(
+impl Enclosures {
+    pub fn new(history: Arc<History>, files: Files) -> Self {
+        Self {
+            history,
+            files,
+            updates: Cache::new(UPDATES_KEPT),
+        }
+    }
+
+    /// Finds the update to the first assigned generation that the instance has not reported.
+    pub async fn update_for(
         &self,
         config: &ConfigName,
         known: &[Generation],
@@ -47,11 +57,7 @@ impl Term {
         let from = async |base| {
             let key = (config.clone(), new, base);
             let made = self.enclose(config, new, base);
-            self.enclosures
-                .0
-                .get_or_insert_async(&key, made)
-                .await
-                .ok()?
+            self.updates.get_or_insert_async(&key, made).await.ok()?
         };
         let smallest = async {
             let update = from(Base::Predecessor).await?;

@@ -1,4 +1,16 @@
-//! The stores, the HTTP API and the promoter of quorate.
+//! The registry: the service that keeps releases, hears from instances and routers, and runs
+//! rollouts.
+//!
+//! A call passes through these modules in order, and none imports one that comes before it:
+//!
+//! | module | job |
+//! |---|---|
+//! | [`node`] | Accepts the connection, and passes the call to the node that leads. |
+//! | [`http`] | Runs the call's handler, whose signature states the access that it needs. |
+//! | [`leadership`] | Holds what a node has only while it leads. |
+//! | [`access`] | Knows the tokens, and what each may do. |
+//! | `leader` | Lets `policies` decide, and commits the result. |
+//! | [`files`], [`backup`], [`store`] | Keep it all on disk or in etcd. |
 
 pub mod access;
 mod archive;
@@ -8,12 +20,12 @@ pub mod files;
 mod gates;
 pub mod http;
 mod leader;
+pub mod leadership;
 mod metrics;
 pub mod node;
 mod patch;
 mod settings;
 pub mod store;
-pub mod term;
 mod webhook;
 
 pub use patch::patch;

@@ -1,4 +1,4 @@
-//! The tokens of one term of leadership: stored at `tokens/<name>`, and looked up in memory.
+//! The tokens that a leader knows. They are stored at `tokens/<name>`, and looked up in memory.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Caller,
+    caller::Caller,
     grant::{check, is_root, unscoped},
 };
 use crate::store::{Store, StoreError};
@@ -26,18 +26,18 @@ pub struct Tokens {
     store: Arc<dyn Store>,
     /// Held through each change, so that memory and store change in the same order.
     by_name: Mutex<BTreeMap<TokenName, Token>>,
-    by_credential: RwLock<HashMap<Credential, Admitted>>,
+    by_credential: RwLock<HashMap<Credential, Authenticated>>,
     /// The secrets of the registry's own nodes, for their routers and the calls that they pass on.
     nodes: RwLock<Vec<Credential>>,
 }
 
 #[derive(Clone)]
-pub(super) struct Admitted {
+pub(crate) struct Authenticated {
     pub caller: Arc<Caller>,
     pub revoked: CancellationToken,
 }
 
-impl Admitted {
+impl Authenticated {
     fn new(name: String, grant: Grant) -> Self {
         Self {
             caller: Arc::new(Caller { name, grant }),
@@ -76,13 +76,15 @@ impl Tokens {
     pub async fn create(&self, name: TokenName, grant: Grant, by: &str) -> Result<Token, Problem> {
         check(&grant).map_err(|detail| Problem::new(Code::BadRequest, detail))?;
         let mut by_name = self.by_name.lock().await;
-        let twin = self
+        let owner = self
             .find(&grant.credential)
-            .map(|twin| twin.caller.name.clone());
-        let taken = match (by_name.get(&name), twin) {
+            .map(|owner| owner.caller.name.clone());
+        let taken = match (by_name.get(&name), owner) {
             (Some(token), _) if token.grant == grant => return Ok(token.clone()),
             (Some(_), _) => Some(format!("there is a token named {name} already")),
-            (None, twin) => twin.map(|twin| format!("token {twin} has this credential already")),
+            (None, owner) => {
+                owner.map(|owner| format!("token {owner} has this credential already"))
+            }
         };
         if let Some(taken) = taken {
             let detail = format!("{taken}: choose another, or revoke that first");
@@ -140,8 +142,8 @@ impl Tokens {
             old.revoked.cancel();
         }
         if let Some(token) = token {
-            let admitted = Admitted::new(name.to_string(), token.grant.clone());
-            by_credential.insert(token.grant.credential.clone(), admitted);
+            let authenticated = Authenticated::new(name.to_string(), token.grant.clone());
+            by_credential.insert(token.grant.credential.clone(), authenticated);
             by_name.insert(name.clone(), token);
         }
     }
@@ -150,31 +152,33 @@ impl Tokens {
         *self.nodes.write() = nodes;
     }
 
-    pub(super) fn is_node(&self, credential: &Credential) -> bool {
+    pub(crate) fn is_node(&self, credential: &Credential) -> bool {
         self.nodes.read().contains(credential)
     }
 
-    fn find(&self, credential: &Credential) -> Option<Admitted> {
+    fn find(&self, credential: &Credential) -> Option<Authenticated> {
         self.by_credential.read().get(credential).cloned()
     }
 
     /// The map is keyed by hash, so how long a lookup takes says nothing about a secret.
-    pub(super) fn by_secret(&self, secret: &str) -> Option<Admitted> {
+    pub(crate) fn by_secret(&self, secret: &str) -> Option<Authenticated> {
         let credential = Credential::of(secret);
         self.find(&credential).or_else(|| {
             let node = self.is_node(&credential);
-            node.then(|| Admitted::new("node".to_owned(), unscoped(credential, TokenRole::Router)))
+            node.then(|| {
+                Authenticated::new("node".to_owned(), unscoped(credential, TokenRole::Router))
+            })
         })
     }
 
-    pub(super) fn by_spiffe_id(&self, id: &str) -> Option<Admitted> {
+    pub(crate) fn by_spiffe_id(&self, id: &str) -> Option<Authenticated> {
         let (parent, last) = id.rsplit_once('/').filter(|(_, last)| *last != "*")?;
         self.find(&Credential::Spiffe(id.to_owned())).or_else(|| {
-            let mut admitted = self.find(&Credential::Spiffe(format!("{parent}/*")))?;
-            let caller = Arc::make_mut(&mut admitted.caller);
+            let mut authenticated = self.find(&Credential::Spiffe(format!("{parent}/*")))?;
+            let caller = Arc::make_mut(&mut authenticated.caller);
             caller.grant.identity = Some(last.parse().ok()?);
             caller.name = format!("{}/{last}", caller.name);
-            Some(admitted)
+            Some(authenticated)
         })
     }
 }

@@ -7,23 +7,32 @@ use quorate_policies::{
     values::{ConfigName, InstanceName},
 };
 
-use super::extract::{Answer, Path, Term};
+use super::{
+    authorize::Access,
+    extract::{Answer, Path},
+};
+use crate::access::need;
 
 /// Lists the names of the instances, grouped by zone and condition.
 #[utoipa::path(get, path = "/v1/configs/{config}/census", responses((status = OK, body = Census)))]
-pub async fn get_census(term: Term, Path(config): Path<ConfigName>) -> Answer<Census> {
-    let census = term.leader.read(move |control, _| control.census(&config));
+pub async fn get_census(
+    access: Access<need::Read>,
+    Path(config): Path<ConfigName>,
+) -> Answer<Census> {
+    let census = access
+        .leader
+        .read(move |control, _| control.census(&config));
     Ok(Json(census.await?))
 }
 
 /// Shows one instance with its latest report.
 #[utoipa::path(get, path = "/v1/configs/{config}/census/{instance}", responses((status = OK, body = InstanceView)))]
 pub async fn get_instance(
-    term: Term,
+    access: Access<need::Read>,
     Path((config, name)): Path<(ConfigName, InstanceName)>,
 ) -> Answer<InstanceView> {
     let detail = format!("{config} has no instance named {name}: see `quorate instances`");
-    let view = (term.leader).read(move |control, now| control.instance(&config, &name, now));
+    let view = (access.leader).read(move |control, now| control.instance(&config, &name, now));
     let view = view.await?.ok_or(Problem::new(Code::NotFound, detail))?;
     Ok(Json(view))
 }

@@ -7,14 +7,22 @@ use quorate_policies::{
     values::ConfigName,
 };
 
-use super::extract::{Answer, Body, Caller, Path, Term};
-use crate::leader::Leader;
+use super::{
+    authorize::Access,
+    extract::{Answer, Body, Path},
+};
+use crate::{
+    access::{Caller, need},
+    leader::Leader,
+};
 
 /// Lists the configs in the token's scope.
 #[utoipa::path(get, path = "/v1/configs", responses((status = OK, body = Vec<ConfigName>)))]
-pub async fn list_configs(term: Term, caller: Caller) -> Answer<Vec<ConfigName>> {
+pub async fn list_configs(access: Access<need::List>) -> Answer<Vec<ConfigName>> {
+    let caller = access.caller.clone();
     Ok(Json(
-        term.leader
+        access
+            .leader
             .read(move |control, _| {
                 Ok(control
                     .configs()
@@ -28,8 +36,11 @@ pub async fn list_configs(term: Term, caller: Caller) -> Answer<Vec<ConfigName>>
 
 /// Shows the pointer, the rollout and what blocks it.
 #[utoipa::path(get, path = "/v1/configs/{config}", responses((status = OK, body = Status)))]
-pub async fn get_status(term: Term, Path(config): Path<ConfigName>) -> Answer<Status> {
-    Ok(Json(status(&term.leader, &config).await?))
+pub async fn get_status(
+    access: Access<need::Read>,
+    Path(config): Path<ConfigName>,
+) -> Answer<Status> {
+    Ok(Json(status(&access.leader, &config).await?))
 }
 
 pub async fn status(leader: &Leader, config: &ConfigName) -> Result<Status, Problem> {
@@ -42,11 +53,12 @@ pub async fn status(leader: &Leader, config: &ConfigName) -> Result<Status, Prob
 /// Lists the instances with their latest reports.
 #[utoipa::path(get, path = "/v1/configs/{config}/instances", responses((status = OK, body = Vec<InstanceView>)))]
 pub async fn list_instances(
-    term: Term,
+    access: Access<need::Read>,
     Path(config): Path<ConfigName>,
 ) -> Answer<Vec<InstanceView>> {
     Ok(Json(
-        term.leader
+        access
+            .leader
             .read(move |control, now| control.instances(&config, now))
             .await?,
     ))
@@ -55,14 +67,16 @@ pub async fn list_instances(
 /// Advances, pauses, resumes, aborts, rolls back, waives, retires, confirms or sets the default plan.
 #[utoipa::path(post, path = "/v1/configs/{config}/orders", request_body = Order, responses((status = OK, body = Done)))]
 pub async fn give_order(
-    term: Term,
-    caller: Caller,
+    access: Access<need::Steer>,
     Path(config): Path<ConfigName>,
     Body(given): Body<Order>,
 ) -> Answer<Done> {
-    Ok(Json(order(&term.leader, &config, given, &caller).await?))
+    Ok(Json(
+        order(&access.leader, &config, given, &access.caller).await?,
+    ))
 }
 
+/// Checks that the caller may give this particular order, and has the leader carry it out.
 pub async fn order(
     leader: &Leader,
     config: &ConfigName,

@@ -14,11 +14,15 @@ use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
+    authorize::Access,
     configs::{order, status},
-    extract::{Answer, Body, Caller, Path, Query, Term},
+    extract::{Answer, Body, Path, Query},
     history::rollout,
 };
-use crate::leader::Leader;
+use crate::{
+    access::{Caller, need},
+    leader::Leader,
+};
 
 /// How long a weight call waits for the routers before it answers `applied: false`.
 const ROUTER_PATIENCE: Duration = Duration::from_secs(2);
@@ -27,13 +31,12 @@ const ROUTER_POLL: Duration = Duration::from_millis(10);
 /// Sets the candidate's requested weight, and waits briefly for the routers to apply it.
 #[utoipa::path(put, path = "/v1/configs/{config}/weight", request_body = SetWeight, responses((status = OK, body = WeightSet)))]
 pub async fn put_weight(
-    term: Term,
-    caller: Caller,
+    access: Access<need::Steer>,
     Path(config): Path<ConfigName>,
     Body(call): Body<SetWeight>,
 ) -> Answer<WeightSet> {
     Ok(Json(
-        set_weight(&term.leader, &config, call, &caller).await?,
+        set_weight(&access.leader, &config, call, &access.caller).await?,
     ))
 }
 
@@ -106,7 +109,7 @@ pub struct Judgement {
 /// Answers 200 whatever the verdict, since Argo Rollouts takes any other status for an error.
 #[utoipa::path(get, path = "/v1/configs/{config}/verdict", params(Subject), responses((status = OK, body = Judgement)))]
 pub async fn get_verdict(
-    term: Term,
+    access: Access<need::Read>,
     Path(config): Path<ConfigName>,
     Query(subject): Query<Subject>,
 ) -> Answer<Judgement> {
@@ -116,7 +119,7 @@ pub async fn get_verdict(
         reason,
         mut verdict,
         ..
-    } = rollout(&term, &config, subject.generation).await?;
+    } = rollout(&access, &config, subject.generation).await?;
     if state == RolloutState::Complete {
         (verdict.outcome, verdict.reason) = (Outcome::Pass, None);
     } else if state.has_ended() {

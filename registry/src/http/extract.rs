@@ -1,7 +1,5 @@
 //! Reads requests and writes answers, so that every failure is a [`Problem`].
 
-use std::sync::Arc;
-
 use axum::{
     extract::{FromRequest, FromRequestParts, Request},
     http::{StatusCode, header::CONTENT_TYPE, request::Parts},
@@ -11,10 +9,10 @@ use bytes::Bytes;
 use quorate_api::{Code, Problem};
 use serde::de::DeserializeOwned;
 
-pub type Term = axum::Extension<Arc<crate::term::Term>>;
-pub type Caller = axum::Extension<Arc<crate::access::Caller>>;
+/// What most handlers return: a JSON body or a refusal.
 pub type Answer<T> = Result<axum::Json<T>, Refused>;
 
+/// A [`Problem`] as an HTTP response.
 pub struct Refused(pub Problem);
 
 impl<T: Into<Problem>> From<T> for Refused {
@@ -71,6 +69,7 @@ impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for Body<T> {
     }
 }
 
+/// Wraps one of axum's extractors so that it refuses with a [`Problem`] instead of plain text.
 macro_rules! with_problem {
     ($name:ident) => {
         pub struct $name<T>(pub T);

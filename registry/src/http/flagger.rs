@@ -1,6 +1,8 @@
 //! Flagger's webhooks. Any status above 202 is a no, and the body becomes the text of its event.
 
-use axum::Json;
+use std::time::Duration;
+
+use axum::{Json, extract::Request, middleware::Next, response::Response};
 use quorate_api::{Code, Problem, SetWeight};
 use quorate_policies::{
     protocol::{Action, BlockerCode, Order, RolloutState, RolloutStatus},
@@ -11,11 +13,18 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::{
+    authenticate::BodySecret,
+    authorize::Access,
     configs::order,
     controllers::set_weight,
-    extract::{Answer, Body, Caller, Path, Term},
+    extract::{Answer, Body, Path, Refused},
     history::rollout,
 };
+use crate::access::need;
+
+/// A hook's body is read before its caller is known, so its size and its time are kept small.
+const BODY_BYTES: usize = 64 << 10;
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -50,6 +59,22 @@ pub struct FlaggerMetadata {
     expires_after: Option<Span>,
 }
 
+/// Flagger cannot send headers that its user chose, so its token comes in the body's `metadata`.
+/// This layer hands that token to authentication, and puts the body back for the handler.
+pub async fn take_secret_from_body(mut request: Request, next: Next) -> Result<Response, Refused> {
+    let read = axum::body::to_bytes(std::mem::take(request.body_mut()), BODY_BYTES);
+    let Ok(Ok(bytes)) = tokio::time::timeout(BODY_TIMEOUT, read).await else {
+        let detail = "a hook's body must be at most 64 KiB, sent within 10 s";
+        return Err(Problem::new(Code::TooLarge, detail).into());
+    };
+    let call: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    if let Some(secret) = call["metadata"]["token"].as_str() {
+        request.extensions_mut().insert(BodySecret(secret.into()));
+    }
+    *request.body_mut() = bytes.into();
+    Ok(next.run(request).await)
+}
+
 fn no<T>(why: impl Into<String>) -> Result<T, Problem> {
     Err(Problem::new(Code::WrongState, why))
 }
@@ -57,8 +82,7 @@ fn no<T>(why: impl Into<String>) -> Result<T, Problem> {
 /// Answers one of Flagger's hooks: 200 for yes, 409 with the reason for no.
 #[utoipa::path(post, path = "/v1/configs/{config}/flagger/{hook}", request_body = FlaggerCall, params(("config" = ConfigName, Path), ("hook" = inline(Hook), Path)), responses((status = OK, body = RolloutState)))]
 pub async fn call_hook(
-    term: Term,
-    caller: Caller,
+    access: Access<need::Steer>,
     Path((config, hook)): Path<(ConfigName, Hook)>,
     Body(call): Body<FlaggerCall>,
 ) -> Answer<RolloutState> {
@@ -70,27 +94,25 @@ pub async fn call_hook(
         .transpose();
     let generation =
         generation.map_err(|error| Problem::new(Code::BadRequest, error.to_string()))?;
-    let rollout = rollout(&term, &config, generation).await?;
-    let run = Run {
-        term,
-        caller,
+    let rollout = rollout(&access, &config, generation).await?;
+    let hook_call = HookCall {
+        access,
         config,
         call,
         rollout,
     };
-    Ok(Json(run.answer(hook).await?))
+    Ok(Json(hook_call.answer(hook).await?))
 }
 
-/// One call, and the rollout as it found it.
-struct Run {
-    term: Term,
-    caller: Caller,
+/// One call of a hook, and the state that the rollout was in when it arrived.
+struct HookCall {
+    access: Access<need::Steer>,
     config: ConfigName,
     call: FlaggerCall,
     rollout: RolloutStatus,
 }
 
-impl Run {
+impl HookCall {
     async fn answer(mut self, hook: Hook) -> Result<RolloutState, Problem> {
         let RolloutStatus {
             generation, state, ..
@@ -145,7 +167,7 @@ impl Run {
         )
     }
 
-    /// Whether anything but Flagger's own word, or the guard's time, holds the rollout.
+    /// Whether the rollout has a blocker other than waiting for Flagger or for time to pass.
     fn is_in_doubt(&self) -> bool {
         let mut blockers = self.rollout.blockers.iter();
         blockers
@@ -186,8 +208,14 @@ impl Run {
             expect_generation: generation,
             ..action.into()
         };
-        order(&self.term.leader, &self.config, given, &self.caller).await?;
-        self.rollout = rollout(&self.term, &self.config, generation).await?;
+        order(
+            &self.access.leader,
+            &self.config,
+            given,
+            &self.access.caller,
+        )
+        .await?;
+        self.rollout = rollout(&self.access, &self.config, generation).await?;
         Ok(())
     }
 
@@ -210,7 +238,7 @@ impl Run {
             operation: None,
             reason: self.reason(),
         };
-        set_weight(&self.term.leader, &self.config, call, &self.caller)
+        set_weight(&self.access.leader, &self.config, call, &self.access.caller)
             .await
             .map(drop)
     }

@@ -11,20 +11,22 @@ use quorate_policies::{
 };
 
 use super::{
+    authorize::Access,
     configs::status,
-    extract::{Answer, Path, Query, Refused, Term, Whole},
+    deferred::Deferred,
+    extract::{Answer, Path, Query, Refused, Whole},
 };
-use crate::{archive::parse, node::Later};
+use crate::{access::need, archive::parse, leadership::Leadership};
 
 /// Shows a release.
 #[utoipa::path(get, path = "/v1/configs/{config}/releases/{generation}", responses((status = OK, body = Release)))]
 pub async fn get_release(
-    term: Term,
+    access: Access<need::Download>,
     Path((config, generation)): Path<(ConfigName, Generation)>,
     _: Whole,
-) -> Later {
-    Later::new(async move {
-        let release = term.history.release(&config, generation).await?;
+) -> Deferred {
+    Deferred::new(async move {
+        let release = access.history.release(&config, generation).await?;
         Ok::<_, Refused>(([(CONTENT_TYPE, "application/json")], release))
     })
 }
@@ -32,19 +34,19 @@ pub async fn get_release(
 /// Shows a rollout as it stands, or as it ended.
 #[utoipa::path(get, path = "/v1/configs/{config}/rollouts/{generation}", responses((status = OK, body = RolloutStatus)))]
 pub async fn get_rollout(
-    term: Term,
+    access: Access<need::Read>,
     Path((config, generation)): Path<(ConfigName, Generation)>,
 ) -> Answer<RolloutStatus> {
-    Ok(Json(rollout(&term, &config, Some(generation)).await?))
+    Ok(Json(rollout(&access, &config, Some(generation)).await?))
 }
 
-/// The rollout of `generation`, or else the latest.
+/// Finds the rollout of `generation`, or the latest rollout if no generation is given.
 pub async fn rollout(
-    term: &Term,
+    leadership: &Leadership,
     config: &ConfigName,
     generation: Option<Generation>,
 ) -> Result<RolloutStatus, Problem> {
-    let latest = status(&term.leader, config).await?.rollout;
+    let latest = status(&leadership.leader, config).await?.rollout;
     let is_latest = |generation| {
         latest
             .as_ref()
@@ -53,10 +55,12 @@ pub async fn rollout(
     let Some(earlier) = generation.filter(|generation| !is_latest(*generation)) else {
         return Ok(latest.ok_or(Refusal::NoRollout)?);
     };
-    let archived = term.history.get(Archive::Rollout, config, earlier.get());
+    let archived = leadership
+        .history
+        .get(Archive::Rollout, config, earlier.get());
     let mut rollout: RolloutStatus = parse(&archived.await?)?;
     let config = config.clone();
-    let is_revoked = term
+    let is_revoked = leadership
         .leader
         .read(move |control, _| control.is_revoked(&config, earlier));
     // A rollback rewrites only the latest rollout's record.
@@ -71,23 +75,33 @@ pub async fn rollout(
 /// Lists the pointer's moves, newest first.
 #[utoipa::path(get, path = "/v1/configs/{config}/receipts", params(Page), responses((status = OK, body = Vec<Receipt>)))]
 pub async fn list_receipts(
-    term: Term,
+    access: Access<need::Read>,
     Path(config): Path<ConfigName>,
     Query(page): Query<Page>,
 ) -> Answer<Vec<Receipt>> {
-    Ok(Json(page_of(&term, Archive::Receipt, config, page).await?))
+    Ok(Json(
+        page_of(&access, Archive::Receipt, config, page).await?,
+    ))
 }
 
 /// Shows a receipt with the evidence that it rested on.
 #[utoipa::path(get, path = "/v1/configs/{config}/receipts/{number}", responses((status = OK, body = FullReceipt)))]
 pub async fn get_receipt(
-    term: Term,
+    access: Access<need::Read>,
     Path((config, number)): Path<(ConfigName, u64)>,
 ) -> Answer<FullReceipt> {
-    let receipt: Receipt = parse(&term.history.get(Archive::Receipt, &config, number).await?)?;
+    let receipt: Receipt = parse(
+        &access
+            .history
+            .get(Archive::Receipt, &config, number)
+            .await?,
+    )?;
     let grounds = match receipt.kind {
         ReceiptKind::Promotion => Some(parse(
-            &term.history.get(Archive::Grounds, &config, number).await?,
+            &access
+                .history
+                .get(Archive::Grounds, &config, number)
+                .await?,
         )?),
         ReceiptKind::Rollback | ReceiptKind::Confirmation => None,
     };
@@ -97,23 +111,23 @@ pub async fn get_receipt(
 /// Lists the audit log, newest first.
 #[utoipa::path(get, path = "/v1/configs/{config}/events", params(Page), responses((status = OK, body = Vec<Event>)))]
 pub async fn list_events(
-    term: Term,
+    access: Access<need::Read>,
     Path(config): Path<ConfigName>,
     Query(page): Query<Page>,
 ) -> Answer<Vec<Event>> {
-    Ok(Json(page_of(&term, Archive::Event, config, page).await?))
+    Ok(Json(page_of(&access, Archive::Event, config, page).await?))
 }
 
 async fn page_of<T: serde::de::DeserializeOwned>(
-    term: &Term,
+    leadership: &Leadership,
     series: Archive,
     config: ConfigName,
     page: Page,
 ) -> Result<Vec<T>, Refused> {
-    let entries = term.history.page(series, &config, page).await?;
+    let entries = leadership.history.page(series, &config, page).await?;
     if entries.is_empty() {
         // A mistyped name should not look like a config without history.
-        status(&term.leader, &config).await?;
+        status(&leadership.leader, &config).await?;
     }
     Ok(entries)
 }

@@ -1,10 +1,14 @@
 //! The HTTP API, and the OpenAPI document that is generated from it.
 
 mod admin;
+mod authenticate;
+mod authorize;
+mod cancel;
 mod census;
 mod configs;
 mod controllers;
-pub(crate) mod extract;
+mod deferred;
+mod extract;
 mod files;
 mod flagger;
 mod history;
@@ -15,6 +19,7 @@ mod releases;
 use axum::{
     extract::DefaultBodyLimit,
     http::{Method, Uri},
+    middleware::from_fn,
 };
 use quorate_api::{Code, Problem};
 use utoipa::{
@@ -24,11 +29,24 @@ use utoipa::{
         security::{Http, HttpAuthScheme, SecurityScheme},
     },
 };
-use utoipa_axum::{router::OpenApiRouter, routes};
+use utoipa_axum::router::OpenApiRouter;
 
-use extract::Refused;
+use authenticate::authenticate;
+pub(crate) use authenticate::{SpiffeId, VIA};
+pub use authorize::{Access, must_state_access};
+pub(crate) use cancel::unless_cancelled;
+pub(crate) use deferred::{Deferred, PendingResponse};
+pub use extract::Refused;
 
-/// For a listing of 10,000 files with long paths, or a router's view of 1,000 configs.
+/// The routes of the handlers of one path. It rejects a handler that states no access.
+macro_rules! routes {
+    ($($module:ident::$handler:ident),+) => {{
+        $(must_state_access($module::$handler);)+
+        utoipa_axum::routes!($($module::$handler),+)
+    }};
+}
+
+/// This leaves room for a listing of 10,000 files with long paths, or a router's view of 1,000 configs.
 const LARGE_BODY_BYTES: usize = 16 << 20;
 const SMALL_BODY_BYTES: usize = 256 << 10;
 
@@ -36,7 +54,7 @@ const SMALL_BODY_BYTES: usize = 256 << 10;
 #[openapi(info(title = "quorate", description = "The registry's API."), components(schemas(Problem)), security(("token" = [])))]
 struct Document;
 
-/// The routes under `/v1`. Each expects the `Term` as a request extension.
+/// The routes under `/v1`. Each expects the node's `Leadership` as a request extension.
 pub fn api() -> (axum::Router, utoipa::openapi::OpenApi) {
     let large = OpenApiRouter::new()
         .routes(routes!(releases::publish))
@@ -45,6 +63,10 @@ pub fn api() -> (axum::Router, utoipa::openapi::OpenApi) {
         .routes(routes!(files::put_small_files))
         .routes(routes!(peers::sync_router))
         .layer(DefaultBodyLimit::max(LARGE_BODY_BYTES));
+    let hooks = OpenApiRouter::new()
+        .routes(routes!(flagger::call_hook))
+        .route_layer(from_fn(authenticate))
+        .route_layer(from_fn(flagger::take_secret_from_body));
     let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
         .routes(routes!(admin::get_caller))
         .routes(routes!(admin::list_tokens))
@@ -58,7 +80,6 @@ pub fn api() -> (axum::Router, utoipa::openapi::OpenApi) {
         .routes(routes!(configs::give_order))
         .routes(routes!(controllers::put_weight))
         .routes(routes!(controllers::get_verdict))
-        .routes(routes!(flagger::call_hook))
         .routes(routes!(files::put_file, files::get_file))
         .routes(routes!(patches::get_patch))
         .routes(routes!(history::get_release))
@@ -69,9 +90,10 @@ pub fn api() -> (axum::Router, utoipa::openapi::OpenApi) {
         .routes(routes!(peers::sync_instance))
         .layer(DefaultBodyLimit::max(SMALL_BODY_BYTES))
         .merge(large)
+        .route_layer(from_fn(authenticate))
+        .merge(hooks)
         .split_for_parts();
     describe_what_all_share(&mut document);
-    let router = router.route_layer(axum::middleware::from_fn(crate::access::guard));
     (
         router
             .method_not_allowed_fallback(wrong_method)
@@ -80,6 +102,7 @@ pub fn api() -> (axum::Router, utoipa::openapi::OpenApi) {
     )
 }
 
+/// Adds what every call has in common to the document: the bearer token and the form of a refusal.
 fn describe_what_all_share(document: &mut utoipa::openapi::OpenApi) {
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document

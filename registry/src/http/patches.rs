@@ -7,7 +7,11 @@ use quorate_policies::values::{ConfigName, Digest};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{Answer, Path, Query, Term};
+use super::{
+    authorize::Access,
+    extract::{Answer, Path, Query},
+};
+use crate::access::need;
 
 /// Any reader may ask, so the work is kept small. `quorate diff` takes larger files.
 const MAX_BYTES: u64 = 1 << 20;
@@ -30,14 +34,14 @@ pub struct Patch {
 /// Compares two files line by line.
 #[utoipa::path(get, path = "/v1/configs/{config}/patch", params(Sides), responses((status = OK, body = Patch)))]
 pub async fn get_patch(
-    term: Term,
+    access: Access<need::Read>,
     Path(config): Path<ConfigName>,
     Query(sides): Query<Sides>,
 ) -> Answer<Patch> {
     let mut contents = [Vec::new(), Vec::new()];
     for (content, hash) in contents.iter_mut().zip([sides.old, sides.new]) {
         let Some(hash) = hash else { continue };
-        let (length, chunks) = term.files.stream(&config, hash).await?;
+        let (length, chunks) = access.files.stream(&config, hash).await?;
         if length > MAX_BYTES {
             return Ok(Json(Patch { lines: None }));
         }

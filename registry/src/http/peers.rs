@@ -6,32 +6,37 @@ use quorate_policies::{
     values::{ConfigName, InstanceName},
 };
 
-use super::extract::{Answer, Body, Caller, Path, Term};
-use crate::node::Later;
+use super::{
+    authorize::Access,
+    deferred::Deferred,
+    extract::{Answer, Body, Path},
+};
+use crate::access::need;
 
 /// Takes an instance's whole status and answers with its whole assignment.
 #[utoipa::path(put, path = "/v1/configs/{config}/instances/{name}", request_body = InstanceReport, responses((status = OK, body = Assignment)))]
 pub async fn sync_instance(
-    term: Term,
+    access: Access<need::Report>,
     Path((config, name)): Path<(ConfigName, InstanceName)>,
     Body(report): Body<Box<InstanceReport>>,
-) -> Later {
-    Later::new(assign(term, config, name, report))
+) -> Deferred {
+    Deferred::new(assign(access, config, name, report))
 }
 
 async fn assign(
-    term: Term,
+    access: Access<need::Report>,
     config: ConfigName,
     name: InstanceName,
     report: Box<InstanceReport>,
 ) -> Answer<Assignment> {
     let (seen, reported) = (report.seen, report.status.generations.iter());
     let known: Vec<_> = reported.map(|status| status.generation).collect();
-    let synced = term.leader.sync_instance(config.clone(), name, report);
+    let synced = access.leader.sync_instance(config.clone(), name, report);
     let mut assignment = synced.await?;
     if seen != Some(assignment.version) {
-        // Boxed, so that held calls stay small.
-        assignment.enclosure = Box::pin(term.enclosure(&config, &known, &assignment)).await;
+        // This future is boxed so that its size does not add to that of every held call.
+        assignment.enclosure =
+            Box::pin(access.enclosures.update_for(&config, &known, &assignment)).await;
     }
     Ok(Json(assignment))
 }
@@ -39,10 +44,9 @@ async fn assign(
 /// Takes what a router has seen and answers with a snapshot or a delta of its table.
 #[utoipa::path(post, path = "/v1/feed", request_body = RouterReport, responses((status = OK, body = Feed)))]
 pub async fn sync_router(
-    term: Term,
-    caller: Caller,
+    access: Access<need::Route>,
     Body(report): Body<RouterReport>,
 ) -> Answer<Feed> {
-    caller.check_report(&report)?;
-    Ok(Json(term.leader.sync_router(report).await?))
+    access.caller.check_report(&report)?;
+    Ok(Json(access.leader.sync_router(report).await?))
 }

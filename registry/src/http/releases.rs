@@ -7,14 +7,16 @@ use quorate_policies::{
     values::ConfigName,
 };
 
-use super::extract::{Answer, Body, Caller, Path, Term, bad_request};
-use crate::files::Files;
+use super::{
+    authorize::Access,
+    extract::{Answer, Body, Path, bad_request},
+};
+use crate::{access::need, files::Files};
 
 /// Publishes uploaded files as a release, which starts its rollout.
 #[utoipa::path(post, path = "/v1/configs/{config}/releases", request_body = Publish, responses((status = OK, body = Published)))]
 pub async fn publish(
-    term: Term,
-    caller: Caller,
+    access: Access<need::Publish>,
     Path(config): Path<ConfigName>,
     Body(publish): Body<Publish>,
 ) -> Answer<Published> {
@@ -23,11 +25,12 @@ pub async fn publish(
         .as_deref()
         .map_or(Ok(()), check_signature_form)
         .map_err(|error| bad_request(error.to_string()))?;
-    term.files.check(&config, &publish.files).await?;
-    let terms = check_rules(&term.files, &config, &publish.files).await?;
-    let decided = term
+    access.files.check(&config, &publish.files).await?;
+    let terms = check_rules(&access.files, &config, &publish.files).await?;
+    let by = access.caller.name.clone();
+    let decided = access
         .leader
-        .decide(move |control, now| control.publish(&config, &publish, terms, &caller.name, now));
+        .decide(move |control, now| control.publish(&config, &publish, terms, &by, now));
     Ok(Json(decided.await?))
 }
 
@@ -58,12 +61,13 @@ async fn check_rules(
 /// Says what a publish would do, and changes nothing. It needs no uploads, and so checks no rules.
 #[utoipa::path(post, path = "/v1/configs/{config}/dry-run", request_body = Publish, responses((status = OK, body = Published)))]
 pub async fn dry_run(
-    term: Term,
+    access: Access<need::Publish>,
     Path(config): Path<ConfigName>,
     Body(publish): Body<Publish>,
 ) -> Answer<Published> {
     Ok(Json(
-        term.leader
+        access
+            .leader
             .read(move |control, now| control.dry_run(&config, &publish, now))
             .await?,
     ))

@@ -1,9 +1,11 @@
 //! The one task that owns a registry's state. It decides from memory, commits in groups, and
 //! answers only what is durable.
 
-mod holds;
+mod counters;
+mod held_calls;
+mod job;
 mod round;
-mod rounds;
+mod task;
 
 use std::sync::Arc;
 
@@ -15,34 +17,21 @@ use quorate_policies::{
 };
 use tokio::sync::{mpsc, oneshot};
 
-use crate::{metrics::Meter, store::Store};
+use self::{
+    counters::Counters,
+    job::{Job, Reply},
+    task::LeaderTask,
+};
+use crate::store::Store;
 
-/// Callers wait for room beyond this many jobs.
+/// Once this many jobs are queued, further callers wait.
 const QUEUE: usize = 4096;
 
-type Reply<T> = oneshot::Sender<Result<T, Problem>>;
-/// Answers a decision's caller with the outcome of its commit.
-type Settle = Box<dyn FnOnce(Result<(), Problem>) + Send>;
-type Decision = Box<dyn FnOnce(Result<&mut Control, Problem>, Timestamp) -> Settle + Send>;
-type Reading = Box<dyn FnOnce(Result<&Control, Problem>, Timestamp) + Send>;
-
-enum Job {
-    Instance(
-        ConfigName,
-        InstanceName,
-        Box<InstanceReport>,
-        Reply<Assignment>,
-    ),
-    Router(Box<RouterReport>, Reply<Feed>),
-    Decide(Decision),
-    Read(Reading),
-}
-
-/// Cheap to clone.
+/// A handle through which any task sends jobs to the leader's task. It is cheap to clone.
 #[derive(Clone)]
 pub struct Leader {
     jobs: mpsc::Sender<Job>,
-    pub(crate) meter: Arc<Meter>,
+    pub(crate) counters: Arc<Counters>,
 }
 
 impl Leader {
@@ -54,9 +43,9 @@ impl Leader {
         events: Option<mpsc::Sender<Event>>,
     ) -> (Self, impl Future<Output = ()> + Send) {
         let (jobs, queue) = mpsc::channel(QUEUE);
-        let meter = Arc::<Meter>::default();
-        let rounds = rounds::Rounds::new(store, settings, queue, events, meter.clone());
-        (Self { jobs, meter }, rounds.run())
+        let counters = Arc::<Counters>::default();
+        let task = LeaderTask::new(store, settings, queue, events, counters.clone());
+        (Self { jobs, counters }, task.run())
     }
 
     async fn ask<T>(&self, job: impl FnOnce(Reply<T>) -> Job) -> Result<T, Problem> {
@@ -99,7 +88,7 @@ impl Leader {
         .await
     }
 
-    /// Reads committed state. It answers while the store takes no writes, too.
+    /// Reads the committed state. This works even while the store takes no writes.
     pub async fn read<T: Send + 'static>(
         &self,
         reading: impl FnOnce(&Control, Timestamp) -> Result<T, Refusal> + Send + 'static,

@@ -8,8 +8,8 @@ use quorate_policies::{
 };
 
 use super::{
-    Job, Reading, Reply, Settle,
-    holds::{Holds, InstanceCall},
+    held_calls::{HeldCalls, InstanceCall},
+    job::{AfterCommit, Job, Reading, Reply},
 };
 
 /// Calls that wait for the round's commit.
@@ -18,9 +18,9 @@ pub struct Round {
     instances: Vec<InstanceCall>,
     routers: Vec<(Box<RouterReport>, Reply<Feed>)>,
     readings: Vec<Reading>,
-    /// At most one, which keeps a config's atomic group within a store's limits.
-    pub decision: Option<Settle>,
-    /// Something more than an instance's heartbeat came in.
+    /// A round takes one decision at most, so that a config's changes fit in one transaction.
+    pub decision: Option<AfterCommit>,
+    /// Whether anything but heartbeats and reads came in, so that there may be changes to commit.
     pub is_eventful: bool,
 }
 
@@ -59,14 +59,14 @@ impl Round {
         }
     }
 
-    pub fn answer(self, holds: &mut Holds, control: &Control, now: Timestamp) {
-        self.decision.into_iter().for_each(|settle| settle(Ok(())));
+    pub fn answer(self, held: &mut HeldCalls, control: &Control, now: Timestamp) {
+        self.decision.into_iter().for_each(|tell| tell(Ok(())));
         for (report, reply) in self.routers {
-            holds.admit_router(report, reply, control, now);
+            held.hold_or_answer_router(report, reply, control, now);
         }
         self.instances
             .into_iter()
-            .for_each(|call| holds.admit_instance(call, control, now));
+            .for_each(|call| held.hold_or_answer_instance(call, control, now));
         self.readings
             .into_iter()
             .for_each(|reading| reading(Ok(control), now));
@@ -75,7 +75,7 @@ impl Round {
     pub fn refuse(self, problem: &Problem, control: &Control, now: Timestamp) {
         self.decision
             .into_iter()
-            .for_each(|settle| settle(Err(problem.clone())));
+            .for_each(|tell| tell(Err(problem.clone())));
         self.instances
             .into_iter()
             .for_each(|call| drop(call.reply.send(Err(problem.clone()))));

@@ -9,7 +9,7 @@ use quorate_policies::{
     values::{ConfigName, Timestamp},
 };
 
-use super::Page;
+use super::page::Page;
 
 const TROUBLES: [NoEvidence; 4] = [
     NoEvidence::NotApplied,

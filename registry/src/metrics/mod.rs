@@ -4,7 +4,6 @@
 //! generation, zone or blocker, and a follower has none.
 
 mod config;
-mod meter;
 mod page;
 #[cfg(test)]
 mod tests;
@@ -15,14 +14,13 @@ use prometheus::proto::MetricFamily;
 
 use crate::leader::Leader;
 use config::Reading;
-pub(crate) use meter::Meter;
 use page::Page;
 
 /// A leader that is stuck in a commit answers no reads. After this long the page goes out without
 /// them, and says that the store is unavailable.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// `leader` is this node's own, and `has_leader` whether it knows of any.
+/// Reads the series. `leader` is given if this node leads, and `has_leader` says whether any does.
 pub(crate) async fn gather(leader: Option<&Leader>, has_leader: bool) -> Vec<MetricFamily> {
     let mut page = Page::default();
     page.gauge("registry_leader", "1 on the node that leads.")
@@ -41,12 +39,12 @@ pub(crate) async fn gather(leader: Option<&Leader>, has_leader: bool) -> Vec<Met
     let readings = readings.and_then(Result::ok);
     let help = "1 while the leader can commit to its store.";
     page.gauge("store_available", help)
-        .set(&[], readings.is_some() && leader.meter.is_available());
+        .set(&[], readings.is_some() && leader.counters.is_available());
     for reading in readings.iter().flatten() {
-        leader.meter.start_at_zero(&reading.status.config);
+        leader.counters.start_at_zero(&reading.status.config);
         reading.write(&mut page);
     }
     let mut families = page.into_families();
-    families.extend(leader.meter.gather());
+    families.extend(leader.counters.gather());
     families
 }

@@ -1,3 +1,5 @@
+//! What a scrape shows while the store hangs.
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -11,12 +13,12 @@ use crate::{
 };
 
 /// Keeps nothing. Even one that hangs takes barriers, so that a leader can start on it.
-struct Hollow {
+struct EmptyStore {
     hangs: bool,
 }
 
 #[async_trait]
-impl Store for Hollow {
+impl Store for EmptyStore {
     async fn scan(&self, _: &str) -> Result<(Revision, Entries), StoreError> {
         Ok((Revision::default(), stream::empty().boxed()))
     }
@@ -45,10 +47,10 @@ impl Store for Hollow {
 #[tokio::test(start_paused = true)]
 async fn a_store_shows_as_unavailable_at_every_scrape_while_a_commit_hangs() {
     for (hangs, available) in [(false, 1), (true, 0)] {
-        let store = Arc::new(Hollow { hangs });
-        let (leader, rounds) = Leader::new(store, ControlSettings::default(), None);
+        let store = Arc::new(EmptyStore { hangs });
+        let (leader, task) = Leader::new(store, ControlSettings::default(), None);
         let mut until_dropped = tokio::task::JoinSet::new();
-        until_dropped.spawn(rounds);
+        until_dropped.spawn(task);
         for _ in 0..3 {
             let families = super::gather(Some(&leader), true).await;
             let page = prometheus::TextEncoder::new().encode_to_string(&families);

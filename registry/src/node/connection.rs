@@ -1,5 +1,6 @@
-//! Serves one connection. While its answer comes [`Later`], the connection is parked outside hyper,
-//! whose buffers would otherwise be most of what each instance costs the registry.
+//! Serves one connection. While it waits for a [`Deferred`] response, the connection is parked: it
+//! is taken away from hyper, whose buffers would otherwise be most of the memory that each instance
+//! costs the registry.
 
 use std::{
     convert::Infallible,
@@ -28,18 +29,18 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::later::{Later, Pending};
-use crate::access::SpiffeId;
+use crate::http::{Deferred, PendingResponse, SpiffeId};
 
-/// For a handshake, for each request's header, and for the idle time before it.
+/// The time allowed for a TLS handshake, for each request's header, and for idling between requests.
 pub const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 const HEADER_BYTES: usize = 64 << 10;
 const BUFFER_BYTES: usize = 2 * HEADER_BYTES;
 
-/// A call that hyper has let go of.
+/// A call that waits for its response outside hyper.
 struct Parked {
-    answer: Pending,
-    /// The client had sent more, which went with hyper's buffer. It repeats that after a close.
+    answer: PendingResponse,
+    /// The client had already sent its next request, which was lost with hyper's buffer. The
+    /// connection therefore closes after this response, and the client sends that request again.
     is_last: bool,
 }
 
@@ -49,7 +50,7 @@ pub async fn serve(
     routes: axum::Router,
     stop: CancellationToken,
 ) -> io::Result<()> {
-    // Room enough to notice the next request, or a close.
+    // A buffer of one byte is enough to notice that the client has sent something or has closed.
     let mut stream = BufReader::with_capacity(1, stream);
     loop {
         tokio::select! {
@@ -75,7 +76,8 @@ pub async fn serve(
     }
 }
 
-/// Returns `None` once the connection has ended.
+/// Lets hyper serve requests until one has a deferred response. Returns `None` if the connection
+/// ends first.
 async fn serve_until_parked(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin + Send),
     id: &Option<SpiffeId>,
@@ -111,18 +113,18 @@ async fn serve_until_parked(
     Ok(Some(Parked { answer, is_last }))
 }
 
-/// Never returns once it has sent an answer to `park`.
+/// Runs the handler of one request. A deferred response goes to `park`, and then this never returns.
 async fn call(
     routes: &axum::Router,
     request: Request<Incoming>,
-    park: &mpsc::Sender<Pending>,
+    park: &mpsc::Sender<PendingResponse>,
 ) -> Result<Response, Infallible> {
     let option = request.headers().get(CONNECTION);
     let is_plain = request.version() == Version::HTTP_11
         && request.method() != Method::HEAD
         && option.is_none_or(|one| one == "keep-alive");
     let mut response = routes.clone().oneshot(request).await?;
-    match Later::take(&mut response) {
+    match Deferred::take(&mut response) {
         Some(answer) if is_plain => {
             let _ = park.send(answer).await;
             pending().await

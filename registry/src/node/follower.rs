@@ -8,13 +8,14 @@ use axum::{
 };
 use url::Url;
 
-use super::{Shared, no_leader};
-use crate::{
-    access::{SpiffeId, VIA},
-    http::extract::Refused,
-};
+use super::state::{NodeState, no_leader};
+use crate::http::{Refused, SpiffeId, VIA};
 
-pub async fn pass_on(node: &Shared, leader: &Url, request: Request) -> Result<Response, Refused> {
+pub async fn pass_on(
+    node: &NodeState,
+    leader: &Url,
+    request: Request,
+) -> Result<Response, Refused> {
     let (parts, body) = request.into_parts();
     if parts.headers.contains_key(VIA) {
         return Err(

@@ -14,11 +14,11 @@ use tokio_rustls::{
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{HEADER_TIMEOUT, serve};
-use crate::access::SpiffeId;
+use crate::http::SpiffeId;
 
-/// Further clients wait in the kernel's backlog.
+/// Beyond this many connections, further clients wait in the kernel's backlog.
 const MOST_CONNECTIONS: usize = 60_000;
-/// For when the process is out of file descriptors.
+/// How long to wait before accepting again when the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Accepts until `stop`. Then each connection closes after the request that it is serving.
@@ -33,7 +33,8 @@ pub async fn listen(
         while let Ok(place) = room.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((stream, peer)) => {
-                    let served = greet(stream, tls.clone(), routes.clone(), stop.child_token());
+                    let served =
+                        serve_client(stream, tls.clone(), routes.clone(), stop.child_token());
                     tokio::spawn(async move {
                         if let Err(error) = served.await {
                             tracing::debug!(%peer, %error, "an API connection failed");
@@ -51,7 +52,7 @@ pub async fn listen(
     stop.run_until_cancelled(accept).await;
 }
 
-async fn greet(
+async fn serve_client(
     stream: TcpStream,
     tls: Option<ServerTls>,
     routes: axum::Router,
@@ -61,7 +62,7 @@ async fn greet(
     let Some(tls) = tls else {
         return serve(stream, None, routes, stop).await;
     };
-    // Boxed, so that plain connections do not pay for the state of a handshake.
+    // This future is boxed so that plain connections do not carry the state of a TLS handshake.
     Box::pin(async move {
         let mut config = ServerConfig::clone(&tls.config());
         config.alpn_protocols = vec!["http/1.1".into()];
@@ -73,7 +74,7 @@ async fn greet(
     .await
 }
 
-/// An X.509 SVID has exactly one URI among its names.
+/// Reads the client certificate's SPIFFE id, which must be the only URI among its names.
 fn spiffe_id(connection: &ServerConnection) -> Option<SpiffeId> {
     let leaf = webpki::EndEntityCert::try_from(connection.peer_certificates()?.first()?).ok()?;
     match leaf.valid_uri_names().collect::<Vec<_>>()[..] {

@@ -1,27 +1,21 @@
-//! A node's share of `/metrics`.
+//! The registry's part of the `/metrics` page.
 
 use std::sync::Arc;
 
 use prometheus::proto::MetricFamily;
 
-use super::{Duty, Node, Shared};
+use super::state::{Duty, NodeState};
 use crate::metrics;
 
-/// Cheap to clone.
+/// Reads a node's metrics from any task. It is cheap to clone.
 #[derive(Clone)]
-pub struct Scraper(Arc<Shared>);
-
-impl Node {
-    pub fn scraper(&self) -> Scraper {
-        Scraper(self.shared.clone())
-    }
-}
+pub struct Scraper(pub(super) Arc<NodeState>);
 
 impl Scraper {
     pub async fn gather(&self) -> Vec<MetricFamily> {
         match &*self.0.duty.load_full() {
-            Duty::Leading(term) if !self.0.lease_has_ended() => {
-                metrics::gather(Some(&term.leader), true).await
+            Duty::Leading(leadership) if !self.0.lease_has_ended() => {
+                metrics::gather(Some(&leadership.leader), true).await
             }
             duty => metrics::gather(None, matches!(duty, Duty::Following { .. })).await,
         }

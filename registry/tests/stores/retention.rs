@@ -8,7 +8,7 @@ use quorate_policies::{
     releases::{Publish, Terms},
     values::{Digest, Generation},
 };
-use quorate_registry::{Settings, access::Tokens, term::Term};
+use quorate_registry::{Settings, access::Tokens, leadership::Leadership};
 
 use crate::{
     embedded,
@@ -20,7 +20,7 @@ use crate::{
 async fn old_generations_lose_their_files_and_keep_their_history() {
     let (_folder, store) = embedded();
     let tokens = Tokens::load(store.clone()).await.unwrap();
-    let (term, _tasks) = Term::start(
+    let (leadership, _tasks) = Leadership::start(
         store,
         tokens,
         &Settings {
@@ -31,13 +31,13 @@ async fn old_generations_lose_their_files_and_keep_their_history() {
     let contents = [1, 2, 3, 4].map(|seed| noise(seed, 100));
     for content in &contents {
         let hash = Digest::of(content);
-        upload(&term.files, hash, content).await.unwrap();
+        upload(&leadership.files, hash, content).await.unwrap();
         let publish = Publish {
             files: listing(hash, content.len()),
             supersede: true,
             ..Publish::default()
         };
-        let published = term.leader.decide(move |control, now| {
+        let published = leadership.leader.decide(move |control, now| {
             control.publish(&config(), &publish, Terms::default(), "ci", now)
         });
         published.await.unwrap();
@@ -45,18 +45,19 @@ async fn old_generations_lose_their_files_and_keep_their_history() {
     // Instances keep a superseded generation until the promoter has seen the routers drop it.
     tokio::time::sleep(Duration::from_secs(1)).await;
     tokio::time::advance(Duration::from_secs(3600)).await;
-    term.sweep().await.unwrap();
+    leadership.sweep().await.unwrap();
 
     let hashes = contents.map(|content| Digest::of(&content));
     assert_eq!(
-        term.files.missing(&config(), &hashes).await.unwrap(),
+        leadership.files.missing(&config(), &hashes).await.unwrap(),
         hashes[..2]
     );
-    term.history
+    leadership
+        .history
         .release(&config(), Generation::new(1))
         .await
         .unwrap();
-    let ended = term
+    let ended = leadership
         .history
         .get(Archive::Rollout, &config(), 1)
         .await

@@ -1,4 +1,4 @@
-//! One term of leadership: the leader, and the chores that run beside it until it is dropped.
+//! What a node has only while it leads: the leader's task, the tokens, and the background tasks.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -22,18 +22,19 @@ use crate::{
 const SWEEP_EVERY: Duration = Duration::from_secs(300);
 
 /// What the API's handlers work with.
-pub struct Term {
+pub struct Leadership {
     pub leader: Leader,
     pub files: Files,
-    pub history: History,
+    pub history: Arc<History>,
     pub enclosures: Enclosures,
     pub tokens: Tokens,
     pub store: Arc<dyn Store>,
+    /// Fires when this node stops leading, which ends the calls that are under way.
     pub ended: CancellationToken,
 }
 
-impl Term {
-    /// The term lasts until the returned tasks are dropped.
+impl Leadership {
+    /// Starts leading. That lasts until the returned tasks are dropped.
     pub fn start(
         store: Arc<dyn Store>,
         tokens: Tokens,
@@ -50,27 +51,31 @@ impl Term {
             retain: settings.retain,
             can_query_gates: settings.prometheus.is_some(),
         };
-        let (leader, rounds) = Leader::new(store.clone(), control, events);
-        tasks.spawn(rounds);
+        let (leader, task) = Leader::new(store.clone(), control, events);
+        tasks.spawn(task);
         if let Some(url) = settings.prometheus.clone() {
             tasks.spawn(gates::poll(url, leader.clone()));
         }
-        let term = Arc::new(Self {
+        let (files, history) = (
+            Files::new(store.clone()),
+            Arc::new(History::new(store.clone())),
+        );
+        let leadership = Arc::new(Self {
             leader,
-            files: Files::new(store.clone()),
-            history: History::new(store.clone()),
-            enclosures: Enclosures::default(),
+            enclosures: Enclosures::new(history.clone(), files.clone()),
+            files,
+            history,
             tokens,
             store,
             ended: CancellationToken::new(),
         });
-        let ends_calls = term.ended.clone().drop_guard();
+        let ends_calls = leadership.ended.clone().drop_guard();
         tasks.spawn(async move {
             let _until_dropped = ends_calls;
             std::future::pending().await
         });
-        tasks.spawn(term.clone().keep_sweeping());
-        (term, tasks)
+        tasks.spawn(leadership.clone().keep_sweeping());
+        (leadership, tasks)
     }
 
     async fn keep_sweeping(self: Arc<Self>) {

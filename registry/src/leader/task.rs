@@ -14,19 +14,17 @@ use quorate_policies::{
 };
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{Job, holds::Holds, round::Round};
-use crate::{
-    metrics::Meter,
-    store::{Batch, Commit, Store},
-};
+use super::{counters::Counters, held_calls::HeldCalls, job::Job, round::Round};
+use crate::store::{Batch, Commit, Store};
 
-/// The pace of ticks while nothing happens.
+/// How often leases and rollouts are looked at while no calls come in.
 const IDLE_TICK: Span = Span::from_millis(50);
 const JOBS_PER_ROUND: usize = 4096;
 /// How long a new leader lets calls queue while it loads, before it refuses them.
 const LOAD_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Wall time at the start and monotonic from there, so that a clock jump ends no lease or bake.
+/// Starts at the wall clock's time and advances monotonically from there, so that a jump of the wall
+/// clock cannot end a lease or a bake early.
 #[derive(Clone, Copy)]
 struct Clock(Timestamp, Instant);
 
@@ -36,35 +34,36 @@ impl Clock {
     }
 }
 
-pub struct Rounds {
+pub struct LeaderTask {
     store: Arc<dyn Store>,
     settings: ControlSettings,
     queue: mpsc::Receiver<Job>,
     events: Option<mpsc::Sender<Event>>,
-    meter: Arc<Meter>,
-    holds: Holds,
+    counters: Arc<Counters>,
+    held: HeldCalls,
     clock: Clock,
 }
 
-impl Rounds {
+impl LeaderTask {
     pub fn new(
         store: Arc<dyn Store>,
         settings: ControlSettings,
         queue: mpsc::Receiver<Job>,
         events: Option<mpsc::Sender<Event>>,
-        meter: Arc<Meter>,
+        counters: Arc<Counters>,
     ) -> Self {
         Self {
-            holds: Holds::new(settings.lease),
+            held: HeldCalls::new(settings.lease),
             clock: Clock(SystemTime::now().into(), Instant::now()),
             store,
             settings,
             queue,
             events,
-            meter,
+            counters,
         }
     }
 
+    /// Loads the state and leads. After a failed commit it loads the state again.
     pub async fn run(mut self) {
         let (mut stale, mut why) = (None, "the registry is still loading its state".to_owned());
         let (mut backoff, mut patience) = (Backoff::default(), LOAD_PATIENCE);
@@ -78,7 +77,7 @@ impl Rounds {
                 Ok(mut control) => {
                     drop(stale.take());
                     backoff.reset();
-                    self.meter.loaded();
+                    self.counters.loaded();
                     why = self.lead(&mut control).await;
                     stale = Some(control);
                 }
@@ -93,7 +92,8 @@ impl Rounds {
         }
     }
 
-    /// Runs `work`. Once `patience` is over, status is read from `stale` and all else is refused.
+    /// Runs `work` while calls queue up. Once `patience` has passed, reads are answered from `stale`,
+    /// the state from before the failure, and every other call is refused with `why`.
     async fn refuse_during<T>(
         &mut self,
         work: impl Future<Output = T>,
@@ -114,7 +114,7 @@ impl Rounds {
         }
     }
 
-    /// Runs rounds until a commit fails, and says why.
+    /// Runs rounds until a commit fails, and returns the cause of that failure.
     async fn lead(&mut self, control: &mut Control) -> String {
         let mut tick_at = self.clock.now();
         loop {
@@ -127,17 +127,17 @@ impl Rounds {
                     tracing::error!("{problem}");
                     control
                         .mark_failed(problem.detail.clone(), problem.code == Code::OutcomeUnknown);
-                    self.meter.commit_failed(control, now);
-                    self.holds.refuse_all(&problem);
+                    self.counters.commit_failed(control, now);
+                    self.held.refuse_all(&problem);
                     round.refuse(&problem, control, now);
                     return problem.detail;
                 }
                 tick_at = control
                     .next_step()
                     .map_or(now + IDLE_TICK, |step| step.min(now + IDLE_TICK));
-                self.holds.expire(control, now);
+                self.held.expire(control, now);
             }
-            round.answer(&mut self.holds, control, self.clock.now());
+            round.answer(&mut self.held, control, self.clock.now());
         }
     }
 
@@ -174,7 +174,7 @@ impl Rounds {
                 .collect()
         };
         let groups = changes.groups.drain(..).map(group).collect();
-        let timer = self.meter.time_commit();
+        let timer = self.counters.time_commit();
         applied(
             self.store
                 .commit(Batch {
@@ -185,9 +185,9 @@ impl Rounds {
         )?;
         timer.observe_duration();
         control.mark_committed();
-        self.holds.announce(&changes, control, self.clock.now());
+        self.held.announce(&changes, control, self.clock.now());
         for event in changes.events {
-            self.meter.committed(&event);
+            self.counters.committed(&event);
             tracing::info!(config = %event.config, by = event.by, reason = event.reason, "{}", event.message.escape_debug());
             if self
                 .events

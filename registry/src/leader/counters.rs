@@ -1,4 +1,4 @@
-//! What a leader counts as it goes, since its state does not show it.
+//! The metrics that a leader counts as things happen, because they cannot be read from its state.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -16,7 +16,7 @@ const SECONDS: [f64; 12] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0,
 ];
 
-pub struct Meter {
+pub struct Counters {
     is_available: AtomicBool,
     outages: IntCounter,
     commits: Histogram,
@@ -26,7 +26,7 @@ pub struct Meter {
     ended: IntCounterVec,
 }
 
-impl Default for Meter {
+impl Default for Counters {
     fn default() -> Self {
         const VALID: &str = "the names and buckets are valid";
         let opts = |name, help| Opts::new(name, help).namespace("quorate");
@@ -56,12 +56,12 @@ impl Default for Meter {
     }
 }
 
-impl Meter {
+impl Counters {
     pub fn loaded(&self) {
         self.is_available.store(true, Relaxed);
     }
 
-    /// Runs until it is dropped.
+    /// Starts a timer that records its time when it is dropped.
     pub fn time_commit(&self) -> HistogramTimer {
         self.commits.start_timer()
     }
@@ -76,7 +76,7 @@ impl Meter {
         }
     }
 
-    /// After `control` has been told of the failure.
+    /// Counts a failed commit. Call it after `control` has been told of the failure.
     pub fn commit_failed(&self, control: &Control, now: Timestamp) {
         self.is_available.store(false, Relaxed);
         self.outages.inc();
@@ -93,12 +93,13 @@ impl Meter {
         self.ended.with_label_values(&[config, &state.to_string()])
     }
 
-    pub(super) fn is_available(&self) -> bool {
+    pub fn is_available(&self) -> bool {
         self.is_available.load(Relaxed)
     }
 
-    /// `increase()` would miss the first count of a series that starts at 1.
-    pub(super) fn start_at_zero(&self, config: &ConfigName) {
+    /// Creates a config's series at 0, because Prometheus's `increase()` would miss the first count
+    /// of a series that starts at 1.
+    pub fn start_at_zero(&self, config: &ConfigName) {
         for series in [&self.promotions, &self.unknown_promotions, &self.rollbacks] {
             series.with_label_values(&[config.as_str()]);
         }
@@ -107,7 +108,7 @@ impl Meter {
         }
     }
 
-    pub(super) fn gather(&self) -> impl Iterator<Item = MetricFamily> {
+    pub fn gather(&self) -> impl Iterator<Item = MetricFamily> {
         let all: [&dyn Collector; 6] = [
             &self.outages,
             &self.commits,

@@ -8,7 +8,7 @@ use tokio::{sync::watch, task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::{Duty, Shared};
+use super::state::{Duty, NodeState};
 use crate::{
     access::admin_name,
     store::{Election, Etcd, EtcdSettings, Poll},
@@ -20,50 +20,50 @@ const REREAD_EVERY: Duration = Duration::from_secs(1);
 /// Also the least history that is kept, and so the longest that a backup is sure to have.
 const COMPACT_EVERY: Duration = Duration::from_secs(300);
 
-/// What a node tells the others.
+/// What a node publishes in etcd for the other nodes to read.
 #[derive(Serialize, Deserialize)]
-struct Card {
+struct NodeInfo {
     url: Url,
     credential: Credential,
 }
 
 #[derive(Clone, PartialEq)]
-enum Seat {
-    /// Under this lease.
+enum Position {
+    /// This node leads, under the etcd lease with this id.
     Leader(i64),
-    /// Of the process with this credential.
+    /// This node follows the process with this address and credential.
     Follower(Url, Credential),
     Nobody,
 }
 
-struct Campaign {
-    node: Arc<Shared>,
-    seat: Seat,
-    /// The work of the seat.
+struct Candidate {
+    node: Arc<NodeState>,
+    position: Position,
+    /// The task that leads or follows.
     work: JoinSet<()>,
     nodes: watch::Sender<Vec<Credential>>,
 }
 
-pub async fn run(node: Arc<Shared>, settings: EtcdSettings, url: Url, stop: CancellationToken) {
+pub async fn run(node: Arc<NodeState>, settings: EtcdSettings, url: Url, stop: CancellationToken) {
     let credential = Credential::of(&node.secret);
-    let card = serde_json::json!(Card { url, credential }).to_string();
-    let mut campaign = Campaign {
+    let card = serde_json::json!(NodeInfo { url, credential }).to_string();
+    let mut candidate = Candidate {
         node,
-        seat: Seat::Nobody,
+        position: Position::Nobody,
         work: JoinSet::new(),
         nodes: watch::Sender::default(),
     };
-    let Some(etcd) = stop.run_until_cancelled(campaign.connect(settings)).await else {
+    let Some(etcd) = stop.run_until_cancelled(candidate.connect(settings)).await else {
         return;
     };
     let mut election = Election::new(&etcd, card.into());
-    let work = async { tokio::join!(campaign.stand(&mut election), keep_compacting(&etcd)) };
+    let work = async { tokio::join!(candidate.stand(&mut election), keep_compacting(&etcd)) };
     stop.run_until_cancelled(work).await;
-    campaign.vacate("this node is stopping").await;
+    candidate.vacate("this node is stopping").await;
     election.resign().await;
 }
 
-impl Campaign {
+impl Candidate {
     async fn connect(&mut self, settings: EtcdSettings) -> Etcd {
         let (mut backoff, mut warned) = (Backoff::default(), false);
         loop {
@@ -83,8 +83,8 @@ impl Campaign {
     async fn stand(&mut self, election: &mut Election) {
         loop {
             match election.poll().await {
-                Ok(poll) => self.take_seat(poll).await,
-                Err(error) if self.seat == Seat::Nobody => self.node.wait(error),
+                Ok(poll) => self.follow_result(poll).await,
+                Err(error) if self.position == Position::Nobody => self.node.wait(error),
                 Err(error) if self.node.lease_has_ended() => {
                     tracing::warn!("out of the election: {error}");
                     self.vacate(error).await;
@@ -95,46 +95,46 @@ impl Campaign {
         }
     }
 
-    async fn take_seat(&mut self, poll: Poll) {
-        let cards: Vec<Option<Card>> = poll
+    async fn follow_result(&mut self, poll: Poll) {
+        let nodes: Vec<Option<NodeInfo>> = poll
             .cards
             .iter()
             .map(|card| serde_json::from_slice(card).ok())
             .collect();
-        let seat = match cards.first() {
-            _ if poll.leading.is_some() => Seat::Leader(poll.lease),
-            Some(Some(card)) => Seat::Follower(card.url.clone(), card.credential.clone()),
-            _ => Seat::Nobody,
+        let position = match nodes.first() {
+            _ if poll.leading.is_some() => Position::Leader(poll.lease),
+            Some(Some(first)) => Position::Follower(first.url.clone(), first.credential.clone()),
+            _ => Position::Nobody,
         };
         self.nodes.send_replace(
-            cards
+            nodes
                 .into_iter()
                 .flatten()
-                .map(|card| card.credential)
+                .map(|node| node.credential)
                 .collect(),
         );
-        if seat != self.seat {
+        if position != self.position {
             self.vacate("an election is under way").await;
             if let Some(store) = poll.leading {
                 self.work
                     .spawn(lead(self.node.clone(), store, self.nodes.subscribe()));
-            } else if let Seat::Follower(leader, _) = &seat {
+            } else if let Position::Follower(leader, _) = &position {
                 self.work.spawn(follow(self.node.clone(), leader.clone()));
             }
-            self.seat = seat;
+            self.position = position;
         }
-        // Only now, so that a term which is over cannot borrow the new lease.
+        // This comes last, so that a leadership which has ended cannot answer under the new lease.
         *self.node.lease_ends.lock() = Some(poll.until);
     }
 
     async fn vacate(&mut self, reason: impl ToString) {
         self.work.shutdown().await;
-        self.seat = Seat::Nobody;
+        self.position = Position::Nobody;
         self.node.wait(reason);
     }
 }
 
-async fn follow(node: Arc<Shared>, leader: Url) {
+async fn follow(node: Arc<NodeState>, leader: Url) {
     tracing::info!("following {leader}");
     let ended = CancellationToken::new();
     let _ends_calls = ended.clone().drop_guard();
@@ -143,10 +143,10 @@ async fn follow(node: Arc<Shared>, leader: Url) {
     std::future::pending().await
 }
 
-async fn lead(node: Arc<Shared>, store: Etcd, mut nodes: watch::Receiver<Vec<Credential>>) {
+async fn lead(node: Arc<NodeState>, store: Etcd, mut nodes: watch::Receiver<Vec<Credential>>) {
     let (store, mut backoff) = (Arc::new(store), Backoff::default());
-    let (term, _chores) = loop {
-        match node.begin_term(store.clone()).await {
+    let (leadership, _tasks) = loop {
+        match node.begin_leading(store.clone()).await {
             Ok(begun) => break begun,
             Err(error) => {
                 tracing::warn!("elected, but cannot lead: {error}");
@@ -157,16 +157,20 @@ async fn lead(node: Arc<Shared>, store: Etcd, mut nodes: watch::Receiver<Vec<Cre
     };
     tracing::info!("leading");
     let admit_nodes = async {
-        term.tokens.set_nodes(nodes.borrow_and_update().clone());
-        node.duty.store(Arc::new(Duty::Leading(term.clone())));
+        leadership
+            .tokens
+            .set_nodes(nodes.borrow_and_update().clone());
+        node.duty.store(Arc::new(Duty::Leading(leadership.clone())));
         while nodes.changed().await.is_ok() {
-            term.tokens.set_nodes(nodes.borrow_and_update().clone());
+            leadership
+                .tokens
+                .set_nodes(nodes.borrow_and_update().clone());
         }
     };
     let notice_recovery = async {
         loop {
             sleep(REREAD_EVERY).await;
-            if let Err(error) = term.tokens.reread(&admin_name()).await {
+            if let Err(error) = leadership.tokens.reread(&admin_name()).await {
                 tracing::debug!(%error, "cannot read the admin token again");
             }
         }

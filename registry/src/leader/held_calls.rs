@@ -1,4 +1,5 @@
-//! Sync calls whose answer waits for news or for the next heartbeat.
+//! The long polls of instances and routers. The leader holds each one until it has news for the
+//! caller, or until the caller's next heartbeat is due.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -9,7 +10,7 @@ use quorate_policies::{
     values::{BootId, ConfigName, InstanceName, Span, Timestamp, Version},
 };
 
-use super::Reply;
+use super::job::Reply;
 
 pub struct InstanceCall {
     pub config: ConfigName,
@@ -27,42 +28,47 @@ impl InstanceCall {
     }
 }
 
-/// When a held call is due, made unique by the order of arrival.
-type Ticket = (Timestamp, u64);
+/// The time at which a held call must be answered, and its number in order of arrival.
+type DueKey = (Timestamp, u64);
 
 /// At most one call is held for each instance and each router.
-pub struct Holds {
+pub struct HeldCalls {
     longest: Span,
-    tickets: u64,
-    instances: BTreeMap<Ticket, InstanceCall>,
-    by_name: HashMap<ConfigName, HashMap<InstanceName, Ticket>>,
+    arrivals: u64,
+    instances: BTreeMap<DueKey, InstanceCall>,
+    by_name: HashMap<ConfigName, HashMap<InstanceName, DueKey>>,
     routers: Vec<(Timestamp, Box<RouterReport>, Reply<Feed>)>,
 }
 
-impl Holds {
+impl HeldCalls {
     /// Two heartbeats and their round trips fit into a lease, so one lost call does not cost it.
     pub fn new(lease: Span) -> Self {
         Self {
             longest: Span::from_millis(lease.millis() * 2 / 5),
-            tickets: 0,
+            arrivals: 0,
             instances: BTreeMap::new(),
             by_name: HashMap::new(),
             routers: Vec::new(),
         }
     }
 
-    pub fn admit_instance(&mut self, call: InstanceCall, control: &Control, now: Timestamp) {
+    pub fn hold_or_answer_instance(
+        &mut self,
+        call: InstanceCall,
+        control: &Control,
+        now: Timestamp,
+    ) {
         if !call.wait || control.has_news_for_instance(&call.config, &call.name, call.seen) {
             return call.answer(control, now);
         }
         self.release(&call.config, &call.name, control, now);
-        self.tickets += 1;
-        let ticket = (now + self.longest, self.tickets);
+        self.arrivals += 1;
+        let key = (now + self.longest, self.arrivals);
         self.by_name
             .entry(call.config.clone())
             .or_default()
-            .insert(call.name.clone(), ticket);
-        self.instances.insert(ticket, call);
+            .insert(call.name.clone(), key);
+        self.instances.insert(key, call);
     }
 
     fn release(
@@ -72,16 +78,16 @@ impl Holds {
         control: &Control,
         now: Timestamp,
     ) {
-        let ticket = self
+        let key = self
             .by_name
             .get_mut(config)
-            .and_then(|tickets| tickets.remove(name));
-        if let Some(call) = ticket.and_then(|ticket| self.instances.remove(&ticket)) {
+            .and_then(|keys| keys.remove(name));
+        if let Some(call) = key.and_then(|key| self.instances.remove(&key)) {
             call.answer(control, now);
         }
     }
 
-    pub fn admit_router(
+    pub fn hold_or_answer_router(
         &mut self,
         report: Box<RouterReport>,
         reply: Reply<Feed>,
@@ -114,20 +120,20 @@ impl Holds {
         }
     }
 
-    /// Answers those whom a commit concerns. Routers go first: they stop the traffic of a rollback.
+    /// Answers the callers that a commit has news for. Routers go first, because in a rollback they
+    /// are the ones that stop the traffic.
     pub fn announce(&mut self, changes: &Changes, control: &Control, now: Timestamp) {
         self.release_routers(control, |_, report| control.has_news_for_router(report));
         for (config, name) in &changes.reassigned {
             self.release(config, name, control, now);
         }
         for config in &changes.redirected {
-            let tickets = self
+            let keys = self
                 .by_name
                 .remove(config)
                 .unwrap_or_default()
                 .into_values();
-            tickets
-                .filter_map(|ticket| self.instances.remove(&ticket))
+            keys.filter_map(|key| self.instances.remove(&key))
                 .for_each(|call| call.answer(control, now));
         }
     }
@@ -143,7 +149,7 @@ impl Holds {
             let call = entry.remove();
             self.by_name
                 .get_mut(&call.config)
-                .and_then(|tickets| tickets.remove(&call.name));
+                .and_then(|keys| keys.remove(&call.name));
             call.answer(control, now);
         }
     }

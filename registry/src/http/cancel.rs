@@ -8,20 +8,20 @@ use futures::{StreamExt, stream};
 use quorate_api::Problem;
 use tokio_util::sync::CancellationToken;
 
-use super::Later;
-use crate::http::extract::Refused;
+use super::{deferred::Deferred, extract::Refused};
 
-/// Answers with `problem` if `call` is still held, and breaks off a body that is being streamed.
+/// Runs `call` until `cancel` fires. From then on it answers with `problem` if there is no response
+/// yet, or breaks off the response's body if that is being streamed.
 pub async fn unless_cancelled(
     cancel: CancellationToken,
     problem: fn() -> Problem,
     call: impl Future<Output = Response>,
 ) -> Response {
     let mut response = cancel.run_until_cancelled(call).await;
-    let Some(answer) = response.as_mut().and_then(Later::take) else {
+    let Some(answer) = response.as_mut().and_then(Deferred::take) else {
         return conclude(cancel, problem, response);
     };
-    Later::new(async move {
+    Deferred::new(async move {
         let response = cancel.run_until_cancelled(answer).await;
         conclude(cancel, problem, response)
     })
@@ -43,7 +43,7 @@ fn conclude(
         let chunks = body
             .into_data_stream()
             .take_until(cancel.clone().cancelled_owned());
-        // A plain end would pass for the whole body.
+        // The stream must end in an error, or the client would take a part for the whole body.
         let broken = stream::once(async move {
             cancel
                 .is_cancelled()
