@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::routers::Routers;
-use crate::{
-    control::config::Config,
-    values::{ConfigName, Generation, Incarnation, Revision, Span, Timestamp, Version},
-};
+use crate::values::{ConfigName, Generation, Incarnation, Revision, Span, Timestamp, Version};
 
 /// The registry's own options that bear on decisions.
 #[derive(Debug, Clone)]
@@ -28,21 +25,6 @@ impl Default for ControlSettings {
     }
 }
 
-/// The part of the registry's state that is not one config's.
-#[derive(Debug)]
-pub(super) struct World {
-    pub settings: ControlSettings,
-    pub committed: Version,
-    /// Greater than the committed one while a commit is to raise it.
-    pub incarnation: Incarnation,
-    pub origin: Incarnation,
-    pub awake_since: Timestamp,
-    pub ticked_at: Timestamp,
-    pub routers: Routers,
-    pub pointers: BTreeMap<ConfigName, Generation>,
-    pub outage: Option<String>,
-}
-
 pub(crate) struct Env<'a> {
     pub now: Timestamp,
     pub settings: &'a ControlSettings,
@@ -58,36 +40,6 @@ pub(crate) struct Env<'a> {
     pub pointers: &'a BTreeMap<ConfigName, Generation>,
     /// Why the store takes no writes.
     pub outage: Option<&'a str>,
-}
-
-impl World {
-    pub fn at(&self, now: Timestamp) -> Env<'_> {
-        Env {
-            now,
-            settings: &self.settings,
-            committed: self.committed,
-            pending: self.pending(),
-            origin: self.origin,
-            awake_since: self.awake_since,
-            routers: &self.routers,
-            pointers: &self.pointers,
-            outage: self.outage.as_deref(),
-        }
-    }
-
-    /// Lets the configs that require `config` see its active generation.
-    pub fn note_pointer(&mut self, name: &ConfigName, config: &Config) {
-        if let Some(pointer) = config.pointer() {
-            self.pointers.insert(name.clone(), pointer);
-        }
-    }
-
-    pub fn pending(&self) -> Version {
-        Version {
-            incarnation: self.incarnation,
-            revision: self.committed.revision.next(),
-        }
-    }
 }
 
 impl Env<'_> {

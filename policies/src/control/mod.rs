@@ -4,6 +4,7 @@
 //! [`Control::seal`] returns on condition of [`Control::version`], and only then answer anyone.
 
 mod census;
+mod changes;
 mod config;
 mod env;
 pub mod keys;
@@ -12,14 +13,15 @@ mod records;
 mod routers;
 #[cfg(test)]
 mod tests;
+mod world;
 
 use std::collections::BTreeMap;
 
+pub use changes::Changes;
 pub use config::GateQuery;
 pub use env::ControlSettings;
-pub(crate) use env::Env;
-pub use records::{Changes, UnreadableRecord};
-pub(crate) use routers::Router;
+use env::Env;
+pub use records::UnreadableRecord;
 
 use crate::{
     control::config::Config,
@@ -32,7 +34,7 @@ const MAX_CONFIGS: usize = 10_000;
 
 #[derive(Debug)]
 pub struct Control {
-    world: env::World,
+    world: world::World,
     configs: BTreeMap<ConfigName, Config>,
     /// The version that this process took over at. It can serve no delta from before.
     loaded: Version,

@@ -2,27 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Control, ControlSettings, env::World};
+use super::{Control, ControlSettings, config::Config, world::World};
 use crate::{
-    control::{
-        config::Config,
-        keys::{self, Write},
-    },
-    protocol::Event,
-    values::{ConfigName, Incarnation, InstanceName, ParseError, Revision, Timestamp, Version},
+    control::{changes::Changes, keys},
+    values::{ConfigName, Incarnation, Revision, Timestamp, Version},
 };
-
-/// One commit, and whom to wake once it is durable.
-#[derive(Debug, Default)]
-pub struct Changes {
-    /// Each group is atomic, and they must land in this order. Empty when nothing changed.
-    pub groups: Vec<Vec<Write>>,
-    /// Configs all of whose instances have a new assignment.
-    pub redirected: Vec<ConfigName>,
-    pub reassigned: Vec<(ConfigName, InstanceName)>,
-    /// The decisions among the audit log's new events.
-    pub events: Vec<Event>,
-}
 
 #[derive(Debug, thiserror::Error)]
 #[error("the store's record {key} is unreadable ({cause}): restore a backup")]
@@ -78,10 +62,13 @@ impl Control {
             loaded,
             is_new: origin.is_none(),
         };
+        // An instance's record refers to its config's ledger, so the instances are read last.
+        let mut records = Vec::from_iter(records);
+        records.sort_by_key(|(key, _)| key.starts_with("live/instance/"));
         for (key, json) in records {
             control
                 .load_record(key, json)
-                .map_err(|cause| unreadable(key, cause))?;
+                .map_err(|cause| unreadable(key, cause.to_string()))?;
         }
         for (name, config) in &mut control.configs {
             config.take_over(&control.world.at(now));
@@ -90,19 +77,16 @@ impl Control {
         Ok(control)
     }
 
-    fn load_record(&mut self, key: &str, json: &[u8]) -> Result<(), String> {
-        let misnamed = |error: ParseError| error.to_string();
+    fn load_record(&mut self, key: &str, json: &[u8]) -> Result<(), Box<dyn std::error::Error>> {
         let mut parts = key.splitn(4, '/').skip(1);
         match (parts.next(), parts.next()) {
             (Some("router"), Some(name)) => {
-                let configs = serde_json::from_slice(json).map_err(|error| error.to_string())?;
-                self.world
-                    .routers
-                    .load(name.parse().map_err(misnamed)?, configs);
+                let configs = serde_json::from_slice(json)?;
+                self.world.routers.load(name.parse()?, configs);
                 Ok(())
             }
             (Some(kind @ ("ledger" | "membership" | "instance")), Some(name)) => {
-                let name: ConfigName = name.parse().map_err(misnamed)?;
+                let name: ConfigName = name.parse()?;
                 let blank = || Config::new(name.clone(), self.world.incarnation);
                 let config = self.configs.entry(name.clone()).or_insert_with(blank);
                 config.load(

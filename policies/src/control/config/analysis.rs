@@ -1,7 +1,8 @@
 //! Gathers what routers and gates say of a rollout into its verdict.
 
-use super::{Config, Env, blockers::blocker, gates::Gates, rollout::Rollout};
+use super::{Config, blockers::blocker, gates::Gates, rollout::Rollout};
 use crate::{
+    control::env::Env,
     protocol::{Blocker, BlockerCode, Traffic},
     rollouts::{Judge, Outcome, Verdict},
     values::{Generation, Span, Timestamp},
@@ -36,7 +37,7 @@ impl Config {
             .ledger
             .rollout
             .as_ref()
-            .map(|rollout| rollout.expected.generation);
+            .map(|rollout| rollout.generation());
         if judged == Some(generation) {
             self.analysis.judge.observe_candidate(traffic);
         } else if self.ledger.active() == Some(generation) {
@@ -48,7 +49,7 @@ impl Config {
     pub(super) fn analyse(&mut self, env: &Env) {
         let rollout = self.ledger.rollout.as_ref();
         let budget = rollout
-            .map(|rollout| rollout.plan.budget.clone())
+            .map(|rollout| rollout.plan().budget.clone())
             .unwrap_or_default();
         self.analysis.judge.tick(&budget, env.now);
         let is_tripped = self
@@ -67,7 +68,7 @@ impl Config {
         }
         let is_cut_off =
             |since| analysis.judge.doubts_errors() || env.now - since >= TRIPPED_TOO_LONG;
-        let charge = match analysis.judge.finding(&rollout.plan.budget) {
+        let charge = match analysis.judge.finding(&rollout.plan().budget) {
             (Outcome::Fail, charge) => charge?,
             _ if analysis.tripped_since.is_some_and(is_cut_off) => "a router's breaker cut it off",
             _ => return None,
@@ -78,12 +79,12 @@ impl Config {
 
     /// Whether the plan wants the candidate judged on live traffic before it is promoted.
     fn is_canaried(&self, rollout: &Rollout) -> bool {
-        !rollout.plan.stages().is_empty() && self.membership.takes_traffic()
+        !rollout.plan().stages().is_empty() && self.membership.takes_traffic()
     }
 
     /// What keeps the verdict from passing, apart from the size of the sample.
     pub(super) fn doubts(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
-        let gates = rollout.plan.gate.iter();
+        let gates = rollout.plan().gate.iter();
         let gates = gates.filter_map(|gate| self.analysis.gates.doubt(gate, env.now));
         let doubts = [self.missing_reports(rollout, env), self.suspicion(rollout)];
         doubts.into_iter().flatten().chain(gates).collect()
@@ -91,7 +92,7 @@ impl Config {
 
     fn missing_reports(&self, rollout: &Rollout, env: &Env) -> Option<Blocker> {
         let is_canaried = self.is_canaried(rollout);
-        let is_guarded = rollout.is_promoted() && rollout.plan.guard > Span::ZERO;
+        let is_guarded = rollout.is_promoted() && rollout.plan().guard > Span::ZERO;
         let (fresh, stale): (Vec<_>, Vec<_>) = env
             .routers
             .of(&self.name)
@@ -117,8 +118,8 @@ impl Config {
         let charge = match self.analysis.tripped_since {
             Some(_) => "a router's breaker has cut it off",
             // Without further traffic a charge could never clear, so a waiver lifts it.
-            None if rollout.waived => return None,
-            None => self.analysis.judge.finding(&rollout.plan.budget).1?,
+            None if rollout.is_waived() => return None,
+            None => self.analysis.judge.finding(&rollout.plan().budget).1?,
         };
         let message = format!("more traffic must show whether {charge}");
         Some(blocker(
@@ -135,9 +136,9 @@ impl Config {
     pub(super) fn sample_doubt(&self, rollout: &Rollout) -> Option<Blocker> {
         let (have, need) = (
             self.analysis.judge.candidate().requests,
-            rollout.plan.budget.min_requests,
+            rollout.plan().budget.min_requests,
         );
-        let is_needed = self.is_canaried(rollout) && !rollout.waived && !rollout.is_promoted();
+        let is_needed = self.is_canaried(rollout) && !rollout.is_waived() && !rollout.is_promoted();
         let message =
             format!("the candidate has served {have} of the {need} requests that a verdict needs");
         (is_needed && have < need).then(|| Blocker {

@@ -2,10 +2,11 @@
 //! is empty, so `status` can never disagree with it.
 
 use super::{
-    Config, Env,
+    Config,
     rollout::{Phase, Rollout},
 };
 use crate::{
+    control::env::Env,
     protocol::{Blocker, BlockerCode},
     values::Span,
 };
@@ -37,7 +38,7 @@ impl Config {
             .frozen
             .iter()
             .map(|why| blocker(BlockerCode::Frozen, why, self.command("confirm")));
-        let paused = rollout.pause.iter().map(|pause| {
+        let paused = rollout.paused().into_iter().map(|pause| {
             let code = if pause.after_breach {
                 BlockerCode::Breached
             } else {
@@ -46,7 +47,7 @@ impl Config {
             blocker(code, &pause.reason, self.command("resume"))
         });
         let mut blockers: Vec<_> = frozen.chain(paused).collect();
-        blockers.extend(match rollout.phase {
+        blockers.extend(match *rollout.phase() {
             Phase::Pending => self.start_blockers(rollout, env),
             Phase::Stage { advanced, .. } => self.stage_blockers(rollout, advanced, env),
             Phase::Quorum => self.promotion_blockers(rollout, env),
@@ -56,15 +57,18 @@ impl Config {
     }
 
     fn start_blockers(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
-        let too_few = self.lacks_instances(&rollout.plan).map(|(have, need)| {
-            let message = format!("{have} of the {need} instances needed have registered");
-            let remedy = Some(format!("quorate agent {} --help", self.name));
-            Blocker {
-                have,
-                need,
-                ..blocker(BlockerCode::TooFewInstances, message, remedy)
-            }
-        });
+        let too_few = self
+            .membership
+            .shortage(rollout.plan(), &self.ledger)
+            .map(|(have, need)| {
+                let message = format!("{have} of the {need} instances needed have registered");
+                let remedy = Some(format!("quorate agent {} --help", self.name));
+                Blocker {
+                    have,
+                    need,
+                    ..blocker(BlockerCode::TooFewInstances, message, remedy)
+                }
+            });
         let unmet = self.unmet_dependencies(rollout, env);
         too_few.into_iter().chain(unmet).collect()
     }
@@ -85,9 +89,9 @@ impl Config {
     }
 
     fn promotion_blockers(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
-        let call = self.roll_call(rollout, env);
-        let mut blockers = self.shortfalls(rollout, &call, true);
-        if call.report.groups.is_empty() {
+        let count = self.promotion_count(rollout, env);
+        let mut blockers = self.shortfalls(rollout, &count, true);
+        if count.report.groups.is_empty() {
             let (message, remedy) = ("every member was retired", self.command("abort"));
             blockers.push(blocker(BlockerCode::TooFewInstances, message, remedy));
         }
@@ -99,7 +103,7 @@ impl Config {
 
     fn guard_blockers(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
         let mut blockers = Vec::from_iter(self.baking(rollout, env));
-        if rollout.plan.guard > Span::ZERO {
+        if rollout.plan().guard > Span::ZERO {
             blockers.extend(self.doubts(rollout, env));
         }
         blockers
@@ -108,7 +112,7 @@ impl Config {
     /// What keeps a stage from baking or from ending, whatever the time.
     pub(super) fn unready(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
         let is_shadow = rollout.is_shadow();
-        let mut blockers = self.shortfalls(rollout, &self.phase_call(rollout, env), !is_shadow);
+        let mut blockers = self.shortfalls(rollout, &self.phase_count(rollout, env), !is_shadow);
         if !is_shadow {
             blockers.extend(self.doubts(rollout, env));
             if self.unconverted > 0 {
@@ -125,7 +129,7 @@ impl Config {
     fn baking(&self, rollout: &Rollout, env: &Env) -> Option<Blocker> {
         let (what, whole, remedy) = match rollout.stage() {
             Some((_, stage)) => ("the stage bakes", stage.bake, self.command("advance")),
-            None => ("budgets stay armed", rollout.plan.guard, None),
+            None => ("budgets stay armed", rollout.plan().guard, None),
         };
         let left = rollout.remaining(env.now).unwrap_or(whole);
         let message = format!("{what} for another {}", left.whole_secs());
@@ -137,7 +141,7 @@ impl Config {
     }
 
     fn unmet_dependencies(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
-        let content = self.ledger.content(rollout.expected.generation);
+        let content = self.ledger.content(rollout.generation());
         let mut blockers = Vec::new();
         for (config, need) in content.iter().flat_map(|content| &content.requires) {
             let have = env.pointers.get(config).copied().unwrap_or_default();

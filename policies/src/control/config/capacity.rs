@@ -57,7 +57,7 @@ impl Config {
                 *capacity.entry(member.role.clone()).or_default() += u64::from(member.weight);
             }
         }
-        for (role, live) in traffic_weight(&self.roster, |_, instance| instance.is_live()) {
+        for (role, live) in traffic_weight(self.roster.iter(), |_, instance| instance.is_live()) {
             if membership.roles.contains(role) {
                 let greatest = capacity.entry(role.clone()).or_default();
                 *greatest = live.max(*greatest);
@@ -70,8 +70,8 @@ impl Config {
         capacity: &Capacity,
         holds: impl Fn(&InstanceName, &Instance) -> bool,
     ) -> Bounds {
-        let holders = traffic_weight(&self.roster, &holds);
-        let converted = traffic_weight(self.in_place(), &holds);
+        let holders = traffic_weight(self.roster.iter(), &holds);
+        let converted = traffic_weight(self.roster.in_place(), &holds);
         let share = |(role, total)| {
             (
                 Weight::ratio(holders.get(role).copied().unwrap_or(0), total),
@@ -107,15 +107,13 @@ impl Config {
         else {
             return;
         };
-        let mut capacity = rollout.capacity.clone();
+        let mut capacity = rollout.capacity().clone();
         self.measure(&self.membership, &mut capacity);
         let effective = self
-            .present_bounds(&capacity, rollout.expected.generation)
-            .clamp(rollout.requested);
-        if let Some(rollout) = &mut self.ledger.rollout {
-            rollout.capacity = capacity;
-            rollout.effective = effective;
-            rollout.live |= effective > Weight::ZERO;
+            .present_bounds(&capacity, rollout.generation())
+            .clamp(rollout.requested());
+        if let Some(rollout) = self.ledger.rollout_mut() {
+            rollout.reweigh(effective, capacity);
         }
     }
 
@@ -125,20 +123,20 @@ impl Config {
         let (Some(Outgoing { generation, .. }), Some(active)) =
             (self.ledger.outgoing, self.ledger.active())
         else {
-            self.ledger.outgoing = None;
-            return;
+            return self.ledger.set_outgoing(None);
         };
         let sum = |counts: &dyn Fn(&Instance) -> bool| {
-            traffic_weight(&self.roster, |_, instance| counts(instance))
+            traffic_weight(self.roster.iter(), |_, instance| counts(instance))
                 .values()
                 .sum::<u64>()
         };
         let behind = sum(&|instance| instance.serves(generation) && !instance.serves(active));
         let ahead = sum(&|instance| instance.serves(active));
-        self.ledger.outgoing = (behind > 0).then(|| Outgoing {
+        let outgoing = (behind > 0).then(|| Outgoing {
             generation,
             spill: Weight::ratio(behind.saturating_sub(ahead), behind + ahead),
         });
+        self.ledger.set_outgoing(outgoing);
     }
 }
 

@@ -46,7 +46,7 @@ impl Config {
         });
         Census {
             cohorts: cohorts.collect(),
-            attempts: self.attempts,
+            attempts: self.roster.attempts(),
         }
     }
 
@@ -66,6 +66,6 @@ impl Config {
     }
 
     pub fn budget(&self) -> Option<&Budget> {
-        Some(&self.ledger.rollout.as_ref()?.plan.budget)
+        Some(&self.ledger.rollout.as_ref()?.plan().budget)
     }
 }

@@ -6,12 +6,13 @@ use std::{
 };
 
 use super::{
-    Config, Env,
+    Config,
     capacity::Capacity,
     rollout::{Phase, Reach},
     roster::Instance,
 };
 use crate::{
+    control::env::Env,
     protocol::Lifecycle,
     values::{Generation, InstanceName, Role, Span, Weight, Zone},
 };
@@ -43,12 +44,6 @@ struct Carriers {
 }
 
 impl Config {
-    pub(super) fn in_place(&self) -> impl Iterator<Item = (&InstanceName, &Instance)> {
-        let mut roll = self.roll();
-        let names = self.in_place.iter();
-        names.filter_map(move |name| Some((name, roll.find(name)?)))
-    }
-
     /// Picks the fewest in-place instances that carry `weight` in each role, together with the
     /// side-by-side ones that the rollout has reached.
     ///
@@ -64,7 +59,7 @@ impl Config {
         let mut roles = BTreeMap::<&Role, Carriers>::new();
         let mut turns = BTreeMap::<Pool, u64>::new();
         let mut queue = Vec::new();
-        for (name, instance) in &self.roster {
+        for (name, instance) in self.roster.iter() {
             let profile = instance.profile();
             let is_converted = is_converted(name, instance) && !instance.has_left();
             if !instance.is_live() && !is_converted {
@@ -101,21 +96,21 @@ impl Config {
     /// Each in-place instance that is not pinned where it belongs, and where that is.
     fn moves(&self) -> Vec<(&InstanceName, &Instance, Generation)> {
         let candidacy = self.ledger.candidacy().map(|rollout| {
-            let candidate = rollout.expected.generation;
-            let weight = if rollout.phase == Phase::Quorum {
+            let candidate = rollout.generation();
+            let weight = if *rollout.phase() == Phase::Quorum {
                 Weight::FULL
             } else {
-                rollout.requested
+                rollout.requested()
             };
             let is_pinned = |_: &_, instance: &Instance| instance.record.pinned == Some(candidate);
-            let mut chosen = self.choose(is_pinned, &rollout.reach(), weight, &rollout.capacity);
-            if rollout.pause.is_some() {
+            let mut chosen = self.choose(is_pinned, &rollout.reach(), weight, rollout.capacity());
+            if rollout.paused().is_some() {
                 chosen.retain(|name| self.roster[*name].record.pinned == Some(candidate));
             }
             (candidate, chosen)
         });
         let mut moves = Vec::new();
-        for (name, instance) in self.in_place() {
+        for (name, instance) in self.roster.in_place() {
             let chosen = candidacy
                 .as_ref()
                 .filter(|(_, chosen)| chosen.contains(name));
@@ -145,7 +140,11 @@ impl Config {
 
     fn loads(&self, env: &Env) -> BTreeMap<Pool<'_>, Load> {
         let mut loads = BTreeMap::<Pool, Load>::new();
-        for (_, instance) in self.in_place().filter(|(_, instance)| instance.is_live()) {
+        for (_, instance) in self
+            .roster
+            .in_place()
+            .filter(|(_, instance)| instance.is_live())
+        {
             for pool in pools(instance) {
                 let load = loads.entry(pool).or_default();
                 load.size += 1;
@@ -158,7 +157,7 @@ impl Config {
     /// Starts the moves that there is room for: a quarter of a pool at a time toward a candidate,
     /// half toward the active generation, and always at least one.
     pub(super) fn convert(&mut self, env: &Env) {
-        if self.in_place.is_empty() {
+        if self.roster.in_place().next().is_none() {
             self.unconverted = 0;
             return;
         }
@@ -193,11 +192,7 @@ impl Config {
         let unconverted = (moves.len() - started.len()) as u64;
         self.unconverted = unconverted;
         for (name, place) in started {
-            if let Some(instance) = self.roster.get_mut(&name) {
-                instance.record.pinned = Some(place);
-                instance.pinned_at = env.now;
-            }
-            self.reassign(&name, env);
+            self.roster.pin(&name, place, &self.ledger, env);
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Works out each instance's assignment from the part of the ledger that all of them share.
 
-use super::{Config, Env, ledger::Ledger, rollout::Reach, roster::Instance};
+use super::{Config, ledger::Ledger, rollout::Reach, roster::Instance};
 use crate::{
+    control::env::Env,
     protocol::{Assigned, Assignment, Goal, Lifecycle, Refusal},
     values::{BootId, Generation, InstanceName, MembershipEpoch, RolloutEpoch, Version},
 };
@@ -28,12 +29,12 @@ impl From<&Ledger> for Directive {
             active: ledger.active(),
             candidate: ledger
                 .candidacy()
-                .map(|rollout| (rollout.expected.generation, rollout.reach())),
+                .map(|rollout| (rollout.generation(), rollout.reach())),
             leaving: outgoing
                 .into_iter()
                 .chain(ledger.lingering.keys().rev().copied())
                 .collect(),
-            predecessor: ledger.predecessor(),
+            predecessor: ledger.predecessor().map(|target| target.generation),
         }
     }
 }

@@ -1,7 +1,11 @@
 //! Holds a config still when the store may be behind its fleet, until an operator confirms it.
 
-use super::{Author, Config, Env, PROMOTER, pointer::Move};
+use super::{
+    Author, Config,
+    ledger::{Move, Target},
+};
 use crate::{
+    control::env::Env,
     protocol::{EventKind, Refusal, RolloutState},
     values::{Generation, Version},
 };
@@ -13,13 +17,7 @@ const FURTHEST_AHEAD: u64 = 1_000_000;
 
 impl Config {
     pub fn freeze(&mut self, why: &str, env: &Env) {
-        self.ledger.incarnation = env.pending.incarnation;
-        if self.ledger.frozen.is_none() {
-            self.ledger.frozen = Some(why.to_owned());
-            let message = format!("froze the config: {why}");
-            self.log(EventKind::Frozen, PROMOTER, &message, env);
-        }
-        self.journal.is_touched = true;
+        self.ledger.freeze(why, env);
     }
 
     pub(super) fn check_not_frozen(&self) -> Result<(), Refusal> {
@@ -59,8 +57,7 @@ impl Config {
             );
         }
         if is_beyond {
-            self.ledger.latest = known;
-            self.journal.is_touched = true;
+            self.ledger.skip_to(known);
         }
     }
 
@@ -77,20 +74,26 @@ impl Config {
                 self.name
             )));
         }
-        to.map_or(Ok(()), |to| self.check_return(to))?;
+        let to = to.map(|to| self.way_back_to(to)).transpose()?;
         let restored = author.because("the store was restored");
         self.cut_short(RolloutState::Aborted, restored, env);
-        self.ledger.frozen = None;
-        self.ledger.confirmed = Some(env.pending.incarnation);
-        self.ledger.latest = Generation::new(self.ledger.latest.get().saturating_add(SKIPPED));
-        let message = match to.or(self.ledger.active()) {
+        self.ledger.unfreeze(env);
+        self.ledger.skip_to(Generation::new(
+            self.ledger.latest.get().saturating_add(SKIPPED),
+        ));
+        let active = self.ledger.active.as_ref().map(|active| Target {
+            generation: active.generation,
+            digest: active.digest,
+        });
+        let message = match to.or(active) {
             Some(to) => {
-                self.move_pointer(to, Move::Confirmation, author, env);
-                format!("confirmed generation {to} as active")
+                self.ledger
+                    .move_pointer(to, Move::Confirmation, author, env);
+                format!("confirmed generation {} as active", to.generation)
             }
             None => "confirmed that no generation is active".to_owned(),
         };
-        self.log(EventKind::Confirmed, author, &message, env);
+        self.ledger.log(EventKind::Confirmed, author, &message, env);
         Ok(message)
     }
 }

@@ -108,7 +108,7 @@ impl Config {
         else {
             return Vec::new();
         };
-        let generation = rollout.expected.generation;
+        let generation = rollout.generation();
         let predecessor = self
             .ledger
             .retained
@@ -122,15 +122,15 @@ impl Config {
                 .replace("$candidate", &generation.to_string())
                 .replace("$predecessor", &predecessor.unwrap_or_default().to_string()),
         };
-        rollout.plan.gate.iter().map(fill).collect()
+        rollout.plan().gate.iter().map(fill).collect()
     }
 
     /// Ignores a late answer that is meant for an earlier rollout.
     pub fn read_gate(&mut self, query: &GateQuery, answer: Result<f64, String>, now: Timestamp) {
         if let Some(rollout) = &self.ledger.rollout
-            && rollout.expected.generation == query.generation
+            && rollout.generation() == query.generation
             && let Some(gate) = rollout
-                .plan
+                .plan()
                 .gate
                 .iter()
                 .find(|gate| gate.name == query.name)

@@ -1,19 +1,29 @@
-//! One config as a state machine. Each file adds one kind of decision to [`Config`].
+//! One config as a state machine.
+//!
+//! Its stored state is in four types. Each can be changed only through its own methods, and works out
+//! for itself what the next commit must write:
+//!
+//! | module | holds |
+//! |---|---|
+//! | `ledger` | the pointer, the generations and the audit log |
+//! | `rollout` | the running rollout's phase, weight and clock; it is stored inside the ledger |
+//! | `roster` | every known instance, with its last report and its lease |
+//! | `members` | the instances that the rollout counts its quorum over |
+//!
+//! [`Config`] coordinates them. Each other file adds one kind of decision to it:
 //!
 //! | files | job |
 //! |---|---|
-//! | `ledger`, `rollout`, `roster` | the stored state: the pointer, the running rollout, the instances |
-//! | `journal`, `audit`, `operations` | what a decision writes to the store |
 //! | `publish`, `planning`, `preview`, `orders`, `retirement`, `freeze` | what people ask for |
-//! | `reports`, `directive`, `table` | what instances say, and what they and routers are told |
-//! | `promoter`, `blockers`, `pointer` | the next step, what holds it up, and the pointer's moves |
-//! | `turnover`, `roll`, `roll_call` | who counts toward quorum, and the count |
+//! | `directive`, `table` | what instances and routers are told |
+//! | `promoter`, `blockers`, `pointer` | the next step, what holds it up, and how a rollout ends |
+//! | `witness`, `quorum_count` | which members give evidence, and whether they are enough |
 //! | `capacity`, `conversion` | the effective weight, and the batches of in-place instances |
 //! | `analysis`, `gates` | the verdict |
 //! | `status`, `census` | what operators see |
+//! | `persistence` | loading from the store, and collecting the next commit |
 
 mod analysis;
-mod audit;
 mod blockers;
 mod capacity;
 mod census;
@@ -21,35 +31,40 @@ mod conversion;
 mod directive;
 mod freeze;
 mod gates;
-mod journal;
 mod ledger;
-mod operations;
+mod members;
 mod orders;
+mod persistence;
 mod planning;
 mod pointer;
 mod preview;
 mod promoter;
 mod publish;
-mod reports;
+mod quorum_count;
 mod retirement;
-mod roll;
-mod roll_call;
 mod rollout;
 mod roster;
 mod status;
 mod table;
-mod turnover;
+mod tracked;
+mod witness;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 pub use gates::GateQuery;
+use serde::{Serialize, de::DeserializeOwned};
 
-use self::audit::{Author, PROMOTER};
+use self::{
+    ledger::{Author, Ledger, PROMOTER},
+    members::Members,
+    roster::Roster,
+};
 use crate::{
-    control::Env,
-    protocol::Refusal,
-    rollouts::Membership,
-    values::{ConfigName, Generation, Incarnation, InstanceName, Revision, Timestamp},
+    control::env::Env,
+    protocol::{InstanceReport, Refusal, Routing},
+    values::{
+        ConfigName, Digest, Generation, Incarnation, InstanceName, OperationId, Revision, Timestamp,
+    },
 };
 
 const MAX_TEXT_BYTES: usize = 4096;
@@ -57,82 +72,80 @@ const MAX_TEXT_BYTES: usize = 4096;
 #[derive(Debug)]
 pub(crate) struct Config {
     name: ConfigName,
-    ledger: ledger::Ledger,
-    /// Of the running rollout, or the last one.
-    membership: Membership,
-    /// Every known instance, member or not.
-    roster: BTreeMap<InstanceName, roster::Instance>,
-
-    /// The ledger as the store holds it.
-    committed: ledger::Ledger,
-    journal: journal::Journal,
-    /// The ledger is part of the commit under way.
-    is_sealed: bool,
-    is_promotion_unknown: bool,
-
-    table: table::Table,
-    directive: directive::Directive,
-    /// When `directive` last changed.
-    directed_at: Revision,
-    /// Instances that wait for the routers to apply the revision that took them out of service.
-    draining: BTreeMap<InstanceName, Revision>,
+    ledger: Ledger,
+    roster: Roster,
+    membership: Members,
     analysis: analysis::Analysis,
-    /// The instances that convert in place, so that no step searches the roster for them.
-    in_place: BTreeSet<InstanceName>,
-    /// In-place instances that wait for room in a batch.
-    unconverted: u64,
-    /// Since when too few members have been present for a quorum.
-    short_since: Option<Timestamp>,
-    attempts: crate::protocol::AttemptCount,
 
-    /// Something has happened that the promoter has not looked at.
+    /// What routers are told of the ledger, and the revision at which that last changed.
+    routing: Arc<Routing>,
+    routed_at: Revision,
+    /// What instances are told of the ledger, and the revision at which that last changed.
+    directive: directive::Directive,
+    directed_at: Revision,
+
+    /// How many in-place instances wait for room in a batch.
+    unconverted: u64,
+    /// Something other than an instance's report has happened that the promoter has not looked at.
     needs_step: bool,
-    /// When an instance's record last changed.
-    touched_at: Timestamp,
     stepped_at: Timestamp,
-    lease_check_due: Timestamp,
 }
 
 impl Config {
     pub fn new(name: ConfigName, incarnation: Incarnation) -> Self {
-        let ledger = ledger::Ledger {
+        let blank = ledger::Record {
             incarnation,
             ..Default::default()
         };
         Self {
+            ledger: Ledger::new(name.clone(), blank),
+            roster: Roster::new(name.clone()),
             name,
-            committed: ledger.clone(),
-            ledger,
-            membership: Membership::default(),
-            roster: BTreeMap::new(),
-            journal: Default::default(),
-            is_sealed: false,
-            is_promotion_unknown: false,
-            table: Default::default(),
+            membership: Members::default(),
+            analysis: Default::default(),
+            routing: Arc::default(),
+            routed_at: Revision::default(),
             directive: Default::default(),
             directed_at: Revision::default(),
-            draining: BTreeMap::new(),
-            analysis: Default::default(),
-            in_place: BTreeSet::new(),
             unconverted: 0,
-            short_since: None,
-            attempts: Default::default(),
             needs_step: false,
-            touched_at: Timestamp::default(),
             stepped_at: Timestamp::default(),
-            lease_check_due: Timestamp::default(),
         }
     }
 
-    /// The active generation, which is 0 until a published config's first promotion.
+    /// The active generation. It is 0 between a config's first publish and its first promotion.
     pub fn pointer(&self) -> Option<Generation> {
         (self.ledger.latest > Generation::default())
             .then(|| self.ledger.active().unwrap_or_default())
     }
 
-    /// Whether there is nothing to remember it for.
+    /// Whether the config has no instance and no history, so that the registry can forget it.
     pub fn is_blank(&self) -> bool {
-        self.roster.is_empty() && self.ledger.events == 0 && self.journal.instances.is_empty()
+        self.roster.is_empty() && self.ledger.events == 0 && !self.roster.has_changes()
+    }
+
+    /// Takes in an instance's report and renews its lease.
+    pub fn hear(
+        &mut self,
+        name: &InstanceName,
+        report: InstanceReport,
+        env: &Env,
+    ) -> Result<(), Refusal> {
+        self.roster.hear(name, report, &mut self.ledger, env)
+    }
+
+    /// Runs `decide`, unless `request` has already been carried out under `id`.
+    fn once<T: Serialize + DeserializeOwned>(
+        &mut self,
+        id: Option<&OperationId>,
+        request: &impl Serialize,
+        decide: impl FnOnce(&mut Self) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let Some(id) = id else { return decide(self) };
+        let request = Digest::of(&serde_json::to_vec(request).unwrap_or_default());
+        self.ledger.recall(id, request).unwrap_or_else(|| {
+            decide(self).inspect(|answer| self.ledger.remember(id, request, answer))
+        })
     }
 }
 

@@ -1,7 +1,13 @@
 //! Carries out what operators and controllers ask of a config.
 
-use super::{Author, Config, Env, planning, rollout::Phase, rollout::Rollout};
+use super::{
+    Author, Config,
+    ledger::Target,
+    planning,
+    rollout::{Phase, Rollout},
+};
 use crate::{
+    control::env::Env,
     protocol::{Action, Done, EventKind, Order, Refusal, RolloutState},
     rollouts::Plan,
     values::{Generation, Span, Weight},
@@ -64,7 +70,7 @@ impl Config {
             return Err(Refusal::OtherGeneration { expected, actual });
         }
         // The first of two equal weight calls raised the revision, which must not fail the second.
-        let requested = self.ledger.candidacy().map(|rollout| rollout.requested);
+        let requested = self.ledger.candidacy().map(|rollout| rollout.requested());
         let is_repeat =
             matches!(order.action, Action::Weight { weight, .. } if Some(weight) == requested);
         let actual = self.ledger.revision;
@@ -78,7 +84,7 @@ impl Config {
 
     /// Returns what happened, in a sentence.
     fn carry_out(&mut self, action: &Action, author: Author, env: &Env) -> Result<String, Refusal> {
-        let running = self.ledger.rollout.as_mut().ok_or(Refusal::NoRollout);
+        let running = self.ledger.rollout_mut().ok_or(Refusal::NoRollout);
         match action {
             Action::Weight {
                 weight,
@@ -86,31 +92,31 @@ impl Config {
             } => self.set_weight(*weight, *expires_after, author, env),
             Action::Advance => self.advance(author, env),
             Action::Pause => {
-                if running?.pause.is_none() {
+                if running?.paused().is_none() {
                     self.pause(author, false, env);
                 }
                 Ok("the rollout is paused".to_owned())
             }
             Action::Resume => {
-                if running?.pause.is_some() {
+                if running?.paused().is_some() {
                     self.resume(author, env);
                 }
                 Ok("the rollout is running".to_owned())
             }
             Action::Abort => {
-                let generation = self.unpromoted("abort")?.expected.generation;
+                let generation = self.unpromoted("abort")?.generation();
                 self.abandon(RolloutState::Aborted, author, env);
                 Ok(format!("aborted and revoked generation {generation}"))
             }
             Action::Rollback { to } => {
                 let to = self.rollback_target(*to)?;
                 self.roll_back(to, author, env);
-                Ok(format!("generation {to} is active again"))
+                Ok(format!("generation {} is active again", to.generation))
             }
             Action::Waive => {
-                running?.waived = true;
+                running?.waive();
                 let message = "waived the minimum sample";
-                self.log(EventKind::Waived, author, message, env);
+                self.ledger.log(EventKind::Waived, author, message, env);
                 Ok(message.to_owned())
             }
             Action::Retire(retiree) => self.retire(retiree, author, env),
@@ -126,21 +132,23 @@ impl Config {
         env: &Env,
     ) -> Result<String, Refusal> {
         plan.map_or(Ok(()), |plan| planning::check(plan, env))?;
-        self.ledger.default_plan = plan.cloned();
+        self.ledger.set_default_plan(plan.cloned());
         let message = match plan {
             Some(_) => "set the default plan",
             None => "cleared the default plan",
         };
-        self.log(EventKind::DefaultPlanSet, author, message, env);
+        self.ledger
+            .log(EventKind::DefaultPlanSet, author, message, env);
         Ok(message.to_owned())
     }
 
     fn unpromoted(&mut self, verb: &str) -> Result<&mut Rollout, Refusal> {
-        match &mut self.ledger.rollout {
+        match self.ledger.rollout_mut() {
             None => Err(Refusal::NoRollout),
             Some(rollout) if rollout.is_promoted() => wrong_state(format!(
                 "it is too late to {verb}: generation {} is active; `quorate rollback {}` takes it back",
-                rollout.expected.generation, self.name
+                rollout.generation(),
+                self.name
             )),
             Some(rollout) => Ok(rollout),
         }
@@ -159,52 +167,45 @@ impl Config {
         }
         let is_first = self.ledger.active.is_none();
         let rollout = self.unpromoted("set a weight")?;
-        let is_paused = rollout.pause.is_some();
+        let is_paused = rollout.paused().is_some();
         if is_first || rollout.is_shadow() {
             return wrong_state(
                 "the candidate cannot take traffic yet: see `quorate status`".to_owned(),
             );
-        } else if is_paused && weight > rollout.requested {
+        } else if is_paused && weight > rollout.requested() {
             return wrong_state(
                 "the rollout is paused: resume it before you raise its weight".to_owned(),
             );
-        } else if !is_paused && !rollout.is_manual() && rollout.phase != Phase::Quorum {
+        } else if !is_paused && !rollout.is_manual() && *rollout.phase() != Phase::Quorum {
             return wrong_state(
                 "this stage sets its own weight: pause to lower it, or publish with a manual stage"
                     .to_owned(),
             );
         }
-        let is_repeat = rollout.requested == weight;
+        let is_repeat = rollout.requested() == weight;
         rollout.request(weight, expires_after, env.now);
         let message = format!("requested a weight of {weight}");
         if !is_repeat {
-            self.log(EventKind::WeightSet, author, &message, env);
+            self.ledger.log(EventKind::WeightSet, author, &message, env);
         }
         Ok(message)
     }
 
     fn advance(&mut self, author: Author, env: &Env) -> Result<String, Refusal> {
         let rollout = self.unpromoted("advance")?;
-        match &mut rollout.phase {
-            _ if rollout.pause.is_some() => {
-                wrong_state("the rollout is paused: resume it first".to_owned())
-            }
-            Phase::Stage {
-                index, advanced, ..
-            } => {
-                *advanced = true;
-                let message = format!("advanced past stage {}", *index + 1);
-                self.log(EventKind::Advanced, author, &message, env);
-                Ok(message)
-            }
-            _ => wrong_state(
-                "the rollout waits for evidence and not in a stage: see `quorate status`"
-                    .to_owned(),
-            ),
+        if rollout.paused().is_some() {
+            return wrong_state("the rollout is paused: resume it first".to_owned());
         }
+        let Some(index) = rollout.advance() else {
+            let fault = "the rollout waits for evidence and not in a stage: see `quorate status`";
+            return wrong_state(fault.to_owned());
+        };
+        let message = format!("advanced past stage {}", index + 1);
+        self.ledger.log(EventKind::Advanced, author, &message, env);
+        Ok(message)
     }
 
-    fn rollback_target(&self, to: Option<Generation>) -> Result<Generation, Refusal> {
+    fn rollback_target(&self, to: Option<Generation>) -> Result<Target, Refusal> {
         let (ledger, name) = (&self.ledger, &self.name);
         if let Some(candidate) = ledger.candidate() {
             return wrong_state(format!(
@@ -215,23 +216,21 @@ impl Config {
             (Some(to), _) if Some(to) == ledger.active() => {
                 wrong_state(format!("generation {to} is already active"))
             }
-            (Some(to), _) => self.check_return(to).map(|()| to),
+            (Some(to), _) => self.way_back_to(to),
             (None, None) => wrong_state(
                 "no earlier generation is retained: publish the content that you want".to_owned(),
             ),
             (None, Some(further)) if ledger.rolled_back => wrong_state(format!(
-                "{name} was already rolled back: to go further, run `quorate rollback {name} --to {further}`"
+                "{name} was already rolled back: to go further, run `quorate rollback {name} --to {}`",
+                further.generation
             )),
             (None, Some(predecessor)) => Ok(predecessor),
         }
     }
 
-    pub(super) fn check_return(&self, to: Generation) -> Result<(), Refusal> {
-        if self.ledger.can_return_to(to) {
-            return Ok(());
-        }
-        wrong_state(format!(
+    pub(super) fn way_back_to(&self, to: Generation) -> Result<Target, Refusal> {
+        self.ledger.way_back_to(to).ok_or_else(|| Refusal::WrongState(format!(
             "generation {to} was never active, is revoked or is no longer retained: publish its content anew"
-        ))
+        )))
     }
 }

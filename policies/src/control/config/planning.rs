@@ -1,7 +1,8 @@
 //! Fits a plan to a fleet: writes out the default stages, and refuses a plan that cannot finish.
 
-use super::{Config, Env};
+use super::Config;
 use crate::{
+    control::env::Env,
     protocol::Refusal,
     rollouts::{Budget, MAX_STAGES, Membership, Plan, Stage},
     values::{Selector, Span, Weight},
@@ -78,7 +79,10 @@ impl Config {
             !stages.is_empty() && plan.budget.min_requests > 0 && membership.takes_traffic();
         let sends_traffic = |stage: &Stage| stage.weight > Weight::ZERO || stage.manual;
         // In-place instances take traffic as they convert, whatever the weight.
-        if needs_sample && !stages.iter().any(sends_traffic) && self.in_place.is_empty() {
+        if needs_sample
+            && !stages.iter().any(sends_traffic)
+            && self.roster.in_place().next().is_none()
+        {
             let fault = "no stage sends traffic: give one a weight, or set budget.min_requests = 0";
             return Err(fault.to_owned());
         }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Config, Env, capacity::Capacity, rollout::Reach, roster::Instance};
+use super::{Config, capacity::Capacity, rollout::Reach, roster::Instance};
 use crate::{
+    control::env::Env,
     releases::StagePreview,
     rollouts::{Membership, Plan, Stage},
     values::Span,

@@ -1,14 +1,11 @@
 //! Drives a rollout from phase to phase, and ends it when it breaches.
 
-use super::{
-    Author, Config, Env, PROMOTER,
-    analysis::Analysis,
-    rollout::{Pause, Phase},
-};
+use super::{Author, Config, PROMOTER, analysis::Analysis, rollout::Phase};
 use crate::{
+    control::env::Env,
     protocol::{EventKind, RolloutState},
     rollouts::OnBreach,
-    values::{Span, Weight},
+    values::Span,
 };
 
 /// How often a rollout is looked at while nobody reports a change.
@@ -23,11 +20,12 @@ const BUSY_SPACINGS: u64 = 8;
 impl Config {
     /// Does what time and the latest reports call for.
     pub fn tick(&mut self, env: &Env) {
-        self.expire_leases(env);
+        self.roster
+            .expire_leases(&self.membership, &self.ledger, env);
         if self.ledger.frozen.is_some() {
             return;
         }
-        self.confirm_drains(env);
+        self.roster.confirm_drains(&self.ledger, env);
         self.analyse(env);
         if self.next_step().is_some_and(|due| due <= env.now) {
             self.step(env);
@@ -40,10 +38,11 @@ impl Config {
         let is_under_way = self.ledger.rollout.is_some()
             || !self.ledger.lingering.is_empty()
             || self.unconverted > 0;
+        let news_at = self.roster.news_at();
         match self.ledger.frozen {
-            None if self.needs_step => {
+            None if self.needs_step || news_at.is_some() => {
                 let latest = self.stepped_at + Span::from_millis(spacing.millis() * BUSY_SPACINGS);
-                Some((self.touched_at + LULL).clamp(self.stepped_at + spacing, latest))
+                Some((news_at.unwrap_or_default() + LULL).clamp(self.stepped_at + spacing, latest))
             }
             None if is_under_way => Some(self.stepped_at + spacing + STEP_EVERY),
             _ => None,
@@ -53,13 +52,11 @@ impl Config {
     /// Takes the rollout as far as it can go right now.
     pub(super) fn step(&mut self, env: &Env) {
         self.stepped_at = env.now;
-        self.journal.is_touched = true;
-        self.ledger
-            .lingering
-            .retain(|_, left_at| !env.routers_have(&self.name, *left_at));
+        self.ledger.release_lingering(env);
         self.expire_weight(env);
         self.enforce(env);
-        self.turn_over(env);
+        self.membership
+            .follow_fleet(&self.roster, &mut self.ledger, env);
         loop {
             self.convert(env);
             self.reweigh();
@@ -70,15 +67,16 @@ impl Config {
         }
         self.wind_down_outgoing();
         self.needs_step = false;
+        self.roster.mark_read();
     }
 
     fn expire_weight(&mut self, env: &Env) {
-        if let Some(rollout) = &mut self.ledger.rollout
-            && rollout.expires_at.is_some_and(|at| at <= env.now)
+        if let Some(rollout) = self.ledger.rollout_mut()
+            && rollout.expire_weight(env.now)
         {
-            rollout.request(Weight::ZERO, None, env.now);
             let message = "the weight expired and is now 0%";
-            self.log(EventKind::WeightSet, PROMOTER, message, env);
+            self.ledger
+                .log(EventKind::WeightSet, PROMOTER, message, env);
         }
     }
 
@@ -92,16 +90,12 @@ impl Config {
         if let Some(reason) = rejection.as_ref().filter(|_| !is_promoted) {
             return self.abandon(RolloutState::Failed, PROMOTER.because(reason), env);
         }
-        if rollout
-            .pause
-            .as_ref()
-            .is_some_and(|pause| pause.after_breach)
-        {
+        if rollout.paused().is_some_and(|pause| pause.after_breach) {
             return;
         }
-        let is_late = !is_promoted && rollout.clock.read(env.now) >= rollout.deadline;
+        let is_late = rollout.deadline_in(env.now) == Some(Span::ZERO);
         let late =
-            || is_late.then(|| format!("it missed its deadline of {}", rollout.plan.deadline));
+            || is_late.then(|| format!("it missed its deadline of {}", rollout.plan().deadline));
         // Rejections in the guard are a breach, since requests that find no holder reach no verdict.
         let Some(reason) = rejection
             .or_else(|| self.breach(rollout, env))
@@ -110,7 +104,7 @@ impl Config {
             return;
         };
         let author = PROMOTER.because(&reason);
-        match (rollout.plan.on_breach, self.ledger.predecessor()) {
+        match (rollout.plan().on_breach, self.ledger.predecessor()) {
             (OnBreach::Rollback, _) if !is_promoted => {
                 self.abandon(RolloutState::Failed, author, env)
             }
@@ -120,27 +114,25 @@ impl Config {
     }
 
     pub(super) fn pause(&mut self, author: Author, after_breach: bool, env: &Env) {
-        if let Some(rollout) = &mut self.ledger.rollout {
+        if let Some(rollout) = self.ledger.rollout_mut() {
             let reason = match author.reason {
                 Some(reason) => format!("paused by {}: {reason}", author.by),
                 None => format!("paused by {}", author.by),
             };
-            rollout.pause = Some(Pause {
-                reason,
-                after_breach,
-            });
+            rollout.pause(reason, after_breach);
         }
-        self.log(EventKind::Paused, author, "paused the rollout", env);
+        self.ledger
+            .log(EventKind::Paused, author, "paused the rollout", env);
     }
 
     pub(super) fn resume(&mut self, author: Author, env: &Env) {
-        if let Some(rollout) = &mut self.ledger.rollout
-            && rollout.pause.take().is_some_and(|pause| pause.after_breach)
+        if let Some(rollout) = self.ledger.rollout_mut()
+            && rollout.resume(env.now)
         {
-            rollout.deadline = rollout.clock.read(env.now) + rollout.plan.deadline;
             self.analysis = Analysis::against(self.analysis.judge.baseline().clone());
         }
-        self.log(EventKind::Resumed, author, "resumed the rollout", env);
+        self.ledger
+            .log(EventKind::Resumed, author, "resumed the rollout", env);
     }
 
     /// Runs or stops the rollout's clock, and starts a stage's bake once its instances are ready.
@@ -148,21 +140,18 @@ impl Config {
         let Some(rollout) = &self.ledger.rollout else {
             return;
         };
-        let awaits_fleet = self.ledger.active.is_none() && rollout.phase == Phase::Pending;
-        let runs = rollout.pause.is_none() && !rollout.is_manual() && !awaits_fleet;
+        let awaits_fleet = self.ledger.active.is_none() && *rollout.phase() == Phase::Pending;
+        let runs = rollout.paused().is_none() && !rollout.is_manual() && !awaits_fleet;
         let starts_bake =
             runs && matches!(
-                rollout.phase,
+                rollout.phase(),
                 Phase::Stage {
                     baking_since: None,
                     ..
                 }
             ) && self.unready(rollout, env).is_empty();
-        if let Some(rollout) = &mut self.ledger.rollout {
-            rollout.clock.run(runs, env.now);
-            if let (true, Phase::Stage { baking_since, .. }) = (starts_bake, &mut rollout.phase) {
-                *baking_since = Some(rollout.clock.read(env.now));
-            }
+        if let Some(rollout) = self.ledger.rollout_mut() {
+            rollout.run_clock(runs, starts_bake, env.now);
         }
     }
 
@@ -172,7 +161,7 @@ impl Config {
         let Some(rollout) = rollout.filter(|rollout| self.blockers(rollout, env).is_empty()) else {
             return false;
         };
-        match rollout.phase {
+        match *rollout.phase() {
             Phase::Pending => self.enter(0, env),
             Phase::Stage { index, .. } => self.enter(index + 1, env),
             Phase::Quorum => self.promote(env),
@@ -181,33 +170,11 @@ impl Config {
         true
     }
 
-    /// Enters the stage `index` or, past the last one, the wait for quorum at the last one's
-    /// weight.
     fn enter(&mut self, index: usize, env: &Env) {
-        let Some(rollout) = &mut self.ledger.rollout else {
-            return;
-        };
-        let count = rollout.plan.stages().len();
-        let message = match rollout.plan.stages().get(index).cloned() {
-            Some(stage) => {
-                rollout.phase = Phase::Stage {
-                    index,
-                    baking_since: None,
-                    advanced: false,
-                };
-                rollout.request(stage.weight, None, env.now);
-                let what = if stage.shadow {
-                    "shadow".to_owned()
-                } else {
-                    format!("{} on {}", stage.weight, stage.select)
-                };
-                format!("stage {} of {count}: {what}", index + 1)
-            }
-            None => {
-                rollout.phase = Phase::Quorum;
-                "everyone applies the candidate; the pointer waits for quorum".to_owned()
-            }
-        };
-        self.log(EventKind::StageEntered, PROMOTER, &message, env);
+        if let Some(rollout) = self.ledger.rollout_mut() {
+            let message = rollout.enter(index, env.now);
+            self.ledger
+                .log(EventKind::StageEntered, PROMOTER, &message, env);
+        }
     }
 }

@@ -1,16 +1,11 @@
 //! Turns a publish into a release and its rollout, or into "no change".
 
-use super::{
-    Author, Config, Env,
-    ledger::{Content, Retained},
-    planning,
-    rollout::Rollout,
-};
+use super::{Author, Config, ledger::Content, members, planning};
 use crate::{
-    control::keys::Archive,
-    protocol::{EventKind, Refusal, RolloutState},
+    control::env::Env,
+    protocol::{Refusal, RolloutState},
     releases::{Publish, PublishOutcome, Published, Release, ReleaseFormat, Terms},
-    rollouts::{Expected, Membership, Plan},
+    rollouts::{Membership, Plan},
 };
 
 /// What a publish would do.
@@ -71,7 +66,9 @@ impl Config {
                     published_by: by.to_owned(),
                     published_at: env.now,
                 };
-                config.start(release, content, membership, env);
+                config
+                    .membership
+                    .start(membership, release, content, &mut config.ledger, env);
             }
             config.step(env);
             Ok(answer)
@@ -109,7 +106,7 @@ impl Config {
                 ),
             };
         if let Some(running) = obstacle.filter(|_| !publish.supersede) {
-            return Err(Refusal::RolloutRunning(running.expected.generation));
+            return Err(Refusal::RolloutRunning(running.generation()));
         }
         let mut answer = Published {
             outcome,
@@ -121,7 +118,7 @@ impl Config {
         let mut start = None;
         if outcome == PublishOutcome::Started {
             self.check_unrevoked(publish, &content)?;
-            let membership = self.gather_membership(&plan);
+            let membership = members::gather(&plan, &self.roster, ledger);
             let plan = self.fit(plan, &membership)?;
             answer.stages = self.preview(&plan, &membership);
             answer.notes = self.notes(&membership, &answer.stages, env);
@@ -183,42 +180,5 @@ impl Config {
             }
             _ => Ok(()),
         }
-    }
-
-    fn start(&mut self, release: Release, content: Content, membership: Membership, env: &Env) {
-        let Release {
-            generation, digest, ..
-        } = release;
-        self.archive(Archive::Release, generation.get(), &release);
-        let (plan, validator) = (release.plan, release.terms.validator);
-        let health_window = plan.quorum.health_window;
-        let ledger = &mut self.ledger;
-        ledger.latest = generation;
-        ledger.membership_epoch = release.membership_epoch;
-        ledger.rollout_epoch = ledger.rollout_epoch.next();
-        let retained = Retained {
-            content,
-            health_window,
-            predecessor: release.predecessor,
-            was_active: false,
-        };
-        ledger.retained.insert(generation, retained);
-        let expected = Expected {
-            generation,
-            digest,
-            validator,
-            membership_epoch: ledger.membership_epoch,
-            rollout_epoch: ledger.rollout_epoch,
-            health_window,
-        };
-        ledger.rollout = Some(Rollout::new(expected, plan, env.now));
-        self.membership = membership;
-        self.short_since = None;
-        let message = format!("published generation {generation} ({})", digest.short());
-        let author = Author {
-            by: &release.published_by,
-            reason: release.message.as_deref(),
-        };
-        self.log(EventKind::Published, author, &message, env);
     }
 }

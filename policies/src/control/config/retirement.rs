@@ -1,7 +1,8 @@
 //! An operator's way to take something out of the count.
 
-use super::{Author, Config, Env, roster::Instance};
+use super::{Author, Config, roster::Instance};
 use crate::{
+    control::env::Env,
     protocol::{EventKind, Refusal, Retiree},
     rollouts::{Group, Member},
     values::InstanceName,
@@ -25,41 +26,39 @@ impl Config {
             (_, group) => group.as_ref().is_some_and(|group| group.contains(member)),
         };
         let is_running = self.ledger.candidacy().is_some();
-        let (ledger, membership) = (&mut self.ledger, &mut self.membership);
-        let was_required = match retiree {
+        let mut membership = self.membership.clone();
+        let is_counted = match retiree {
             Retiree::Instance(_) => false,
-            Retiree::Zone(zone) => {
-                ledger.required_zones.remove(zone) | (is_running && membership.zones.remove(zone))
-            }
-            Retiree::Role(role) => {
-                ledger.required_roles.remove(role) | (is_running && membership.roles.remove(role))
-            }
+            Retiree::Zone(zone) => is_running && membership.zones.remove(zone),
+            Retiree::Role(role) => is_running && membership.roles.remove(role),
         };
-        let members: Vec<_> = membership
-            .members
-            .extract_if(.., |name, member| is_running && covers(name, member))
-            .collect();
-        let is_dead = |name: &InstanceName, one: &mut Instance| {
+        let was_required = group.iter().any(|group| self.ledger.release_group(group)) || is_counted;
+        let is_retired = |name: &_, member: &mut _| is_running && covers(name, member);
+        let members: Vec<_> = membership.members.extract_if(.., is_retired).collect();
+        let is_dead = |(name, one): &(&InstanceName, &Instance)| {
             !one.is_live() && covers(name, &one.profile().into())
         };
-        let forgotten: Vec<_> = self.roster.extract_if(.., is_dead).collect();
+        let dead = self.roster.iter().filter(is_dead);
+        let forgotten: Vec<_> = dead.map(|(name, _)| name.clone()).collect();
         if !was_required && members.is_empty() && forgotten.is_empty() {
             return Err(Refusal::WrongState(format!(
                 "{what} is neither counted by a rollout nor silent: see `quorate instances {}`",
                 self.name
             )));
         }
-        forgotten.iter().for_each(|(name, _)| self.touch(name, env));
-        if let Some(rollout) = &mut self.ledger.rollout {
-            rollout
-                .retired
-                .extend(members.into_iter().map(|(name, _)| name));
+        forgotten
+            .iter()
+            .for_each(|name| self.roster.forget(name, env));
+        if let Some(rollout) = self.ledger.rollout_mut() {
+            rollout.retire(members.into_iter().map(|(name, _)| name));
         }
         let message = format!("retired {what}");
         if is_running {
-            self.renew_membership(author, &message, env);
+            self.membership
+                .replace(membership, author, &message, &mut self.ledger, env);
         } else {
-            self.log(EventKind::MembershipChanged, author, &message, env);
+            self.ledger
+                .log(EventKind::MembershipChanged, author, &message, env);
         }
         Ok(message)
     }

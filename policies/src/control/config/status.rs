@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Config, Env, blockers::blocker, roll_call::CONCERNS_SHOWN, rollout::Rollout, roster::Instance,
+    Config, blockers::blocker, quorum_count::CONCERNS_SHOWN, rollout::Rollout, roster::Instance,
 };
 use crate::{
-    control::Router,
+    control::{env::Env, routers::Router},
     protocol::{
         BlockerCode, Concern, FleetCount, InstanceView, Lifecycle, RolloutState, RolloutStatus,
         RouterStatus, Status,
@@ -27,7 +27,7 @@ impl Config {
         let troubled = live().filter_map(|(name, one)| self.trouble(name, one));
         let router = |(name, router): (&RouterName, &Router)| RouterStatus {
             name: name.clone(),
-            applied: router.has_applied(env.version_at(self.table.routing_at)),
+            applied: router.has_applied(env.version_at(self.routed_at)),
             last_heard: router.heard_at.map(|at| env.now - at),
         };
         Status {
@@ -48,7 +48,7 @@ impl Config {
             proof_by_exit_code: by_exit_code.count() as u64,
             troubled: troubled.take(CONCERNS_SHOWN).collect(),
             routers: env.routers.of(&self.name).map(router).collect(),
-            routers_applied: env.routers_have(&self.name, self.table.routing_at),
+            routers_applied: env.routers_have(&self.name, self.routed_at),
         }
     }
 
@@ -99,9 +99,9 @@ impl Config {
     }
 
     pub(super) fn rollout_status(&self, rollout: &Rollout, env: &Env) -> RolloutStatus {
-        let generation = rollout.expected.generation;
+        let generation = rollout.generation();
         let is_weighed = !rollout.is_promoted() && self.ledger.active.is_some();
-        let bounds = is_weighed.then(|| self.present_bounds(&rollout.capacity, generation));
+        let bounds = is_weighed.then(|| self.present_bounds(rollout.capacity(), generation));
         let mut blockers = self.blockers(rollout, env);
         blockers.splice(
             ..0,
@@ -110,23 +110,22 @@ impl Config {
         );
         RolloutStatus {
             generation,
-            digest: rollout.expected.digest,
-            state: if self.is_promotion_unknown {
+            digest: rollout.expected().digest,
+            state: if self.ledger.is_promotion_unknown() {
                 RolloutState::PromotionUnknown
             } else {
                 rollout.state()
             },
-            reason: rollout.pause.as_ref().map(|pause| pause.reason.clone()),
-            started_at: rollout.started_at,
-            stages: rollout.plan.stages().to_vec(),
+            reason: rollout.paused().map(|pause| pause.reason.clone()),
+            started_at: rollout.started_at(),
+            stages: rollout.plan().stages().to_vec(),
             stage: rollout.stage().map(|(index, _)| index),
-            requested_weight: rollout.requested,
-            effective_weight: rollout.effective,
-            weight_reason: bounds.and_then(|bounds| bounds.explain(rollout.requested)),
+            requested_weight: rollout.requested(),
+            effective_weight: rollout.effective(),
+            weight_reason: bounds.and_then(|bounds| bounds.explain(rollout.requested())),
             remaining: rollout.remaining(env.now),
-            deadline_in: (!rollout.is_promoted())
-                .then(|| rollout.deadline - rollout.clock.read(env.now)),
-            quorum: self.roll_call(rollout, env).report,
+            deadline_in: rollout.deadline_in(env.now),
+            quorum: self.promotion_count(rollout, env).report,
             verdict: self.verdict(rollout, env),
             blockers,
         }

@@ -3,11 +3,11 @@
 mod analysis;
 mod evidence;
 mod in_place;
+mod membership;
 mod orders;
 mod pace;
 mod publishing;
 mod puppet;
 mod recovery;
-mod turnover;
 mod weights;
 mod world;

@@ -1,11 +1,12 @@
-//! The durable record of one config: its pointer, its generations and its rollout.
+//! What a ledger stores, and the questions that can be asked of it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use super::{operations::Operation, rollout::Rollout};
+use super::{super::rollout::Rollout, operations::Operation};
 use crate::{
+    control::env::Env,
     protocol::{ActiveStatus, Outgoing, RolloutStatus},
     rollouts::Plan,
     values::{
@@ -18,20 +19,22 @@ use crate::{
 const REVOKED_KEPT: usize = 256;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Ledger {
+pub struct Record {
     /// The incarnation that it was written under. Loading it under a greater one freezes it.
     pub incarnation: Incarnation,
-    /// Of the last decision about the pointer or the rollout.
+    /// The revision of the last decision about the pointer or the rollout.
     pub revision: Revision,
+    /// Why the config waits for an operator to confirm its pointer.
     pub frozen: Option<String>,
     /// The incarnation under which an operator last confirmed the pointer.
     pub confirmed: Option<Incarnation>,
+    /// The highest generation number that has been given out or skipped.
     pub latest: Generation,
     pub active: Option<ActiveStatus>,
     /// The last pointer move was a rollback.
     pub rolled_back: bool,
     pub retained: BTreeMap<Generation, Retained>,
-    /// With the content, unless that has been promoted since.
+    /// Each revoked generation with its digest, unless the same content has been promoted since.
     pub revoked: BTreeMap<Generation, Option<Digest>>,
     pub outgoing: Option<Outgoing>,
     /// Generations that left the routing table at a revision. Instances keep them until every live
@@ -39,11 +42,13 @@ pub(super) struct Ledger {
     pub lingering: BTreeMap<Generation, Revision>,
     pub membership_epoch: MembershipEpoch,
     pub rollout_epoch: RolloutEpoch,
+    /// The zones and roles that took part in a promotion. Later rollouts wait for them.
     pub required_zones: BTreeSet<Zone>,
     pub required_roles: BTreeSet<Role>,
     pub rollout: Option<Rollout>,
     pub last_rollout: Option<RolloutStatus>,
     pub default_plan: Option<Plan>,
+    /// How many receipts and events have been written.
     pub receipts: u64,
     pub events: u64,
     pub operations: VecDeque<Operation>,
@@ -51,7 +56,7 @@ pub(super) struct Ledger {
 
 /// What decisions need of a release whose files are kept.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Retained {
+pub struct Retained {
     pub content: Content,
     pub health_window: Span,
     pub predecessor: Option<Generation>,
@@ -60,14 +65,21 @@ pub(super) struct Retained {
 
 /// What makes two releases equal: not their build id, message or plan.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Content {
+pub struct Content {
     pub digest: Digest,
     pub signature: Option<String>,
     pub requires: BTreeMap<ConfigName, Generation>,
     pub stands_in_for: BTreeSet<Generation>,
 }
 
-impl Ledger {
+/// A generation that the pointer can move to.
+#[derive(Debug, Clone, Copy)]
+pub struct Target {
+    pub generation: Generation,
+    pub digest: Digest,
+}
+
+impl Record {
     pub fn active(&self) -> Option<Generation> {
         self.active.as_ref().map(|active| active.generation)
     }
@@ -80,7 +92,7 @@ impl Ledger {
     }
 
     pub fn candidate(&self) -> Option<Generation> {
-        self.candidacy().map(|rollout| rollout.expected.generation)
+        self.candidacy().map(|rollout| rollout.generation())
     }
 
     pub fn content(&self, generation: Generation) -> Option<&Content> {
@@ -89,38 +101,30 @@ impl Ledger {
             .map(|retained| &retained.content)
     }
 
-    /// Whether the pointer may return to `generation` without a quorum.
-    pub fn can_return_to(&self, generation: Generation) -> bool {
-        let was_active = self
-            .retained
-            .get(&generation)
-            .is_some_and(|kept| kept.was_active);
-        was_active && !self.revoked.contains_key(&generation)
+    /// Returns `generation` if the pointer may go back to it without a quorum.
+    pub fn way_back_to(&self, generation: Generation) -> Option<Target> {
+        let retained = self.retained.get(&generation)?;
+        let digest = retained.content.digest;
+        let is_safe = retained.was_active && !self.revoked.contains_key(&generation);
+        is_safe.then_some(Target { generation, digest })
     }
 
     /// The nearest retained, unrevoked generation that was active before the present one.
-    pub fn predecessor(&self) -> Option<Generation> {
+    pub fn predecessor(&self) -> Option<Target> {
         let before = |generation: &Generation| self.retained.get(generation)?.predecessor;
-        std::iter::successors(self.active(), before)
-            .skip(1)
-            .find(|generation| self.can_return_to(*generation))
+        let mut earlier = std::iter::successors(self.active(), before).skip(1);
+        earlier.find_map(|generation| self.way_back_to(generation))
     }
 
     /// The generations that routers may send requests to.
     pub fn routable(&self) -> BTreeSet<Generation> {
         let outgoing = self.outgoing.map(|outgoing| outgoing.generation);
-        [
-            self.active(),
-            self.candidate(),
-            outgoing,
-            self.predecessor(),
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
+        let predecessor = self.predecessor().map(|target| target.generation);
+        let all = [self.active(), self.candidate(), outgoing, predecessor];
+        all.into_iter().flatten().collect()
     }
 
-    pub fn revoke(&mut self, generation: Generation) {
+    pub(super) fn revoke(&mut self, generation: Generation) {
         let digest = self.content(generation).map(|content| content.digest);
         self.revoked.insert(generation, digest);
         while self.revoked.len() > REVOKED_KEPT {
@@ -131,11 +135,17 @@ impl Ledger {
         }
     }
 
-    /// Keeps the newest `count` generations and all that are in use.
-    pub fn retain(&mut self, count: usize) {
+    /// Notes which generations have left the routing table since `before`, and forgets those that
+    /// are neither in use nor among the newest.
+    pub(super) fn drop_unused(&mut self, before: &Self, env: &Env) {
         let mut kept = self.routable();
+        let routed = before.routable().into_iter();
+        self.lingering
+            .extend(routed.map(|generation| (generation, env.pending.revision)));
+        self.lingering
+            .retain(|generation, _| !kept.contains(generation));
         kept.extend(self.lingering.keys());
-        kept.extend(self.retained.keys().rev().take(count));
+        kept.extend(self.retained.keys().rev().take(env.settings.retain));
         self.retained
             .retain(|generation, _| kept.contains(generation));
     }

@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 
 use super::{
-    Config, Env,
-    roll::{attendance, witness},
+    Config,
     rollout::{Phase, Rollout},
     roster::Instance,
+    witness::{has_departed, witness},
 };
 use crate::{
+    control::env::Env,
     protocol::{Blocker, BlockerCode, Concern, Lifecycle},
     rollouts::{Group, GroupReport, Member, Membership, NoEvidence, QuorumReport},
     values::{Generation, InstanceName},
@@ -18,37 +19,37 @@ use crate::{
 pub(super) const CONCERNS_SHOWN: usize = 10;
 
 /// A count of the quorum, with the members that gave no evidence and why.
-pub(super) struct RollCall {
+pub(super) struct QuorumCount {
     pub report: QuorumReport,
     missing: Vec<(InstanceName, Member, NoEvidence)>,
 }
 
 impl Config {
-    fn call(
+    fn count(
         &self,
         rollout: &Rollout,
         membership: &Membership,
         needs_ack: bool,
         env: &Env,
-    ) -> RollCall {
-        let (mut missing, mut roll) = (Vec::new(), self.roll());
-        let report = QuorumReport::count(membership, &rollout.plan.quorum, |name, member| {
-            witness(rollout, roll.find(name), member, needs_ack, env)
+    ) -> QuorumCount {
+        let (mut missing, mut find) = (Vec::new(), self.roster.ascending());
+        let report = QuorumReport::count(membership, &rollout.plan().quorum, |name, member| {
+            witness(rollout, find(name), member, needs_ack, env)
                 .map_err(|why| missing.push((name.clone(), member.clone(), why)))
                 .is_ok()
         });
-        RollCall { report, missing }
+        QuorumCount { report, missing }
     }
 
     /// The quorum that promotion needs.
-    pub(super) fn roll_call(&self, rollout: &Rollout, env: &Env) -> RollCall {
-        self.call(rollout, &self.membership, true, env)
+    pub(super) fn promotion_count(&self, rollout: &Rollout, env: &Env) -> QuorumCount {
+        self.count(rollout, &self.membership, true, env)
     }
 
     /// The quorum that the present phase needs. That of a canary stage is counted over the members
     /// that were told to apply the candidate.
-    pub(super) fn phase_call(&self, rollout: &Rollout, env: &Env) -> RollCall {
-        self.call(
+    pub(super) fn phase_count(&self, rollout: &Rollout, env: &Env) -> QuorumCount {
+        self.count(
             rollout,
             &self.phase_membership(rollout),
             !rollout.is_shadow(),
@@ -57,19 +58,18 @@ impl Config {
     }
 
     fn phase_membership(&self, rollout: &Rollout) -> Cow<'_, Membership> {
-        if rollout.is_shadow() || !matches!(rollout.phase, Phase::Stage { .. }) {
-            return Cow::Borrowed(&self.membership);
+        if rollout.is_shadow() || !matches!(rollout.phase(), Phase::Stage { .. }) {
+            return Cow::Borrowed(&*self.membership);
         }
         let reach = rollout.reach();
         let applies = |instance: &Instance| match instance.profile().is_in_place() {
-            true => instance.record.pinned == Some(rollout.expected.generation),
+            true => instance.record.pinned == Some(rollout.generation()),
             false => reach.rank(instance.profile()).is_some(),
         };
-        let mut roll = self.roll();
+        let mut find = self.roster.ascending();
         let is_reached = |(name, member): &(&InstanceName, &Member)| {
-            let instance = roll.find(name);
-            instance.is_some_and(applies)
-                && (attendance(instance, member).is_ok() || !self.has_departed(name, member))
+            let instance = find(name);
+            instance.is_some_and(applies) && !has_departed(instance, member, rollout)
         };
         let reached = self.membership.members.iter().filter(is_reached);
         Cow::Owned(Membership {
@@ -82,7 +82,7 @@ impl Config {
 
     /// Why the rollout must fail, if rejections have put its quorum or its stage's out of reach.
     pub(super) fn rejection(&self, rollout: &Rollout) -> Option<String> {
-        let candidate = rollout.expected.generation;
+        let candidate = rollout.generation();
         if !self
             .roster
             .values()
@@ -96,12 +96,12 @@ impl Config {
                 .is_some_and(|one| one.has_rejected(candidate))
         };
         [
-            Cow::Borrowed(&self.membership),
+            Cow::Borrowed(&*self.membership),
             self.phase_membership(rollout),
         ]
         .iter()
         .find_map(|membership| {
-            let reachable = QuorumReport::count(membership, &rollout.plan.quorum, |name, _| {
+            let reachable = QuorumReport::count(membership, &rollout.plan().quorum, |name, _| {
                 !has_rejected(name)
             });
             let lost = reachable.shortfalls().find(|report| report.total > 0)?;
@@ -141,7 +141,7 @@ impl Config {
     pub(super) fn shortfalls(
         &self,
         rollout: &Rollout,
-        call: &RollCall,
+        count: &QuorumCount,
         needs_ack: bool,
     ) -> Vec<Blocker> {
         let noun = if needs_ack { "acknowledged" } else { "staged" };
@@ -152,14 +152,14 @@ impl Config {
                 need,
                 total,
             } = report;
-            let mut missing: Vec<_> = call
+            let mut missing: Vec<_> = count
                 .missing
                 .iter()
                 .filter(|(_, member, _)| group.contains(member))
                 .collect();
             missing.sort_by_key(|(.., why)| why.passes_with_time());
             let shown = missing.iter().take(CONCERNS_SHOWN);
-            let generation = rollout.expected.generation;
+            let generation = rollout.generation();
             Blocker {
                 code: match group {
                     Group::Zone(_) => BlockerCode::ZoneBelowThreshold,
@@ -179,7 +179,7 @@ impl Config {
                 remedy: self.remedy(group, &missing),
             }
         };
-        call.report.shortfalls().map(blocker).collect()
+        count.report.shortfalls().map(blocker).collect()
     }
 
     fn remedy(

@@ -1,32 +1,23 @@
-//! Finds a rollout's members in the roster, and says whether each gives evidence.
+//! Says whether a member of a rollout is present, and whether it gives evidence.
 
-use std::{collections::btree_map, iter::Peekable};
-
-use super::{Config, Env, rollout::Rollout, roster::Instance};
+use super::{rollout::Rollout, roster::Instance};
 use crate::{
+    control::env::Env,
     rollouts::{Member, NoEvidence},
-    values::{InstanceName, Timestamp},
+    values::Timestamp,
 };
 
-/// One walk down the roster. A search for each member would cost a large fleet several times more.
-pub(super) struct Roll<'a>(Peekable<btree_map::Iter<'a, InstanceName, Instance>>);
-
-impl Config {
-    pub(super) fn roll(&self) -> Roll<'_> {
-        Roll(self.roster.iter().peekable())
-    }
-}
-
-impl<'a> Roll<'a> {
-    /// Names must be asked for in ascending order, which is a membership's.
-    pub fn find(&mut self, name: &InstanceName) -> Option<&'a Instance> {
-        loop {
-            let (found, instance) = self.0.next_if(|(next, _)| *next <= name)?;
-            if found == name {
-                return Some(instance);
-            }
-        }
-    }
+/// Whether the member went away in good order, so that a newcomer may take its place. One that failed
+/// on the candidate before it went stays in the count.
+pub(super) fn has_departed(
+    instance: Option<&Instance>,
+    member: &Member,
+    rollout: &Rollout,
+) -> bool {
+    let absence = attendance(instance, member).err();
+    let failed_on = instance.and_then(|instance| instance.record.failed_on);
+    matches!(absence, Some(NoEvidence::Departed | NoEvidence::Moved))
+        && failed_on != Some(rollout.generation())
 }
 
 /// The member's instance, if that is still around to give evidence.
@@ -61,11 +52,11 @@ pub(super) fn witness<'a>(
         .heard_at
         .filter(is_fresh)
         .ok_or(NoEvidence::NotHeardFrom)?;
-    let status = instance.status_of(rollout.expected.generation);
+    let status = instance.status_of(rollout.generation());
     let checked = if needs_ack {
-        rollout.expected.acknowledged(status)
+        rollout.expected().acknowledged(status)
     } else {
-        rollout.expected.staged(status)
+        rollout.expected().staged(status)
     };
     checked.map(|()| instance)
 }

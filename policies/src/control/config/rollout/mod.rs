@@ -1,5 +1,7 @@
 //! The durable state of a running rollout.
 
+mod transitions;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -7,35 +9,36 @@ use serde::{Deserialize, Serialize};
 use crate::{
     protocol::{Profile, RolloutState, Traffic},
     rollouts::{Expected, Plan, Stage},
-    values::{InstanceName, Role, Selector, Span, Timestamp, Weight},
+    values::{Generation, InstanceName, Role, Selector, Span, Timestamp, Weight},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Rollout {
     /// The candidate, and the epochs that ACKs for it must carry.
-    pub expected: Expected,
-    pub plan: Plan,
-    pub started_at: Timestamp,
-    pub phase: Phase,
-    pub pause: Option<Pause>,
-    pub clock: Clock,
+    expected: Expected,
+    plan: Plan,
+    started_at: Timestamp,
+    phase: Phase,
+    pause: Option<Pause>,
+    clock: Clock,
     /// The reading of `clock` at which the deadline passes.
-    pub deadline: Span,
-    pub requested: Weight,
+    deadline: Span,
+    requested: Weight,
     /// When `requested` falls back to 0.
-    pub expires_at: Option<Timestamp>,
+    expires_at: Option<Timestamp>,
     /// How long `requested` was set for, which `expires_at` cannot say if the wall clock was wrong.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub expires_after: Option<Span>,
-    pub effective: Weight,
-    /// It has taken live traffic.
-    pub live: bool,
-    pub waived: bool,
+    expires_after: Option<Span>,
+    effective: Weight,
+    /// The candidate has taken live traffic.
+    live: bool,
+    /// An operator has waived the minimum sample.
+    waived: bool,
     /// Each role's traffic weight at its greatest in this membership epoch, so that losing
     /// instances never makes the candidate's holders look like a larger share.
-    pub capacity: BTreeMap<Role, u64>,
-    /// Taken out of the membership on purpose, so never admitted again.
-    pub retired: BTreeSet<InstanceName>,
+    capacity: BTreeMap<Role, u64>,
+    /// Instances that an operator took out of the membership. They are never admitted again.
+    retired: BTreeSet<InstanceName>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -62,23 +65,23 @@ pub(super) enum Phase {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Pause {
     pub reason: String,
-    /// Resuming then starts the verdict and the deadline afresh.
+    /// The promoter paused it for a breach, so resuming starts the verdict and the deadline afresh.
     pub after_breach: bool,
 }
 
 /// Times the deadline, bakes and the guard. It stands still while a person has the next move.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Clock {
+struct Clock {
     spent: Span,
     running_since: Option<Timestamp>,
 }
 
 impl Clock {
-    pub fn read(self, now: Timestamp) -> Span {
+    fn read(self, now: Timestamp) -> Span {
         self.spent + self.running_since.map_or(Span::ZERO, |since| now - since)
     }
 
-    pub fn run(&mut self, running: bool, now: Timestamp) {
+    fn run(&mut self, running: bool, now: Timestamp) {
         if running != self.running_since.is_some() {
             self.spent = self.read(now);
             self.running_since = running.then_some(now);
@@ -134,20 +137,57 @@ impl Rollout {
         }
     }
 
-    /// Asks for a weight, for good or until it expires.
-    pub fn request(&mut self, weight: Weight, expires_after: Option<Span>, now: Timestamp) {
-        self.requested = weight;
-        self.expires_after = expires_after.filter(|_| weight > Weight::ZERO);
-        self.expires_at = self.expires_after.map(|after| now + after);
+    pub fn expected(&self) -> &Expected {
+        &self.expected
     }
 
-    /// Pulls in the times that an earlier leader stored under a wall clock that was ahead. Left as
-    /// they are, they would stop the rollout's clock and keep a weight past its expiry.
-    pub fn clamp_times(&mut self, now: Timestamp) {
-        self.clock.running_since = self.clock.running_since.map(|since| since.min(now));
-        if let (Some(at), Some(after)) = (&mut self.expires_at, self.expires_after) {
-            *at = (*at).min(now + after);
-        }
+    pub fn generation(&self) -> Generation {
+        self.expected.generation
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn started_at(&self) -> Timestamp {
+        self.started_at
+    }
+
+    pub fn phase(&self) -> &Phase {
+        &self.phase
+    }
+
+    pub fn paused(&self) -> Option<&Pause> {
+        self.pause.as_ref()
+    }
+
+    pub fn requested(&self) -> Weight {
+        self.requested
+    }
+
+    pub fn effective(&self) -> Weight {
+        self.effective
+    }
+
+    pub fn has_taken_traffic(&self) -> bool {
+        self.live
+    }
+
+    pub fn is_waived(&self) -> bool {
+        self.waived
+    }
+
+    pub fn capacity(&self) -> &BTreeMap<Role, u64> {
+        &self.capacity
+    }
+
+    pub fn has_retired(&self, name: &InstanceName) -> bool {
+        self.retired.contains(name)
+    }
+
+    /// How long the candidate has left to be promoted. Unset once it has been.
+    pub fn deadline_in(&self, now: Timestamp) -> Option<Span> {
+        (!self.is_promoted()).then(|| self.deadline - self.clock.read(now))
     }
 
     pub fn is_promoted(&self) -> bool {

@@ -1,0 +1,81 @@
+//! Writes a config's audit log.
+
+use super::Ledger;
+use crate::{
+    control::{
+        env::Env,
+        keys::{self, Archive},
+    },
+    protocol::{Event, EventKind},
+    values::InstanceName,
+};
+
+/// The audit log keeps this many events of each config. Receipts are kept for ever.
+const EVENTS_KEPT: u64 = 100_000;
+
+/// Who made a decision, and why.
+#[derive(Clone, Copy)]
+pub struct Author<'a> {
+    pub by: &'a str,
+    pub reason: Option<&'a str>,
+}
+
+/// The author of the decisions that the registry makes by itself.
+pub const PROMOTER: Author = Author {
+    by: "promoter",
+    reason: None,
+};
+
+impl<'a> Author<'a> {
+    pub fn because(self, reason: &'a str) -> Self {
+        Self {
+            reason: Some(reason),
+            ..self
+        }
+    }
+}
+
+impl Ledger {
+    /// Records a decision, in one transaction with its effects.
+    pub fn log(&mut self, kind: EventKind, author: Author, message: &str, env: &Env) {
+        self.record.edit().revision = env.pending.revision;
+        let event = self.next_event(kind, author, message, env);
+        self.archive(Archive::Event, event.number, &event);
+        self.decisions.push(event);
+    }
+
+    /// Records something that an instance did. A whole fleet may do the same thing within one
+    /// commit, so the event stays out of the ledger's transaction, whose size a store limits.
+    pub fn log_instance(&mut self, kind: EventKind, name: &InstanceName, message: &str, env: &Env) {
+        let (by, reason) = (name.as_str(), None);
+        let event = self.next_event(kind, Author { by, reason }, message, env);
+        let key = Archive::Event.key(&self.config, event.number);
+        self.separate.push(keys::put(key, &event));
+    }
+
+    /// Numbers an event, and deletes the one that it pushes out of the log.
+    fn next_event(&mut self, kind: EventKind, author: Author, message: &str, env: &Env) -> Event {
+        let record = self.record.edit();
+        record.events += 1;
+        if record.events > EVENTS_KEPT {
+            let oldest = Archive::Event.key(&self.config, record.events - EVENTS_KEPT);
+            self.separate.push((oldest, None));
+        }
+        let (generation, state) = match (&record.rollout, &record.last_rollout) {
+            (Some(running), _) => Some((running.generation(), running.state())),
+            (None, ended) => ended.as_ref().map(|last| (last.generation, last.state)),
+        }
+        .unzip();
+        Event {
+            config: self.config.clone(),
+            number: record.events,
+            at: env.now,
+            kind,
+            by: author.by.to_owned(),
+            message: message.to_owned(),
+            reason: author.reason.map(str::to_owned),
+            generation,
+            state,
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The changes that can be made to a running rollout.
+
+use std::collections::BTreeMap;
+
+use super::{Pause, Phase, Rollout};
+use crate::{
+    protocol::Traffic,
+    values::{InstanceName, MembershipEpoch, Role, Span, Timestamp, Weight},
+};
+
+impl Rollout {
+    /// Asks for a weight, for good or until it expires.
+    pub fn request(&mut self, weight: Weight, expires_after: Option<Span>, now: Timestamp) {
+        self.requested = weight;
+        self.expires_after = expires_after.filter(|_| weight > Weight::ZERO);
+        self.expires_at = self.expires_after.map(|after| now + after);
+    }
+
+    /// Sets the requested weight to 0 if it has expired, and returns whether it had.
+    pub fn expire_weight(&mut self, now: Timestamp) -> bool {
+        let has_expired = self.expires_at.is_some_and(|at| at <= now);
+        if has_expired {
+            self.request(Weight::ZERO, None, now);
+        }
+        has_expired
+    }
+
+    /// Sets the weight that routers use, with the fleet's capacity that it was worked out from.
+    pub fn reweigh(&mut self, effective: Weight, capacity: BTreeMap<Role, u64>) {
+        (self.effective, self.capacity) = (effective, capacity);
+        self.live |= effective > Weight::ZERO;
+    }
+
+    pub fn pause(&mut self, reason: String, after_breach: bool) {
+        self.pause = Some(Pause {
+            reason,
+            after_breach,
+        });
+    }
+
+    /// Ends a pause. After a breach it also renews the deadline, and returns true.
+    pub fn resume(&mut self, now: Timestamp) -> bool {
+        let after_breach = self.pause.take().is_some_and(|pause| pause.after_breach);
+        if after_breach {
+            self.deadline = self.clock.read(now) + self.plan.deadline;
+        }
+        after_breach
+    }
+
+    pub fn waive(&mut self) {
+        self.waived = true;
+    }
+
+    /// Lets the present stage end without its bake, and returns its index.
+    pub fn advance(&mut self) -> Option<usize> {
+        let Phase::Stage {
+            index, advanced, ..
+        } = &mut self.phase
+        else {
+            return None;
+        };
+        *advanced = true;
+        Some(*index)
+    }
+
+    /// Runs or stops the clock. With `starts_bake`, the present stage begins to bake now.
+    pub fn run_clock(&mut self, runs: bool, starts_bake: bool, now: Timestamp) {
+        self.clock.run(runs, now);
+        if let (true, Phase::Stage { baking_since, .. }) = (starts_bake, &mut self.phase) {
+            *baking_since = Some(self.clock.read(now));
+        }
+    }
+
+    /// Enters the stage `index`. Past the last stage it waits for quorum, and keeps that stage's
+    /// weight. Returns a sentence for the audit log.
+    pub fn enter(&mut self, index: usize, now: Timestamp) -> String {
+        let Some(stage) = self.plan.stages().get(index).cloned() else {
+            self.phase = Phase::Quorum;
+            return "everyone applies the candidate; the pointer waits for quorum".to_owned();
+        };
+        self.phase = Phase::Stage {
+            index,
+            baking_since: None,
+            advanced: false,
+        };
+        self.request(stage.weight, None, now);
+        let what = match stage.shadow {
+            true => "shadow".to_owned(),
+            false => format!("{} on {}", stage.weight, stage.select),
+        };
+        format!(
+            "stage {} of {}: {what}",
+            index + 1,
+            self.plan.stages().len()
+        )
+    }
+
+    /// Gives the promoted generation all traffic, to be judged against `baseline` for a while.
+    pub fn enter_guard(&mut self, baseline: Traffic, now: Timestamp) {
+        let until = self.clock.read(now) + self.plan.guard;
+        self.phase = Phase::Guard { until, baseline };
+        self.request(Weight::FULL, None, now);
+        self.effective = Weight::FULL;
+    }
+
+    /// From here on only ACKs under `epoch` count, and the fleet's capacity is measured anew.
+    pub fn enter_epoch(&mut self, epoch: MembershipEpoch) {
+        self.expected.membership_epoch = epoch;
+        self.capacity.clear();
+    }
+
+    pub fn retire(&mut self, names: impl IntoIterator<Item = InstanceName>) {
+        self.retired.extend(names);
+    }
+
+    /// Adjusts a stored rollout to the registry that takes it over.
+    pub fn take_over(&mut self, now: Timestamp, lease: Span) {
+        // The earlier leader's wall clock may have been ahead. Times in the future would stop the
+        // rollout's clock and keep a weight past its expiry.
+        self.clock.running_since = self.clock.running_since.map(|since| since.min(now));
+        if let (Some(at), Some(after)) = (&mut self.expires_at, self.expires_after) {
+            *at = (*at).min(now + after);
+        }
+        if let Phase::Guard { until, .. } = &mut self.phase {
+            // Nobody watched while the registry was away, so the guard goes on for a while.
+            *until = (*until).max(self.clock.read(now) + self.plan.guard.min(lease));
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Takes in the reports of instances, and decides which boot holds each name.
+
+use super::{Ledger, Record, Roster};
+use crate::{
+    control::env::Env,
+    protocol::{EventKind, GenerationStatus, InstanceReport, InstanceStatus, Lifecycle, Refusal},
+    rollouts::NoEvidence,
+    values::InstanceName,
+};
+
+const MAX_INSTANCES: usize = 50_000;
+const FORMER_BOOTS_KEPT: usize = 8;
+
+fn check(report: &InstanceReport) -> Result<(), Refusal> {
+    let profile = &report.profile;
+    let generations = &report.status.generations;
+    let is_repeated = |(index, status): (usize, &GenerationStatus)| {
+        generations[..index]
+            .iter()
+            .any(|other| other.generation == status.generation)
+    };
+    let fault = if !(1..=1_000_000).contains(&profile.weight) {
+        "an instance's weight must be from 1 to 1,000,000"
+    } else if profile.max_generations == 0 {
+        "max_generations must be 1 or more"
+    } else if profile.labels.len() > 64 {
+        "an instance may have at most 64 labels"
+    } else if generations.len() > 32 {
+        "a report may list at most 32 generations"
+    } else if generations.iter().enumerate().any(is_repeated) {
+        "a report must list each generation once"
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::Invalid(fault.to_owned()))
+}
+
+impl Roster {
+    /// Takes in a report and renews the instance's lease.
+    pub fn hear(
+        &mut self,
+        name: &InstanceName,
+        report: InstanceReport,
+        ledger: &mut Ledger,
+        env: &Env,
+    ) -> Result<(), Refusal> {
+        check(&report)?;
+        self.check_boot(name, &report, ledger, env)?;
+        let old = self.instances.get(name).map(|instance| &instance.record);
+        match old.filter(|old| old.boot == report.boot) {
+            Some(old) if report.sequence > old.sequence => {
+                self.attempts.add(&old.status, &report.status);
+                if let Some(message) = late_ack(&old.status, &report.status, ledger) {
+                    ledger.log_instance(EventKind::LateMessage, name, &message, env);
+                }
+                self.put(name, record_of(report, Some(old)), ledger, env);
+            }
+            Some(old) if old.lapsed_at.is_none() => {}
+            Some(_) => self.edit(name, ledger, env, |record| record.lapsed_at = None),
+            None => self.put(name, record_of(report, old), ledger, env),
+        }
+        if let Some(instance) = self.instances.get_mut(name) {
+            instance.heard_at = Some(env.now);
+        }
+        Ok(())
+    }
+
+    /// Refuses a report unless its boot holds the name, or names the holder that it replaces.
+    fn check_boot(
+        &mut self,
+        name: &InstanceName,
+        report: &InstanceReport,
+        ledger: &mut Ledger,
+        env: &Env,
+    ) -> Result<(), Refusal> {
+        let is_full = self.instances.len() >= MAX_INSTANCES;
+        let Some(instance) = self.instances.get_mut(name) else {
+            let limit = || format!("{} has reached the limit of 50,000 instances", self.config);
+            return if is_full {
+                Err(Refusal::LimitReached(limit()))
+            } else {
+                Ok(())
+            };
+        };
+        let (boot, present) = (&report.boot, instance.record.boot.clone());
+        if *boot == present {
+            return Ok(());
+        }
+        if instance.record.former_boots.contains(boot) {
+            if instance.late_boot.replace(boot.clone()).as_ref() != Some(boot) {
+                let message = format!("ignored a report from superseded boot {boot}");
+                ledger.log_instance(EventKind::LateMessage, name, &message, env);
+            }
+            return Err(Refusal::Superseded(present));
+        }
+        if report.supersedes.as_ref() != Some(&present) {
+            return Err(Refusal::BootConflict(present));
+        }
+        if instance.is_live() {
+            let message = format!("boot {boot} replaced boot {present}, whose lease still ran");
+            ledger.log_instance(EventKind::BootSuperseded, name, &message, env);
+        }
+        Ok(())
+    }
+}
+
+/// The record that follows `old` after `report`. A new boot inherits its place in a rollout from the
+/// boot before it, but none of its evidence.
+fn record_of(report: InstanceReport, old: Option<&Record>) -> Record {
+    let boots = old
+        .iter()
+        .flat_map(|old| [&old.boot].into_iter().chain(&old.former_boots));
+    let former_boots = boots.filter(|boot| **boot != report.boot);
+    Record {
+        former_boots: former_boots.take(FORMER_BOOTS_KEPT).cloned().collect(),
+        boot: report.boot,
+        sequence: report.sequence,
+        profile: report.profile,
+        status: report.status,
+        lapsed_at: None,
+        pinned: old.and_then(|old| old.pinned),
+        failed_on: old.and_then(|old| old.failed_on),
+        drain_confirmed: old.is_some_and(|old| old.drain_confirmed),
+    }
+}
+
+/// Describes an ACK that is new in `after` and comes too late, because its generation has been
+/// revoked or its epochs have passed.
+fn late_ack(before: &InstanceStatus, after: &InstanceStatus, ledger: &Ledger) -> Option<String> {
+    let is_ack = |status: &GenerationStatus| matches!(status.state, Lifecycle::HealthyAcked { .. });
+    let lateness = |status: &GenerationStatus| {
+        let generation = status.generation;
+        if ledger.revoked.contains_key(&generation) {
+            return Some(format!(
+                "ignored an ACK for revoked generation {generation}"
+            ));
+        }
+        (ledger.candidacy()?.expected().acknowledged(Some(status)) == Err(NoEvidence::OldEpoch))
+            .then(|| format!("ignored an ACK for generation {generation} under an old epoch"))
+    };
+    let acks = after.generations.iter().filter(|status| is_ack(status));
+    acks.filter(|status| !before.of(status.generation).is_some_and(is_ack))
+        .find_map(lateness)
+}
