@@ -1,8 +1,8 @@
 # Each target installs what it lacks first. `make help` lists them.
 
 BUILD_PACKAGES := build-essential cmake protobuf-compiler libprotobuf-dev
-TEST_PACKAGES := chromium chromium-driver curl etcd-server faketime nghttp2-client nginx openssl prometheus python3-venv systemd wrk
-LINT_PACKAGES := npm shellcheck
+TEST_PACKAGES := chromium chromium-driver curl default-jdk-headless etcd-server faketime nghttp2-client nginx npm openssl prometheus python3-venv systemd wrk
+LINT_PACKAGES := shellcheck
 
 STORE := etcd
 VENV := target/venv

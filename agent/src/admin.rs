@@ -30,7 +30,7 @@ pub fn routes(instance: Instance<App>) -> axum::Router {
         .route("/metrics", get(scrape))
 }
 
-/// Written afresh at each scrape.
+/// Writes the page of metrics from the instance's present state.
 fn metrics(instance: &Instance<App>) -> Result<String> {
     let opts = |name, help| Opts::new(name, help).namespace("quorate_agent");
     let ready = IntGauge::with_opts(opts("ready", "1 while the agent can serve."))?;
@@ -44,9 +44,25 @@ fn metrics(instance: &Instance<App>) -> Result<String> {
 
     let held = opts("generations", "1 for the state of each generation.");
     let held = IntGaugeVec::new(held, &["generation", "state"])?;
+    let exits = opts(
+        "app_exits_total",
+        "Exits of the application and crashes of its workers.",
+    );
+    let exits = IntCounterVec::new(exits, &["generation"])?;
+    let workers = opts(
+        "worker_exits_total",
+        "Workers replaced for an unknown reason.",
+    );
+    let workers = IntCounterVec::new(workers, &["generation"])?;
     for status in instance.status().generations {
         let labels = [&status.generation.to_string(), status.state.name()];
         held.with_label_values(&labels).set(1);
+        exits
+            .with_label_values(&labels[..1])
+            .inc_by(status.ends.exits);
+        workers
+            .with_label_values(&labels[..1])
+            .inc_by(status.ends.worker_exits);
     }
 
     let attempts = opts("update_attempts_total", "Update attempts that have ended.");
@@ -65,5 +81,7 @@ fn metrics(instance: &Instance<App>) -> Result<String> {
     registry.register(Box::new(staleness))?;
     registry.register(Box::new(held))?;
     registry.register(Box::new(attempts))?;
+    registry.register(Box::new(exits))?;
+    registry.register(Box::new(workers))?;
     TextEncoder::new().encode_to_string(&registry.gather())
 }

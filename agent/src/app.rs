@@ -1,19 +1,25 @@
 //! One generation of the application, and what both modes do with it: run commands for it, wait
 //! for its health, and keep it in service.
 
-use std::{ffi::OsStr, process::Stdio, sync::Arc, time::Duration};
+use std::{
+    ffi::{OsStr, OsString},
+    process::Stdio,
+    sync::Arc,
+    time::Duration,
+};
 
 use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
 use quorate_policies::values::Address;
 use quorate_router::relay::{ClientTls, Upstream, probe};
-use quorate_sdk::{Bundle, Fault, Stage, Tenure};
+use quorate_sdk::{Bundle, Fault, Stage, Tenure, blocking};
 use tokio::{
     process::Command,
     time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{AppSettings, folder::Folder, process::Process};
+use crate::{AppSettings, folder::Folder, process::Process, workers::Workers};
 
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_POLL: Duration = Duration::from_millis(10);
@@ -22,10 +28,12 @@ const LONGEST_POLL: Duration = Duration::from_millis(250);
 pub struct App {
     pub settings: Arc<AppSettings>,
     pub folder: Folder,
-    /// From the bundle's env file.
+    /// The variables that the bundle's env file sets.
     pub variables: Vec<(String, String)>,
-    /// Set while it is in service.
+    /// Where its requests go. This is set only while the generation is in service.
     pub target: ArcSwapOption<Target>,
+    /// In exec mode, the process that all processes of the running application descend from.
+    pub supervisor: Mutex<Option<i32>>,
     tls: ClientTls,
 }
 
@@ -56,6 +64,7 @@ impl App {
             folder: Folder::open(bundle, settings.access).await?,
             variables: Vec::new(),
             target: ArcSwapOption::empty(),
+            supervisor: Mutex::default(),
             tls: ClientTls::default(),
         })
     }
@@ -68,7 +77,7 @@ impl App {
         self.folder.check().await
     }
 
-    /// A command with this generation's environment.
+    /// Prepares a command that runs with this generation's environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let bundle = &self.folder.bundle;
         let mut command = Command::new(program);
@@ -82,11 +91,22 @@ impl App {
                 value,
             );
         }
+        command.envs(self.own_variables());
         command
-            .env("QUORATE_CONFIG_DIR", &self.folder.path)
-            .env("QUORATE_GENERATION", bundle.generation().to_string())
-            .env("QUORATE_DIGEST", bundle.digest().to_string());
-        command
+    }
+
+    /// The variables that name this generation and this instance. None of them holds a secret.
+    pub fn own_variables(&self) -> Vec<(String, OsString)> {
+        let bundle = &self.folder.bundle;
+        let generation = [
+            ("QUORATE_CONFIG_DIR", self.folder.path.clone().into()),
+            ("QUORATE_GENERATION", bundle.generation().to_string().into()),
+            ("QUORATE_DIGEST", bundle.digest().to_string().into()),
+        ];
+        let identity = self.settings.identity.iter();
+        let identity = identity.map(|(name, value)| (name.as_str(), value.into()));
+        let all = generation.into_iter().chain(identity);
+        all.map(|(name, value)| (name.to_owned(), value)).collect()
     }
 
     /// Runs `script` to its end, and says whether it printed the bundle's digest. `name` goes into
@@ -139,7 +159,7 @@ impl App {
         }
     }
 
-    /// An application without an address has nothing to probe.
+    /// Checks the application's health once. One that has no address always passes.
     pub async fn probe(&self, address: Option<&Address>) -> Result<(), String> {
         let Some(address) = address else {
             return Ok(());
@@ -178,8 +198,11 @@ impl App {
         self.target.store(address.map(target).map(Arc::new));
         let _in_service = InService(self);
         tenure.ready();
+        let workers = Workers::new(*self.supervisor.lock(), address.map(|address| address.port));
+        let workers = Arc::new(Mutex::new(workers));
         let watch = async {
-            // The application may have read an edit that was since undone, so one counts for good.
+            report_exits(&workers, tenure).await?;
+            // Undoing an edit does not clear it, because the application may have read the edited file.
             let mut unedited = Ok(());
             loop {
                 sleep(self.settings.health_interval).await;
@@ -189,7 +212,10 @@ impl App {
                     };
                     unedited = self.folder.check().await.map_err(edited);
                 }
-                let own = watch(unedited.is_err()).await?;
+                let own = watch(unedited.is_err()).await;
+                // An exit that has ended the service is counted too.
+                report_exits(&workers, tenure).await?;
+                let own = own?;
                 tenure.health(unedited.clone().and(own).and(self.probe(address).await));
             }
         };
@@ -198,4 +224,12 @@ impl App {
             () = tenure.ended() => Ok(()),
         }
     }
+}
+
+async fn report_exits(workers: &Arc<Mutex<Workers>>, tenure: &Tenure) -> Result<(), Fault> {
+    let workers = workers.clone();
+    for (exit, cause) in blocking(Stage::Health, move || Ok(workers.lock().look())).await? {
+        tenure.exited(exit, &cause);
+    }
+    Ok(())
 }

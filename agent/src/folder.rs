@@ -17,7 +17,7 @@ use crate::Access;
 pub struct Folder {
     pub path: PathBuf,
     pub bundle: Bundle,
-    /// The files' fingerprint when they were last verified.
+    /// The fingerprint that the files had when they were last verified.
     verified: Mutex<Option<u64>>,
 }
 
@@ -60,7 +60,7 @@ impl Folder {
         self.path.join(EXTRAS).join(name)
     }
 
-    /// Adds a file of the agent's own. `mask` narrows who may read it.
+    /// Writes a file of the agent's own into `.quorate`. Its mode is the usual one, limited by `mask`.
     pub fn write_extra(
         &self,
         name: &str,
@@ -72,7 +72,8 @@ impl Folder {
         let write = || {
             fs::create_dir_all(&extras)?;
             access.grant(&extras, access.file_mode)?;
-            // Written aside, since a running application may read it at any moment.
+            // The file is written under another name first, because a running application may read
+            // it at any moment.
             let draft = self.extra("draft");
             let mut file = fs::File::options()
                 .write(true)
@@ -88,7 +89,8 @@ impl Folder {
         write().map_err(|error| Fault::disk(Stage::Validate, &error).at(path.display()))
     }
 
-    /// Checks that the files are still the release's. They are read only if their metadata moved.
+    /// Checks that the files are still the release's. Their contents are read only if their
+    /// metadata has changed since the last check.
     pub async fn check(&self) -> Result<(), Fault> {
         let (root, bundle, verified) = (
             self.path.clone(),
@@ -109,7 +111,8 @@ impl Folder {
 }
 
 impl Access {
-    /// Folders stay the agent's, or their owner could plant links for the agent to write through.
+    /// Sets a path's owner and mode. Folders keep the agent as their owner, because another owner
+    /// could put links in them and have the agent write through those.
     fn grant(self, path: &Path, mode: u32) -> io::Result<()> {
         let (user, mode) = match (path.is_dir(), self.user) {
             (false, user) => (user, mode),
@@ -128,7 +131,7 @@ fn entries(root: &Path) -> impl Iterator<Item = walkdir::Result<walkdir::DirEntr
         .filter_entry(move |entry| entry.path() != extras)
 }
 
-/// Sums up the files' metadata. It includes the change time, which no edit can preserve.
+/// Hashes the files' metadata. That includes the change time, which no edit can preserve.
 fn fingerprint(root: &Path) -> io::Result<u64> {
     let mut hasher = DefaultHasher::new();
     for entry in entries(root) {

@@ -6,15 +6,17 @@
 
 mod admin;
 mod app;
-mod env_file;
 mod exec;
 mod folder;
 mod gate;
 mod output;
 mod process;
+mod processes;
 mod reload;
 mod run;
 mod settings;
+mod workers;
 
+pub use exec::supervise_if_asked;
 pub use run::{Error, run};
 pub use settings::{Access, AppSettings, ExecSettings, Mode, Proof, ReloadSettings, Settings};

@@ -1,4 +1,4 @@
-//! Child processes that cannot outlive the agent.
+//! Runs a child in a process group of its own, which is killed when the agent dies.
 
 use std::{
     io,
@@ -20,13 +20,14 @@ use tokio::{
 
 use crate::output::{Lines, forward};
 
-/// Leads the process group, and kills it when stdin closes: that is, when the agent dies, by
-/// whatever signal. `PR_SET_PDEATHSIG` would miss grandchildren.
+/// The script of the shell that leads the process group. It kills the group when its stdin closes,
+/// which happens however the agent dies. `PR_SET_PDEATHSIG` would miss grandchildren.
 const WARDEN: &str = "trap '' HUP INT TERM; read -r _; kill -9 0";
-/// A daemon that a command left behind may hold its pipes open for ever.
+/// How long to wait for the rest of the output. A daemon that a command has left behind may hold
+/// the pipes open for ever.
 const LAST_OUTPUT: Duration = Duration::from_millis(250);
 
-/// Dropping it kills the process and all that it started.
+/// A running child. Dropping it kills the child's whole process group.
 pub struct Process {
     pub child: Child,
     warden: Child,
@@ -36,6 +37,14 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command, secrets: &Secrets) -> io::Result<Self> {
+        Self::spawn_with_stdin(command, Stdio::null(), secrets)
+    }
+
+    pub fn spawn_with_stdin(
+        command: &mut Command,
+        stdin: Stdio,
+        secrets: &Secrets,
+    ) -> io::Result<Self> {
         let warden = Command::new("/bin/sh")
             .args(["-c", WARDEN])
             .env_clear()
@@ -46,7 +55,7 @@ impl Process {
             .spawn()?;
         let group = warden.id().ok_or(io::ErrorKind::NotFound)?.cast_signed();
         let mut child = command
-            .stdin(Stdio::null())
+            .stdin(stdin)
             .stderr(Stdio::piped())
             .process_group(group)
             .spawn()?;
@@ -61,23 +70,14 @@ impl Process {
         })
     }
 
-    /// Asks the group to end, and kills what is left of it after `patience`.
-    pub async fn stop(mut self, patience: Duration) {
-        self.signal(Signal::SIGTERM);
-        let _ = tokio::time::timeout(patience, self.child.wait()).await;
-        self.signal(Signal::SIGKILL);
-        // Its successor may need what it held.
-        let _ = self.child.wait().await;
-    }
-
-    /// Lets whatever the process started live on.
+    /// Lets go of the group without killing it, so that a daemon that the command started lives on.
     pub async fn release(mut self) {
         let _ = self.warden.kill().await;
     }
 
     /// Kills the group, and returns `what_happened` followed by the last of its stderr.
     pub async fn kill_and_explain(mut self, what_happened: &str) -> String {
-        self.signal(Signal::SIGKILL);
+        self.kill_group();
         let _ = tokio::time::timeout(LAST_OUTPUT, &mut self.forwarding).await;
         match self.tail.lock().trim() {
             "" => what_happened.to_owned(),
@@ -102,16 +102,16 @@ impl Process {
         Ok((status, found))
     }
 
-    fn signal(&self, signal: Signal) {
+    fn kill_group(&self) {
         // Until the warden is reaped, its number cannot pass to another group.
         if let Some(group) = self.warden.id() {
-            let _ = killpg(Pid::from_raw(group.cast_signed()), signal);
+            let _ = killpg(Pid::from_raw(group.cast_signed()), Signal::SIGKILL);
         }
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.signal(Signal::SIGKILL);
+        self.kill_group();
     }
 }

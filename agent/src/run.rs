@@ -12,9 +12,15 @@ use std::{
 use quorate_policies::values::Address;
 use quorate_sdk::{Client, Instance};
 
-use crate::{Mode, Proof, Settings, admin, app::App, exec::Exec, gate::Gate, reload::Reload};
+use crate::{
+    Mode, Proof, Settings, admin,
+    app::App,
+    exec::{CurrentFile, Exec},
+    gate::Gate,
+    reload::Reload,
+};
 
-/// Requests have had their time by then; this is for the last bytes of their responses.
+/// How long the gate gets to send the last bytes of responses, after the instance has drained.
 const LAST_BYTES: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
@@ -41,7 +47,7 @@ pub async fn run(
     mut settings: Settings,
     shutdown: impl Future,
 ) -> Result<(), Error> {
-    // Otherwise children of the same user could read the token from `/proc`.
+    // Without this, a child that runs as the same user could read the agent's token from `/proc`.
     #[cfg(target_os = "linux")]
     nix::sys::prctl::set_dumpable(false).map_err(io::Error::from)?;
     let gate = bind("--listen", settings.listen)?;
@@ -91,15 +97,17 @@ fn start(client: Client, settings: Settings) -> Result<Instance<App>, Error> {
         Mode::Exec(settings) => {
             create_data_dir()?;
             let listens = listen.is_some() || app.health_path.is_some();
-            Instance::with_host(
-                client,
-                instance,
-                Exec {
-                    app,
-                    settings,
-                    listens,
-                },
-            )?
+            let current = CurrentFile::new(&data_dir)?;
+            let exec = Exec {
+                is_private: listen.is_some() && !settings.allow_public_port,
+                current: current.clone(),
+                app,
+                settings,
+                listens,
+            };
+            let instance = Instance::with_host(client, instance, exec)?;
+            current.follow(&instance)?;
+            instance
         }
         Mode::Reload(settings) => {
             instance.profile.max_generations = 1;
@@ -111,7 +119,8 @@ fn start(client: Client, settings: Settings) -> Result<Instance<App>, Error> {
     })
 }
 
-/// The application may run as another user, whatever the agent's umask.
+/// Creates a folder that others may enter whatever the agent's umask, because the application may
+/// run as another user.
 fn create_shared(folder: &Path) -> io::Result<()> {
     if folder.exists() {
         return Ok(());

@@ -6,32 +6,34 @@ use quorate_policies::{releases::BundlePath, values::Address};
 use quorate_router::relay::ServerTls;
 
 pub struct Settings {
-    /// Needs a data folder. Without an address, it gets that of `listen`.
+    /// These must name a data folder. If they name no address, the instance advertises `listen`.
     pub instance: quorate_sdk::Settings,
     /// The gate's address. A worker has none.
     pub listen: Option<SocketAddr>,
     pub tls: Option<ServerTls>,
     pub threads: usize,
-    /// Serves `/healthz` and `/readyz`.
+    /// The address that serves `/healthz`, `/readyz` and `/metrics`.
     pub admin: Option<SocketAddr>,
     pub app: AppSettings,
     pub mode: Mode,
 }
 
-/// What both modes share. Commands are run by `sh -c`.
+/// The settings that exec mode and reload mode share. Their commands are run by `sh -c`.
 #[derive(Debug, Clone)]
 pub struct AppSettings {
     pub validate: Option<String>,
-    /// Without one, an application is healthy while it accepts connections.
+    /// The path to probe. Without one, an application is healthy while it accepts connections.
     pub health_path: Option<String>,
     pub health_interval: Duration,
-    /// For each command, and for an application's exit after SIGTERM.
+    /// How long each command may run, and how long an application may take to exit after SIGTERM.
     pub command_timeout: Duration,
-    /// For a generation to be proved and healthy.
+    /// How long a generation may take to be proved and to become healthy.
     pub start_timeout: Duration,
     pub access: Access,
     /// Variables of the agent's environment that no child inherits.
     pub hidden_variables: Vec<String>,
+    /// The variables that tell children the instance's name, zone, role and labels.
+    pub identity: Vec<(String, String)>,
 }
 
 /// Who may read a generation's files.
@@ -52,6 +54,12 @@ pub struct ExecSettings {
     pub arguments: Vec<OsString>,
     /// A file of the bundle that becomes the application's environment.
     pub env_file: Option<BundlePath>,
+    /// The variables that the env file may set although they can make a program load code.
+    pub allowed_variables: Vec<String>,
+    /// Whether the application may listen on every address, where the gate does not protect it.
+    pub allow_public_port: bool,
+    /// After the guard, the predecessor's process is stopped once it has had no request for this long.
+    pub predecessor_idle: Duration,
 }
 
 pub struct ReloadSettings {

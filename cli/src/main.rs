@@ -39,6 +39,9 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    if let Some(code) = quorate_agent::supervise_if_asked() {
+        return code;
+    }
     let cli = Cli::parse();
     log_to_stderr();
     cli.command.run(&cli.globals).unwrap_or_else(|error| {

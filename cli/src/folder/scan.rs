@@ -111,7 +111,7 @@ impl Scan {
     }
 }
 
-/// What version control, editors and file managers leave beside the files that people mean.
+/// What version control, editors, file managers and Python leave beside the files that people mean.
 fn is_leftover(name: &str) -> bool {
     let vim_swap = name.starts_with('.')
         && [".swp", ".swo", ".swn", ".swx"]
@@ -120,7 +120,15 @@ fn is_leftover(name: &str) -> bool {
     let emacs = name.starts_with(".#") || (name.starts_with('#') && name.ends_with('#'));
     let named = matches!(
         name,
-        ".git" | ".hg" | ".svn" | ".jj" | ".idea" | ".vscode" | ".DS_Store" | "Thumbs.db"
+        ".git"
+            | ".hg"
+            | ".svn"
+            | ".jj"
+            | ".idea"
+            | ".vscode"
+            | ".DS_Store"
+            | "Thumbs.db"
+            | "__pycache__"
     );
     named || vim_swap || emacs || name.ends_with('~')
 }

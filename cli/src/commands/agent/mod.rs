@@ -48,13 +48,14 @@ impl Agent {
             options.listen.is_some() || options.advertise.is_none(),
             "--advertise needs --listen"
         );
+        let instance = options.instance(&self.config)?;
         let settings = Settings {
-            instance: options.instance(&self.config)?,
             listen: options.listen,
             tls: options.tls()?,
             threads: options.threads.map_or(1, usize::from),
             admin: options.admin,
-            app: options.app(&mode)?,
+            app: options.app(&mode, &instance)?,
+            instance,
             mode,
         };
         // The allocator has turned huge pages off, which the application would inherit.
@@ -122,12 +123,14 @@ impl Options {
             Some((key, value)) if !key.is_empty() => Ok((key.to_owned(), value.to_owned())),
             _ => bail!("{text:?} is not a label: write it like ring=internal"),
         };
-        // No router chooses between a worker's processes, so each would take its share of the work.
+        // A worker runs one process at a time. No router chooses between its processes, so each of
+        // them would take a share of the work.
         let processes = if self.listen.is_some() {
             Profile::default().max_generations
         } else {
             1
         };
+        let max_generations = self.max_generations.map_or(processes, u8::from);
         Ok(Profile {
             address: self.advertise.clone(),
             zone: self.zone.clone().unwrap_or_default(),
@@ -136,12 +139,15 @@ impl Options {
             labels: self.label.iter().map(label).collect::<Result<_>>()?,
             program_version: self.program_version.clone(),
             program_artifact: self.program_artifact.clone(),
-            max_generations: self.max_generations.map_or(processes, u8::from),
+            max_generations,
+            stops_predecessor: !self.command.is_empty()
+                && max_generations > 1
+                && !self.keep_predecessor,
             ..Profile::default()
         })
     }
 
-    fn app(&self, mode: &Mode) -> Result<AppSettings> {
+    fn app(&self, mode: &Mode, instance: &quorate_sdk::Settings) -> Result<AppSettings> {
         let time = |flag: &str, span: Option<Span>, default_secs| {
             ensure!(span != Some(Span::ZERO), "{flag} must be longer than 0");
             Ok(span.map_or(Duration::from_secs(default_secs), Span::duration))
@@ -151,7 +157,7 @@ impl Options {
             self.health.as_deref().is_none_or(is_path),
             "write --health as a path, such as /healthz"
         );
-        // An application that is switched in place serves nothing for as long as this takes.
+        // Reload mode gives up sooner, because its application serves nothing during a switch.
         let start_secs = if matches!(mode, Mode::Reload(_)) {
             10
         } else {
@@ -165,6 +171,7 @@ impl Options {
             start_timeout: time("--start-timeout", self.start_timeout, start_secs)?,
             access: self.access()?,
             hidden_variables: [&self.secret_env[..], &["QUORATE_TOKEN".to_owned()]].concat(),
+            identity: identity(instance),
         })
     }
 
@@ -208,4 +215,22 @@ impl Options {
             _ => bail!("TLS needs both --tls-cert and --tls-key"),
         }
     }
+}
+
+/// The variables that tell the application which instance it is.
+fn identity(instance: &quorate_sdk::Settings) -> Vec<(String, String)> {
+    let profile = &instance.profile;
+    let fixed = [
+        ("CONFIG".to_owned(), instance.config.to_string()),
+        ("INSTANCE".to_owned(), instance.name.to_string()),
+        ("ZONE".to_owned(), profile.zone.to_string()),
+        ("ROLE".to_owned(), profile.role.to_string()),
+    ];
+    let labels = profile.labels.iter().map(|(key, value)| {
+        let key = key.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+        (format!("LABEL_{}", key.to_uppercase()), value.to_string())
+    });
+    let all = fixed.into_iter().chain(labels);
+    all.map(|(name, value)| (format!("QUORATE_{name}"), value))
+        .collect()
 }

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use quorate_agent::{ExecSettings, Mode, Proof, ReloadSettings};
+use quorate_policies::values::Span;
 use url::Url;
 
 use super::options::Options;
@@ -20,13 +21,7 @@ impl Options {
                     !(reloads || has_proof || has_place),
                     "a command after `--` means exec mode: drop it, or drop the options of reload mode"
                 );
-                which::which(program)
-                    .with_context(|| format!("cannot run {program:?}: check its name and PATH"))?;
-                Ok(Mode::Exec(ExecSettings {
-                    program: program.into(),
-                    arguments: arguments.iter().map(Into::into).collect(),
-                    env_file: self.env_file.clone(),
-                }))
+                self.exec_settings(program, arguments).map(Mode::Exec)
             }
             None if reloads => self.reload_settings().map(Mode::Reload),
             None => bail!(
@@ -35,7 +30,38 @@ impl Options {
         }
     }
 
+    fn exec_settings(&self, program: &str, arguments: &[String]) -> Result<ExecSettings> {
+        which::which(program)
+            .with_context(|| format!("cannot run {program:?}: check its name and PATH"))?;
+        ensure!(
+            !self.keep_predecessor || self.predecessor_idle.is_none(),
+            "--keep-predecessor never stops the predecessor: drop it, or drop --predecessor-idle"
+        );
+        ensure!(
+            self.env_file.is_some() || self.allow_env.is_empty(),
+            "--allow-env needs --env-file"
+        );
+        Ok(ExecSettings {
+            program: program.into(),
+            arguments: arguments.iter().map(Into::into).collect(),
+            env_file: self.env_file.clone(),
+            allowed_variables: self.allow_env.clone(),
+            allow_public_port: self.allow_public_port,
+            predecessor_idle: self
+                .predecessor_idle
+                .unwrap_or(Span::from_secs(60))
+                .duration(),
+        })
+    }
+
     fn reload_settings(&self) -> Result<ReloadSettings> {
+        ensure!(
+            !(self.keep_predecessor || self.allow_public_port)
+                && self.predecessor_idle.is_none()
+                && self.allow_env.is_empty(),
+            "--keep-predecessor, --predecessor-idle, --allow-env and --allow-public-port belong to \
+             exec mode: drop them"
+        );
         ensure!(
             self.env_file.is_none() && self.max_generations.is_none_or(|most| most.get() == 1),
             "--env-file and --max-generations belong to exec mode: drop them"

@@ -115,6 +115,18 @@ pub struct Options {
     /// A file of the bundle, of NAME=value lines, to pass as the environment
     #[arg(long, value_name = "PATH", help_heading = "Exec mode")]
     pub env_file: Option<BundlePath>,
+    /// Lets the env file set a variable that can load code, such as NODE_OPTIONS; repeatable
+    #[arg(long, value_name = "NAME", help_heading = "Exec mode")]
+    pub allow_env: Vec<String>,
+    /// Accepts an application that listens on every address, past the gate
+    #[arg(long, help_heading = "Exec mode")]
+    pub allow_public_port: bool,
+    /// Keeps the predecessor's process running after the guard, so that a rollback is instant
+    #[arg(long, help_heading = "Exec mode")]
+    pub keep_predecessor: bool,
+    /// After the guard, stops the predecessor once it has had no request for this long [default: 1m]
+    #[arg(long, value_name = "TIME", help_heading = "Exec mode")]
+    pub predecessor_idle: Option<Span>,
     /// The application, which gets $PORT, $QUORATE_CONFIG_DIR and $QUORATE_GENERATION
     #[arg(last = true)]
     pub command: Vec<String>,
@@ -165,7 +177,7 @@ impl Options {
         Ok(file)
     }
 
-    /// Takes from `file` whatever no flag has set.
+    /// Fills in, from the settings file, each option that no flag has set.
     pub fn over(self, file: Self) -> Result<Self> {
         let is_set = |value: &toml::Value| {
             value.as_bool() != Some(false) && value.as_array().is_none_or(|list| !list.is_empty())

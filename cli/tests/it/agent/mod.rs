@@ -1,9 +1,11 @@
 //! `quorate agent`, in both modes.
 
 mod exec;
+mod exits;
 mod files;
 mod nginx;
 mod options;
+mod programs;
 mod reload;
 
 use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command};

@@ -24,6 +24,12 @@ async fn bad_options_name_their_remedy_and_change_nothing() {
             "--reload=true --proof-by-exit-code --current=typo.toml",
             "name the folder",
         ),
+        ("--allow-env=NODE_OPTIONS -- true", "needs --env-file"),
+        (
+            "--keep-predecessor --predecessor-idle=1s -- true",
+            "drop --predecessor-idle",
+        ),
+        ("--reload=true --keep-predecessor", "belong to exec mode"),
         ("--label=ring -- true", "like ring=internal"),
         ("--weight=0 -- true", "--weight"),
         ("--health=up -- true", "such as /healthz"),

@@ -15,13 +15,13 @@ use std::{fs, path::PathBuf, process::Command};
 use quorate_bench::{Cli, Process, QUICK_PLAN, get};
 use serde_json::Value;
 
-use self::host::Host;
+pub use self::host::Host;
 
 fn checkout(path: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "..", path].iter().collect()
 }
 
-fn read(path: &str) -> String {
+pub fn read(path: &str) -> String {
     fs::read_to_string(checkout(path)).unwrap()
 }
 

@@ -1,0 +1,99 @@
+//! One generation's application and every process that it starts, run under a
+//! [supervisor](super::supervisor).
+
+use std::{
+    ffi::{OsStr, OsString},
+    io,
+    os::{
+        fd::OwnedFd,
+        unix::{self, process::ExitStatusExt},
+    },
+    process::ExitStatus,
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::UnixStream,
+    time::timeout,
+};
+
+use super::supervisor;
+use crate::{app::App, process::Process};
+
+/// How long killed processes get to disappear. One that is stuck in the kernel may never do so.
+const AFTER_KILL: Duration = Duration::from_secs(5);
+
+/// Dropping it kills every process of the tree.
+pub struct Tree {
+    supervisor: Process,
+    socket: BufReader<UnixStream>,
+}
+
+/// How the process that the agent started came to its end.
+pub enum End {
+    NotStarted(String),
+    /// With its exit status, in words.
+    Exited(String),
+}
+
+impl Tree {
+    pub fn start(
+        app: &App,
+        program: &OsStr,
+        arguments: &[OsString],
+        variables: &[(String, OsString)],
+    ) -> io::Result<Self> {
+        let (own, other) = unix::net::UnixStream::pair()?;
+        own.set_nonblocking(true)?;
+        // This path names the running binary even after an upgrade has replaced its file.
+        let mut command = app.command("/proc/self/exe");
+        command.arg0(supervisor::NAME).arg(program).args(arguments);
+        command.envs(variables.iter().cloned());
+        let (stdin, secrets) = (OwnedFd::from(other), app.folder.bundle.secrets());
+        Ok(Self {
+            supervisor: Process::spawn_with_stdin(&mut command, stdin.into(), secrets)?,
+            socket: BufReader::new(UnixStream::from_std(own)?),
+        })
+    }
+
+    /// The id of the process that all others of the tree descend from.
+    pub fn supervisor(&self) -> Option<i32> {
+        self.supervisor.child.id().map(u32::cast_signed)
+    }
+
+    /// Waits until the process that the agent started has ended. Others of the tree may run on.
+    pub async fn end(&mut self) -> End {
+        let mut line = String::new();
+        let _ = self.socket.read_line(&mut line).await;
+        let line = line.trim_end();
+        match (line.strip_prefix(supervisor::NOT_STARTED), line.parse()) {
+            (Some(error), _) => End::NotStarted(error.to_owned()),
+            (None, Ok(status)) => End::Exited(ExitStatus::from_raw(status).to_string()),
+            (None, Err(_)) => End::Exited("the death of its supervisor".to_owned()),
+        }
+    }
+
+    /// Sends SIGTERM to every process, waits for the last of them, and kills those that are still
+    /// there after `patience`.
+    pub async fn stop(mut self, patience: Duration) {
+        let _ = self.socket.write_all(&[0]).await;
+        let stopped = timeout(patience, self.supervisor.child.wait()).await;
+        if stopped.is_err() {
+            tracing::warn!("killing processes that still run {patience:?} after SIGTERM");
+            self.kill().await;
+        }
+    }
+
+    /// Kills every process, and returns `what_happened` followed by the last of their stderr.
+    pub async fn kill_and_explain(mut self, what_happened: &str) -> String {
+        self.kill().await;
+        self.supervisor.kill_and_explain(what_happened).await
+    }
+
+    /// Waits for the processes to be gone, because their successors may need a lock or a port.
+    async fn kill(&mut self) {
+        let _ = self.socket.shutdown().await;
+        let _ = timeout(AFTER_KILL, self.supervisor.child.wait()).await;
+    }
+}
