@@ -9,6 +9,7 @@ use std::{
 };
 
 use arc_swap::ArcSwapOption;
+use axum::http::HeaderName;
 use parking_lot::Mutex;
 use quorate_policies::values::Address;
 use quorate_router::relay::{ClientTls, Upstream, probe};
@@ -30,6 +31,10 @@ pub struct App {
     pub folder: Folder,
     /// The variables that the bundle's env file sets.
     pub variables: Vec<(String, String)>,
+    /// The headers, besides `X-Real-IP`, from which its config reads the client's address.
+    pub address_headers: Vec<HeaderName>,
+    /// What its config does that has another meaning behind the gate.
+    pub warnings: Vec<String>,
     /// Where its requests go. This is set only while the generation is in service.
     pub target: ArcSwapOption<Target>,
     /// In exec mode, the process that all processes of the running application descend from.
@@ -63,6 +68,8 @@ impl App {
             settings: settings.clone(),
             folder: Folder::open(bundle, settings.access).await?,
             variables: Vec::new(),
+            address_headers: Vec::new(),
+            warnings: Vec::new(),
             target: ArcSwapOption::empty(),
             supervisor: Mutex::default(),
             tls: ClientTls::default(),

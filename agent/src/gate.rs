@@ -1,24 +1,35 @@
-//! The fence, for an application that has none: a proxy that admits, forwards and echoes.
+//! The gate: a proxy that acts as the fence for an application that has none of its own.
+//!
+//! It admits a request only to a generation that the instance holds, forwards it to that
+//! generation's process, and adds the echo to the response.
 
 use std::{io, net::TcpListener, sync::Arc};
 
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header::ETAG};
 use quorate_policies::{requests::Fenced, values::Span};
 use quorate_router::relay::{
-    Call, Edit, Failure, Handler, Limits, Listener, Options, Refusal, Relay, ServerTls, Timeouts,
+    Answer, Call, Edit, Failure, Handler, Limits, Listener, Options, Refusal, Relay, ServerTls,
+    Timeouts,
 };
-use quorate_sdk::{Instance, headers, raw_stamp};
+use quorate_sdk::{Instance, Snapshot, headers, raw_stamp};
 
-use crate::app::{App, Target};
+use crate::{
+    app::{App, Target},
+    client_address::{FORWARDED_FOR, REAL_IP, TrustedRouters},
+};
 
-/// Routes have their own timeouts, and a router that gives up ends the request here too.
+/// The gate waits almost without limit, because each route has its own timeouts, and a router that
+/// gives up on a request ends it here too.
 const PATIENT: Timeouts = Timeouts {
     connect: Span::from_secs(2),
     response: Span::from_secs(86_400),
     stream: Span::from_secs(86_400),
 };
 
-pub struct Gate(pub Instance<App>);
+pub struct Gate {
+    pub instance: Instance<App>,
+    pub routers: TrustedRouters,
+}
 
 impl Handler for Gate {
     async fn handle(&self, call: &mut Call) {
@@ -40,7 +51,7 @@ impl Gate {
         threads: usize,
     ) -> io::Result<Relay> {
         let tls = server_tls.is_some();
-        // Whatever a router let through must fit, with the fields that it added.
+        // Any header that a router let through must fit, with the fields that the router added.
         let limits = Limits {
             header_bytes: 1000 << 10,
             ..Limits::default()
@@ -59,34 +70,84 @@ impl Gate {
     }
 
     async fn pass(&self, call: &mut Call) -> Result<(), Fenced> {
-        let app = self.0.admit(raw_stamp(&call.request().headers))?;
+        let app = self.instance.admit(raw_stamp(&call.request().headers))?;
         let target = app.target.load_full().ok_or(Fenced::AppDown)?;
-        let [generation, digest, instance, boot] = app
-            .echo()
-            .each_ref()
-            .map(|(name, value)| Edit::set(name.clone(), value));
-        let echo = [
-            generation,
-            digest,
-            instance,
-            boot,
-            Edit::remove(headers::REFUSED),
+        let relayed = self.relay(call, &app, &target);
+        let outcome = target.cut.run_until_cancelled(relayed).await;
+        outcome.unwrap_or(Ok(()))
+    }
+
+    async fn relay(
+        &self,
+        call: &mut Call,
+        app: &Snapshot<App>,
+        target: &Target,
+    ) -> Result<(), Fenced> {
+        let mut edits = Vec::with_capacity(6);
+        let echo = app.echo().iter();
+        edits.extend(echo.map(|(name, value)| Edit::set(name.clone(), value)));
+        edits.push(Edit::remove(headers::REFUSED));
+        match self.send(call, app, target).await {
+            // A read can be repeated on the generation that is now in place. Any other request has
+            // run, so its connection is closed without an answer.
+            Ok(answer) if target.upstream.is_retired() && is_file(&answer.head().headers) => {
+                if call.request().method.is_safe() {
+                    return Err(Fenced::AppDown);
+                }
+            }
+            Ok(answer) => {
+                let (validators, head) = (app.cache_validators(), answer.head());
+                let tag = validators.response_tag(head.status, &head.headers);
+                let mut edits = edits;
+                edits.extend(tag.as_ref().map(|tag| Edit::set(ETAG, tag)));
+                drop(call.forward(answer, &edits).await);
+            }
+            Err(Failure::Unreached(_)) => return Err(Fenced::AppDown),
+            // Closing the router's connection in turn lets it retry an idempotent request.
+            Err(failure) if failure.is_upstreams_fault() => {}
+            Err(failure) => call.refuse(&Refusal::from(&failure), &edits).await,
+        }
+        Ok(())
+    }
+
+    /// Sends the request with its client's address, and without other generations' validators.
+    async fn send<'t>(
+        &self,
+        call: &mut Call,
+        app: &Snapshot<App>,
+        target: &'t Target,
+    ) -> Result<Answer<'t>, Failure> {
+        let (request, peer) = (call.request(), call.peer().address.ip());
+        let client = self.routers.client_of(&request.headers, peer);
+        let address = HeaderValue::try_from(client.address.to_string()).ok();
+        let validators = app.cache_validators();
+        let mut changes = validators.request_changes(&request.method, &request.headers);
+        if client.forwarded_for.is_some() && !app.address_headers.contains(&FORWARDED_FOR) {
+            changes.push((FORWARDED_FOR, client.forwarded_for));
+        }
+        let mut edits = vec![
+            Edit::set(REAL_IP, address.as_ref()),
+            Edit::remove(headers::CLIENT),
         ];
-        target
-            .cut
-            .run_until_cancelled(relay(call, &target, &echo))
-            .await
-            .unwrap_or(Ok(()))
+        let further = app.address_headers.iter().filter(|name| **name != REAL_IP);
+        edits.extend(further.map(|name| Edit::set(name.clone(), address.as_ref())));
+        let changes = changes.iter();
+        edits.extend(changes.map(|(name, value)| Edit::set(name.clone(), value.as_ref())));
+        call.send(&target.upstream, &PATIENT, &edits).await
     }
 }
 
-async fn relay(call: &mut Call, target: &Target, echo: &[Edit<'_>]) -> Result<(), Fenced> {
-    match call.send(&target.upstream, &PATIENT, &[]).await {
-        Ok(answer) => drop(call.forward(answer, echo).await),
-        Err(Failure::Unreached(_)) => return Err(Fenced::AppDown),
-        // Breaking the link in turn lets the router retry the request if it is idempotent.
-        Err(failure) if failure.is_upstreams_fault() => {}
-        Err(failure) => call.refuse(&Refusal::from(&failure), echo).await,
-    }
-    Ok(())
+/// Says whether nginx read a response from a file, which shows in an `ETag` like `"6553f100-2a"`.
+///
+/// An old worker finishes a slow request on its old config, but it opens files through the link to
+/// the current generation. A file that it opens after a switch may therefore be the wrong one.
+fn is_file(response: &HeaderMap) -> bool {
+    let is_number = |text| u64::from_str_radix(text, 16).is_ok();
+    let tag = response.get(ETAG).and_then(|tag| tag.to_str().ok());
+    tag.and_then(|tag| {
+        tag.trim_start_matches("W/")
+            .trim_matches('"')
+            .split_once('-')
+    })
+    .is_some_and(|(time, size)| is_number(time) && is_number(size))
 }

@@ -6,6 +6,7 @@
 
 mod admin;
 mod app;
+mod client_address;
 mod exec;
 mod folder;
 mod gate;
@@ -17,6 +18,7 @@ mod run;
 mod settings;
 mod workers;
 
+pub use client_address::TrustedRouters;
 pub use exec::supervise_if_asked;
 pub use run::{Error, run};
 pub use settings::{Access, AppSettings, ExecSettings, Mode, Proof, ReloadSettings, Settings};

@@ -31,6 +31,8 @@ pub struct ProcessEntry {
 pub struct Listener {
     pub address: SocketAddr,
     pub inode: u64,
+    /// Connections that no process has accepted yet.
+    pub unaccepted: u32,
 }
 
 /// Lists every process that has not ended.
@@ -51,6 +53,12 @@ fn entry(process: &Process) -> Option<ProcessEntry> {
         parent: stat.ppid,
         name: stat.comm,
     })
+}
+
+/// Returns a process's command line as `ps` shows it, or nothing once the process has ended.
+pub fn title(pid: i32) -> String {
+    let words = Process::new(pid).and_then(|process| process.cmdline());
+    words.unwrap_or_default().join(" ")
 }
 
 /// Returns the inodes of the sockets that a process has open, or `None` if the agent may not look.
@@ -80,6 +88,7 @@ pub fn listeners(port: u16) -> Vec<Listener> {
         .map(|entry| Listener {
             address: entry.local_address,
             inode: entry.inode,
+            unaccepted: entry.rx_queue,
         })
         .collect()
 }

@@ -57,8 +57,12 @@ pub async fn run(
             Some(own_address(gate.local_addr()?, settings.tls.is_some())?);
     }
     let (threads, server_tls) = (settings.threads, settings.tls.take());
+    let routers = settings.trusted_routers.clone();
     let instance = start(client, settings)?;
-    let relay = gate.map(|socket| Gate(instance.clone()).open(socket, server_tls, threads));
+    let relay = gate.map(|socket| {
+        let instance = instance.clone();
+        Gate { instance, routers }.open(socket, server_tls, threads)
+    });
     let relay = relay.transpose()?;
     if let Some(socket) = admin {
         let socket = tokio::net::TcpListener::from_std(socket)?;
@@ -112,7 +116,7 @@ fn start(client: Client, settings: Settings) -> Result<Instance<App>, Error> {
         Mode::Reload(settings) => {
             instance.profile.max_generations = 1;
             instance.profile.proof_by_exit_code = matches!(settings.proof, Proof::ExitCode);
-            let reload = Reload::new(app, settings, &data_dir)?;
+            let reload = Reload::new(app, settings, &data_dir, listen.is_some())?;
             create_data_dir()?;
             Instance::with_host(client, instance, reload)?
         }

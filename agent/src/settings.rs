@@ -5,12 +5,15 @@ use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 use quorate_policies::{releases::BundlePath, values::Address};
 use quorate_router::relay::ServerTls;
 
+use crate::TrustedRouters;
+
 pub struct Settings {
     /// These must name a data folder. If they name no address, the instance advertises `listen`.
     pub instance: quorate_sdk::Settings,
     /// The gate's address. A worker has none.
     pub listen: Option<SocketAddr>,
     pub tls: Option<ServerTls>,
+    pub trusted_routers: TrustedRouters,
     pub threads: usize,
     /// The address that serves `/healthz`, `/readyz` and `/metrics`.
     pub admin: Option<SocketAddr>,
@@ -70,6 +73,11 @@ pub struct ReloadSettings {
     /// Only nginx can do without.
     pub command: Option<String>,
     pub proof: Proof,
+    /// Whether old workers finish their requests on the old config. If it is not stated, the agent
+    /// assumes so of nginx and HAProxy.
+    pub graceful: Option<bool>,
+    /// How long such requests may run on after a switch.
+    pub stream_timeout: Duration,
 }
 
 /// How the running application shows which bundle it has loaded.

@@ -16,4 +16,6 @@ pub const INSTANCE: HeaderName = HeaderName::from_static("x-config-instance");
 pub const BOOT: HeaderName = HeaderName::from_static("x-config-boot");
 /// On a fence's 421, which proves that no application code ran.
 pub const REFUSED: HeaderName = HeaderName::from_static("x-config-refused");
+/// Router to gate: the client's address, when trusted proxies stand between it and the router.
+pub const CLIENT: HeaderName = HeaderName::from_static("x-forwarded-client");
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");

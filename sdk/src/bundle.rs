@@ -6,6 +6,7 @@ use std::{
     io::{self, Read},
     path::{Path, PathBuf},
     sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use bytes::Bytes;
@@ -53,6 +54,28 @@ impl Bundle {
         match &*self.files {
             Files::Folder(folder) => Some(folder),
             Files::Memory(_) => None,
+        }
+    }
+
+    /// The modification time of the generation's files. It is the same on every instance, lies just
+    /// before the release's publication, and differs from that of the releases around it.
+    pub(crate) fn file_time(&self) -> SystemTime {
+        const SLOTS: u64 = 16;
+        let published = self.release.published_at.millis() / 1000;
+        let first_slot = (published / SLOTS).saturating_sub(1) * SLOTS;
+        UNIX_EPOCH + Duration::from_secs(first_slot + self.generation().get() % SLOTS)
+    }
+
+    /// Gives each file that time. A file that keeps another one is merely downloaded more often.
+    pub(crate) fn date_files(&self) {
+        let (Some(folder), time) = (self.folder(), self.file_time()) else {
+            return;
+        };
+        for file in self.listing().files() {
+            let path = folder.join(file.path.as_str());
+            if fs::metadata(&path).and_then(|file| file.modified()).ok() != Some(time) {
+                let _ = fs::File::open(&path).and_then(|file| file.set_modified(time));
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header::ETAG};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use quorate_api::headers;
@@ -73,6 +73,13 @@ where
     fn call(&mut self, mut request: Request<In>) -> Self::Future {
         let admission = self.instance.admit(raw_stamp(request.headers()));
         let inner = admission.as_ref().ok().map(|snapshot| {
+            let validators = snapshot.cache_validators();
+            for (name, value) in validators.request_changes(request.method(), request.headers()) {
+                match value {
+                    Some(value) => request.headers_mut().insert(name, value),
+                    None => request.headers_mut().remove(name),
+                };
+            }
             request.extensions_mut().insert(snapshot.clone());
             self.inner.call(request)
         });
@@ -109,6 +116,10 @@ where
                 response.headers_mut().remove(headers::REFUSED);
                 for (name, value) in snapshot.echo() {
                     response.headers_mut().insert(name, value.clone());
+                }
+                let validators = snapshot.cache_validators();
+                if let Some(tag) = validators.response_tag(response.status(), response.headers()) {
+                    response.headers_mut().insert(ETAG, tag);
                 }
             }
             Err(fenced) => {

@@ -78,10 +78,53 @@ impl Tenure {
         self.reporter.send(Outcome::Idle(is_idle));
     }
 
+    /// Shows `warnings` in `quorate status` while the generation is in service, in place of any
+    /// that were given before.
+    pub fn warn<'a>(&self, warnings: impl IntoIterator<Item = &'a str>) {
+        let (generation, secrets) = (self.bundle.generation(), self.bundle.secrets());
+        let warnings = warnings.into_iter().map(|text| reportable(text, secrets));
+        let warnings = warnings.inspect(|text| tracing::warn!(%generation, "{text}"));
+        self.reporter.send(Outcome::Warnings(warnings.collect()));
+    }
+
+    /// Completes when the generation is withdrawn from an instance that is not leaving.
+    pub async fn displaced(&self) {
+        self.withdrawn.cancelled().await;
+        if self.is_leaving() {
+            std::future::pending().await
+        }
+    }
+
+    /// Completes when the generation is withdrawn and its last request has ended.
+    pub fn released(&self) -> impl Future<Output = ()> + use<> {
+        self.released.clone().cancelled_owned()
+    }
+
+    /// Waits until the generation is withdrawn. If the instance is leaving, it also waits for
+    /// `work`, for as long as requests get to finish.
+    pub async fn before_leaving(&self, work: impl Future) {
+        self.withdrawn.cancelled().await;
+        if self.is_leaving() {
+            let _ = tokio::time::timeout(self.drain_timeout, work).await;
+        }
+    }
+
+    fn is_leaving(&self) -> bool {
+        self.reporter.shared.leaving.is_cancelled()
+    }
+
     /// Waits until the generation is withdrawn and its requests have finished or run out of time.
     pub async fn ended(&self) {
         self.withdrawn.cancelled().await;
-        if tokio::time::timeout(self.drain_timeout, self.released.cancelled())
+        let settings = &self.reporter.shared.settings;
+        let keeps_requests_waiting = settings.profile.is_in_place()
+            && settings.profile.address.is_some()
+            && !self.is_leaving();
+        let limit = match keeps_requests_waiting {
+            true => self.drain_timeout.min(settings.switch_timeout),
+            false => self.drain_timeout,
+        };
+        if tokio::time::timeout(limit, self.released.cancelled())
             .await
             .is_err()
         {

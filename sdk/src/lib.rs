@@ -21,6 +21,7 @@ mod snapshot;
 mod subscriber;
 mod sync;
 mod usage;
+mod validators;
 
 pub use attempt::blocking;
 pub use bundle::Bundle;
@@ -41,3 +42,4 @@ pub use settings::Settings;
 pub use snapshot::Snapshot;
 pub use subscriber::{Activation, Changes, SubscriberRecord};
 pub use usage::{Holder, Usage};
+pub use validators::{CacheValidators, HeaderChange};

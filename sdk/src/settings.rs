@@ -30,6 +30,9 @@ pub struct Settings {
     pub confirm_timeout: Duration,
     /// How long requests in flight get to finish on a generation that is no longer held.
     pub drain_timeout: Duration,
+    /// The most of `drain_timeout` that they get before a switch in place. New requests wait at the
+    /// routers meanwhile, and by default a router refuses them after 10 s.
+    pub switch_timeout: Duration,
 }
 
 impl Settings {
@@ -48,6 +51,7 @@ impl Settings {
             on_failure: OnFailure::default(),
             confirm_timeout: Duration::from_secs(3),
             drain_timeout: Duration::from_secs(20),
+            switch_timeout: Duration::from_secs(5),
         })
     }
 

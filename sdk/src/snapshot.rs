@@ -7,7 +7,7 @@ use quorate_api::headers;
 use quorate_policies::values::{BootId, Digest, Generation, InstanceName};
 use tokio_util::sync::DropGuard;
 
-use crate::{Bundle, Holder, Usage, machine::Attempt, usage::Holds};
+use crate::{Bundle, CacheValidators, Holder, Usage, machine::Attempt, usage::Holds};
 
 pub(crate) struct Staged<T> {
     pub bundle: Bundle,
@@ -19,6 +19,7 @@ pub(crate) struct Applied<T> {
     pub attempt: Attempt,
     pub staged: Arc<Staged<T>>,
     echo: [(HeaderName, HeaderValue); 4],
+    cache_validators: CacheValidators,
     pub holds: Arc<Holds>,
     _released: DropGuard,
 }
@@ -38,6 +39,7 @@ impl<T> Applied<T> {
             (headers::BOOT, header_value(boot)),
         ];
         Self {
+            cache_validators: CacheValidators::new(attempt.generation, staged.bundle.file_time()),
             attempt,
             staged,
             echo,
@@ -99,6 +101,11 @@ impl<T> Snapshot<T> {
     /// The headers by which a fence attests that a response came from this snapshot.
     pub fn echo(&self) -> &[(HeaderName, HeaderValue); 4] {
         &self.applied.echo
+    }
+
+    /// What a fence uses to keep the cache validators of other generations from matching this one.
+    pub fn cache_validators(&self) -> &CacheValidators {
+        &self.applied.cache_validators
     }
 
     /// The `X-Config-Require` header that keeps an outgoing call on this generation. It also

@@ -1,7 +1,11 @@
-//! Reload mode: one running application, switched in place through a stable link.
+//! Reload mode: one running application reads its files through a link, and is switched in place.
 
+mod acceptors;
 mod link;
 mod nginx;
+mod proof;
+mod strays;
+mod streams;
 
 use std::{
     path::Path,
@@ -11,25 +15,28 @@ use std::{
     },
 };
 
-use quorate_policies::values::Address;
+use quorate_policies::values::{Address, Digest};
 use quorate_sdk::{Bundle, Fault, Host, Stage, Tenure, blocking};
 
-use self::link::Link;
-use crate::{
-    AppSettings, Error, Proof, ReloadSettings,
-    app::{App, PROBE_TIMEOUT},
+use self::{
+    link::Link,
+    nginx::Nginx,
+    proof::{Prover, unproved},
+    strays::StrayCheck,
+    streams::OldStreams,
 };
-
-/// The most of a proof's answer that is searched.
-const LONGEST_ANSWER: usize = 1 << 20;
+use crate::{AppSettings, Error, Proof, ReloadSettings, app::App};
 
 pub struct Reload {
     app: Arc<AppSettings>,
     link: Link,
     upstream: Option<Address>,
+    has_gate: bool,
     command: Option<String>,
-    proof: Proof,
-    http: reqwest::Client,
+    graceful: Option<bool>,
+    prover: Prover,
+    strays: StrayCheck,
+    old_streams: OldStreams,
     /// Whether this boot has begun a switch, which may have failed and left no link behind.
     has_switched: AtomicBool,
 }
@@ -38,19 +45,17 @@ impl Host for Reload {
     type Config = App;
 
     async fn load(&self, bundle: &Bundle) -> Result<App, Fault> {
-        let app = App::open(bundle, &self.app).await?;
+        let mut app = App::open(bundle, &self.app).await?;
         let write = |name: &str, text: &str, mask| {
             app.folder.write_extra(name, text, self.app.access, mask)
         };
         write("digest", &format!("{}\n", bundle.digest()), 0o777)?;
+        write("digest.rules.yml", &prometheus_rule(bundle.digest()), 0o777)?;
         for (name, value) in bundle.secrets().iter() {
             write(&format!("{name}.secret"), value, 0o600)?;
         }
-        if let Proof::Nginx { command, listen } = &self.proof {
-            for (name, text) in nginx::includes(bundle.digest(), *listen, self.upstream.as_ref()) {
-                write(name, &text, 0o777)?;
-            }
-            nginx::validate(&app, command).await?;
+        if let Some(nginx) = self.nginx() {
+            nginx.prepare(&mut app, self.has_gate).await?;
         }
         app.validate().await?;
         Ok(app)
@@ -59,18 +64,32 @@ impl Host for Reload {
     async fn run(&self, app: &App, tenure: &Tenure) -> Result<(), Fault> {
         app.folder.check().await?;
         let before = self.link.target();
-        if let Err(fault) = self.switch(app).await {
-            // At once, so that the application can restart. The machine then applies the old
-            // generation again, which reloads and proves it.
+        let weakness = self.switch(app).await.inspect_err(|_| {
+            // The old files go back at once, so that the application can restart from them. The
+            // update machine then applies the old generation again, which reloads and proves it.
             if let Err(error) = self.link.restore(before.as_deref()) {
                 tracing::error!(%error, "cannot restore the previous files");
             }
-            return Err(fault);
-        }
-        app.serve(tenure, self.upstream.as_ref(), |is_edited| {
+        })?;
+        tenure.warn(
+            weakness
+                .into_iter()
+                .chain(app.warnings.iter().map(String::as_str)),
+        );
+        let serving = app.serve(tenure, self.upstream.as_ref(), |is_edited| {
             self.watch(app, is_edited)
-        })
-        .await
+        });
+        let serving = async {
+            tokio::select! {
+                served = serving => served,
+                () = self.old_streams.take_over(app, tenure), if self.is_graceful() => Ok(()),
+            }
+        };
+        let old_streams = async {
+            tenure.before_leaving(self.old_streams.ended()).await;
+            Ok(())
+        };
+        tokio::try_join!(serving, old_streams).map(drop)
     }
 
     fn needs(&self, folder: &Path) -> bool {
@@ -83,48 +102,80 @@ impl Reload {
         app: Arc<AppSettings>,
         settings: ReloadSettings,
         data_dir: &Path,
+        has_gate: bool,
     ) -> Result<Self, Error> {
-        // A connection that is kept could go on reaching an old worker.
-        let mut http = quorate_api::http_client()
-            .pool_max_idle_per_host(0)
-            .timeout(PROBE_TIMEOUT);
-        if !matches!(&settings.proof, Proof::Url(url) if url.scheme() == "https") {
-            http = http.tls_certs_only([]);
-        }
         Ok(Self {
             app,
             link: Link::new(&settings.current, data_dir)?,
+            strays: StrayCheck::new(settings.upstream.as_ref(), &settings.proof),
             upstream: settings.upstream,
+            has_gate,
             command: settings.command,
-            proof: settings.proof,
+            graceful: settings.graceful,
+            prover: Prover::new(settings.proof)?,
+            old_streams: OldStreams::new(settings.stream_timeout),
             has_switched: AtomicBool::new(false),
-            http: http
-                .build()
-                .map_err(|error| Error::Settings(error.to_string()))?,
         })
     }
 
-    async fn switch(&self, app: &App) -> Result<(), Fault> {
+    fn nginx(&self) -> Option<Nginx<'_>> {
+        let Proof::Nginx { command, listen } = &self.prover.proof else {
+            return None;
+        };
+        Some(Nginx {
+            command,
+            proof: *listen,
+            upstream: self.upstream.as_ref(),
+            prover: &self.prover,
+        })
+    }
+
+    /// Says whether a request that is open during a reload finishes on the old config.
+    fn is_graceful(&self) -> bool {
+        let is_known = || self.nginx().is_some() || self.strays.runs_known_proxy();
+        self.graceful.unwrap_or_else(is_known)
+    }
+
+    /// Makes the application run `app`'s generation and nothing else, without a reload if it
+    /// already does. Returns a warning if the proof of that is weaker than it could be.
+    async fn switch(&self, app: &App) -> Result<Option<&'static str>, Fault> {
         let disk = |error| Fault::disk(Stage::Apply, &error);
         let (was_proved, is_first) = (self.link.is_proved(), self.link.target().is_none());
         if self.link.is_folder() {
             self.check_adoption(app).await?;
         }
-        // Only a proof that asks the application can vouch for what it loaded before the agent came.
+        // Only a proof that asks the application can show what it loaded before the agent came.
         let may_be_running = if is_first {
-            matches!(self.proof, Proof::Url(_) | Proof::Command(_))
+            matches!(self.prover.proof, Proof::Url(_) | Proof::Command(_))
         } else {
             was_proved && self.needs(&app.folder.path)
         };
-        let is_running = may_be_running && self.shows(app).await == Ok(true);
-        if is_first || !is_running {
+        let before = self.strays.survey().await;
+        let confirm = || self.strays.confirm(app, &self.prover, &before);
+        let mut adopted = None;
+        if may_be_running && self.prover.shows(app).await == Ok(true) {
+            adopted = confirm().await.ok();
+        }
+        if is_first || adopted.is_none() {
             self.link.point(&app.folder.path).map_err(disk)?;
         }
-        if !is_running {
-            let is_untouched = !self.has_switched.swap(true, Relaxed) && is_first;
-            self.reload(app, was_proved || is_untouched).await?;
-        }
+        let weakness = match adopted {
+            Some(weakness) => weakness,
+            None => {
+                let is_untouched = !self.has_switched.swap(true, Relaxed) && is_first;
+                self.reload(app, was_proved || is_untouched).await?;
+                // With an exit code as the only proof, the new process may not be listening yet.
+                self.wait_until_healthy(app).await?;
+                let stray = |why| Fault::new(Stage::Apply, "stray_process", why);
+                app.wait_for(confirm).await.map_err(stray)?
+            }
+        };
         self.link.mark_proved(true).map_err(disk)?;
+        self.wait_until_healthy(app).await?;
+        Ok(weakness)
+    }
+
+    async fn wait_until_healthy(&self, app: &App) -> Result<(), Fault> {
         let healthy = app.wait_for(|| app.probe(self.upstream.as_ref())).await;
         healthy.map_err(|why| Fault::new(Stage::Health, "never_healthy", why))
     }
@@ -145,84 +196,54 @@ impl Reload {
         blocking(Stage::Apply, verify).await
     }
 
-    /// `is_settled` means that no earlier switch may still be taking effect.
+    /// Reloads the application and waits until it shows the digest. `is_settled` means that no
+    /// earlier switch may still be taking effect.
     async fn reload(&self, app: &App, is_settled: bool) -> Result<(), Fault> {
-        if let Proof::Nginx { command, listen } = &self.proof {
+        let command = self.command.as_deref();
+        if let Some(nginx) = self.nginx() {
+            let config = self.link.path().join("nginx.conf");
+            let config = config.to_string_lossy();
             // After a failed switch nginx may yet load the abandoned files, and start workers that
-            // one reload knows nothing of. A second reload retires those too.
+            // the first reload knows nothing of. A second reload retires those too.
             if !is_settled {
-                self.reload_nginx(app, command, *listen).await?;
+                nginx.reload(app, &config, command).await?;
             }
-            return self.reload_nginx(app, command, *listen).await;
+            return nginx.reload(app, &config, command).await;
         }
-        if let Some(command) = &self.command {
+        if let Some(command) = command {
             app.shell(Stage::Apply, "reload", command).await?;
         }
-        app.wait_for(|| self.prove(app)).await.map_err(unproved)
+        let proved = app.wait_for(|| self.prover.prove(app)).await;
+        proved.map_err(unproved)
     }
 
-    async fn prove(&self, app: &App) -> Result<(), String> {
-        let other = || {
-            format!(
-                "the application does not show the digest {}",
-                app.folder.bundle.digest()
-            )
-        };
-        self.shows(app).await?.then_some(()).ok_or_else(other)
-    }
-
-    /// An application that stops showing the digest is no longer on this generation.
+    /// Checks that the application still runs this generation and nothing else. The outer error
+    /// takes the generation out of service; the inner one means that the proof got no answer.
     async fn watch(&self, app: &App, is_edited: bool) -> Result<Result<(), String>, Fault> {
         if is_edited {
             let _ = self.link.mark_proved(false);
         }
-        let shown = self.shows(app).await;
+        let lost = |why: &str| Fault::new(Stage::Health, "proof_lost", why).crash();
+        self.strays.watch().await.map_err(|why| lost(&why))?;
+        let shown = self.prover.shows(app).await;
         if shown == Ok(false) || !self.needs(&app.folder.path) {
-            let message =
-                "the application has stopped, or was given other files behind the agent's back";
-            return Err(Fault::new(Stage::Health, "proof_lost", message).crash());
+            return Err(lost(
+                "the application has stopped, or was given other files behind the agent's back",
+            ));
         }
         Ok(shown.map(drop))
     }
-
-    /// Whether the running application has this generation's bundle; an error if it does not say.
-    async fn shows(&self, app: &App) -> Result<bool, String> {
-        let digest = app.folder.bundle.digest().hex();
-        match &self.proof {
-            Proof::ExitCode => Ok(true),
-            Proof::Command(command) => app
-                .shell(Stage::Health, "proof", command)
-                .await
-                .map_err(|fault| fault.to_string()),
-            Proof::Url(url) => Ok(self
-                .ask(url.as_str())
-                .await
-                .map_err(silent)?
-                .contains(&digest)),
-            Proof::Nginx { listen, .. } => Ok(self
-                .ask_nginx(*listen)
-                .await
-                .map_err(silent)?
-                .is_some_and(|(shown, _)| shown == app.folder.bundle.digest())),
-        }
-    }
-
-    async fn ask(&self, url: &str) -> reqwest::Result<String> {
-        let mut response = self.http.get(url).send().await?.error_for_status()?;
-        let mut answer = Vec::new();
-        while answer.len() < LONGEST_ANSWER
-            && let Some(chunk) = response.chunk().await?
-        {
-            answer.extend(chunk);
-        }
-        Ok(String::from_utf8_lossy(&answer).into_owned())
-    }
 }
 
-fn unproved(why: String) -> Fault {
-    Fault::new(Stage::Apply, "not_proved", why)
-}
-
-fn silent(error: reqwest::Error) -> String {
-    Fault::of(Stage::Health, "proof_failed", &error).to_string()
+/// Prometheus cannot show a file's content, but it does list the rules that it has loaded.
+fn prometheus_rule(digest: Digest) -> String {
+    format!(
+        "groups:
+  - name: quorate
+    rules:
+      - record: quorate_bundle_info
+        expr: vector(1)
+        labels: {{ digest: \"{digest}\" }}
+"
+    )
 }

@@ -88,6 +88,9 @@ fn details(instance: &InstanceView) -> String {
         ("generations", generations(instance)),
     ];
     let mut text = view::columns(&rows.map(|(label, value)| [label.to_owned(), value]));
+    for warning in &instance.status.warnings {
+        text += &format!("warning:\n  {}\n", safe(warning));
+    }
     for error in errors(instance) {
         text += "error:\n";
         text.extend(error.lines().map(|line| format!("  {}\n", safe(line))));

@@ -64,6 +64,11 @@ pub fn screen(status: &Status) -> String {
         add_rollout(&mut rows, rollout);
     }
     rows.add("instances", fleet(status));
+    let warnings = status.warnings.iter().map(|warning| {
+        let instances = count(warning.instances, "instance");
+        format!("{instances}: {}", safe(&warning.message))
+    });
+    rows.add("warnings", warnings);
     rows.add("troubled", concerns(&status.troubled));
     rows.add("routers", [routers(status)]);
     let blocking = status.rollout.as_ref().map_or(&[][..], telling_blockers);

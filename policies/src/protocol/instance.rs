@@ -92,6 +92,9 @@ pub struct InstanceStatus {
     /// The latest trouble that is no rejection: a crash's stderr, a failed probe or download.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
+    /// What operators should know about the generations that it holds, such as a weak proof.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 impl InstanceStatus {

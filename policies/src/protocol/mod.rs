@@ -22,7 +22,7 @@ pub use order::{Action, Done, Order, Retiree};
 pub use refusal::Refusal;
 pub use status::{
     ActiveStatus, Blocker, BlockerCode, Concern, FleetCount, InstanceView, RolloutState,
-    RolloutStatus, RouterStatus, Status,
+    RolloutStatus, RouterStatus, Status, Warning,
 };
 pub use table::{
     Candidate, ConfigFeed, Endpoint, Feed, Holding, Outgoing, Routable, RouterReport, RouterView,

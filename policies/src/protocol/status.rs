@@ -1,5 +1,7 @@
 //! A config as operators see it: the pointer, the rollout and what blocks it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -33,6 +35,9 @@ pub struct Status {
     pub silent: u64,
     /// Instances whose only proof of a switch is an exit code.
     pub proof_by_exit_code: u64,
+    /// The commonest warnings of live instances.
+    #[serde(default)]
+    pub warnings: Vec<Warning>,
     /// The first few live instances that do not hold the active generation healthily, and why.
     pub troubled: Vec<Concern>,
     pub routers: Vec<RouterStatus>,
@@ -181,6 +186,31 @@ pub struct Concern {
     pub name: InstanceName,
     pub reason: crate::rollouts::NoEvidence,
     pub last_error: Option<String>,
+}
+
+/// Something that instances warn of, and how many of them do.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Warning {
+    pub message: String,
+    pub instances: u64,
+}
+
+impl Warning {
+    /// Counts the warnings in instances' statuses, and returns the ten commonest.
+    pub fn tally<'a>(statuses: impl Iterator<Item = &'a InstanceStatus>) -> Vec<Self> {
+        let mut counts = BTreeMap::<&str, u64>::new();
+        for message in statuses.flat_map(|status| &status.warnings) {
+            *counts.entry(message).or_default() += 1;
+        }
+        let mut counts = Vec::from_iter(counts);
+        counts.sort_by_key(|(_, instances)| std::cmp::Reverse(*instances));
+        let warning = |(message, instances): (&str, u64)| Self {
+            message: message.to_owned(),
+            instances,
+        };
+        counts.into_iter().take(10).map(warning).collect()
+    }
 }
 
 /// One row of `quorate instances`.

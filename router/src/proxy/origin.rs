@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use http::{HeaderMap, HeaderName, HeaderValue, request::Parts};
-use quorate_api::headers::REQUEST_ID;
+use quorate_api::headers::{CLIENT, REQUEST_ID};
 
 use crate::{
     Settings,
@@ -28,7 +28,8 @@ pub struct Origin {
     pub secure: bool,
     /// The peer's port, where the peer may be a balancer with many users behind it.
     pub shared_port: Option<u16>,
-    via_proxy: bool,
+    /// The client's address as a header value, for a request that came through a trusted proxy.
+    proxied_client: Option<HeaderValue>,
     chain: HeaderValue,
     host: Option<HeaderValue>,
     proto: HeaderValue,
@@ -54,7 +55,10 @@ impl Origin {
             secure: proto == HTTPS,
             shared_port: (!via_proxy && is_private(ip)).then_some(peer.address.port()),
             host: told(FORWARDED_HOST).or_else(host).or_else(host_of_http2),
-            via_proxy,
+            proxied_client: via_proxy.then(|| {
+                let known = client.and_then(|ip| ip.to_string().try_into().ok());
+                known.unwrap_or(HeaderValue::from_static("unknown"))
+            }),
             chain,
             proto,
         }
@@ -76,7 +80,9 @@ impl Origin {
             Edit::set(FORWARDED_HOST, self.host.as_ref()),
             Edit::set(FORWARDED_PROTO, &self.proto),
         ]);
-        if !self.via_proxy {
+        if let Some(client) = &self.proxied_client {
+            edits.push(Edit::set(CLIENT, client));
+        } else {
             edits.extend([
                 Edit::remove_prefixed(FORWARDED_ANY),
                 Edit::remove(http::header::FORWARDED),

@@ -34,7 +34,8 @@ mod worker;
 
 pub use call::{Answer, Call, Failure, Peer};
 pub use edit::Edit;
-pub(crate) use fields::{authority, tokens};
+pub(crate) use fields::authority;
+pub use fields::tokens;
 pub use options::{Limits, Options, Timeouts};
 pub use pingora_http::{RequestHeader, ResponseHeader};
 pub use pool::Upstream;

@@ -53,6 +53,14 @@ impl Preparation {
             files,
             secrets: Arc::default(),
         };
+        if bundle.folder().is_some() {
+            let undated = bundle.clone();
+            let date = move || {
+                undated.date_files();
+                Ok(())
+            };
+            blocking(Stage::Validate, date).await?;
+        }
         let (settings, unchecked) = (self.settings.clone(), bundle.clone());
         let check = move || terms::check(&unchecked, &settings);
         let (validator, resolved) = match rules::file_in(bundle.listing()) {

@@ -112,6 +112,10 @@ impl<H: Host> Driver<H> {
         } else {
             Vec::new()
         };
+        if self.machine.is_leaving() {
+            // Hosts read this, and the machine may have decided to leave by itself.
+            self.shared.leaving.cancel();
+        }
         self.workshop.hold(&self.machine);
         for work in work {
             if let Work::Exit(failure) = work {

@@ -7,7 +7,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use quorate_policies::{
     protocol::{
@@ -68,6 +68,8 @@ pub enum Outcome {
     Ready,
     Healthy,
     Unhealthy(String),
+    /// What operators should know about the generation while it is in service.
+    Warnings(Vec<String>),
     /// A setback that the attempt itself retries.
     Trouble(String),
     /// The application or one of its workers ended unasked, for this cause. It is only counted.
@@ -174,6 +176,10 @@ impl Machine {
         self.leave_at = Some(self.leave_at.map_or(deadline, |at| at.min(deadline)));
     }
 
+    pub fn is_leaving(&self) -> bool {
+        self.leave_at.is_some()
+    }
+
     pub fn assignment(&self) -> Option<&Assignment> {
         self.assignment.as_ref()
     }
@@ -251,8 +257,15 @@ impl Machine {
                 .chain(self.ended.iter().cloned())
                 .map(with_exits)
                 .collect(),
+            warnings: self.warnings(),
             last_error: self.trouble.as_ref().map(|(_, text)| text.clone()),
         }
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let held = self.slots.values().filter(|slot| slot.is_applied());
+        let distinct: BTreeSet<_> = held.flat_map(|slot| &slot.warnings).collect();
+        distinct.into_iter().cloned().collect()
     }
 
     fn is_unready(&self) -> bool {

@@ -42,6 +42,7 @@ pub(super) struct Slot {
     /// The attempt has been applied, so applying the generation again is a new one.
     pub spent: bool,
     pub standby: Standby,
+    pub warnings: Vec<String>,
     validator: Option<Validator>,
     failures: u32,
 }
@@ -59,6 +60,7 @@ impl Slot {
             rejection: None,
             spent: false,
             standby: Standby::default(),
+            warnings: Vec::new(),
             validator: None,
             failures: 0,
         }
@@ -105,6 +107,7 @@ impl Slot {
                 healthy_since.get_or_insert(now);
             }
             (Outcome::Unhealthy(_), Phase::Applied { healthy_since, .. }) => *healthy_since = None,
+            (Outcome::Warnings(warnings), _) => self.warnings = warnings,
             (Outcome::Crashed(failure), _) => {
                 self.pause(0, now);
                 if self.failures >= CRASH_LOOP {

@@ -7,7 +7,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::{Group, User};
-use quorate_agent::{Access, AppSettings, Mode, Settings};
+use quorate_agent::{Access, AppSettings, Mode, Settings, TrustedRouters};
 use quorate_policies::{
     protocol::Profile,
     releases::{AppValidator, TrustedKey},
@@ -52,6 +52,7 @@ impl Agent {
         let settings = Settings {
             listen: options.listen,
             tls: options.tls()?,
+            trusted_routers: options.trusted_routers()?,
             threads: options.threads.map_or(1, usize::from),
             admin: options.admin,
             app: options.app(&mode, &instance)?,
@@ -113,6 +114,9 @@ impl Options {
             drain_timeout: self
                 .drain_timeout
                 .map_or(defaults.drain_timeout, Span::duration),
+            switch_timeout: self
+                .drain_timeout
+                .map_or(defaults.switch_timeout, Span::duration),
             ..defaults
         })
     }
@@ -197,6 +201,18 @@ impl Options {
             file_mode: mode
                 .filter(|mode| (0o400..=0o777).contains(mode))
                 .context("write --file-mode like 644 or 640")?,
+        })
+    }
+
+    fn trusted_routers(&self) -> Result<TrustedRouters> {
+        let listed = self.trusted_router.iter().map(|network| network.parse());
+        let listed: Vec<_> = listed
+            .collect::<Result<_, _>>()
+            .context("--trusted-router")?;
+        Ok(match (listed.is_empty(), &self.tls_client_ca) {
+            (false, _) => TrustedRouters::Listed(listed),
+            (true, Some(_)) => TrustedRouters::Authenticated,
+            (true, None) => TrustedRouters::Private,
         })
     }
 

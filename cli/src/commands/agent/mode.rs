@@ -1,11 +1,16 @@
 //! Chooses between exec and reload mode, and refuses options that belong to the other.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail, ensure};
 use quorate_agent::{ExecSettings, Mode, Proof, ReloadSettings};
 use quorate_policies::values::Span;
 use url::Url;
 
 use super::options::Options;
+
+/// An old generation's requests keep nothing waiting after a graceful reload, so they get long.
+const STREAM_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Options {
     pub(super) fn mode(&self) -> Result<Mode> {
@@ -18,7 +23,7 @@ impl Options {
                 let has_place =
                     self.current.is_some() || self.upstream.is_some() || self.nginx_proof.is_some();
                 ensure!(
-                    !(reloads || has_proof || has_place),
+                    !(reloads || has_proof || has_place || self.graceful_reload.is_some()),
                     "a command after `--` means exec mode: drop it, or drop the options of reload mode"
                 );
                 self.exec_settings(program, arguments).map(Mode::Exec)
@@ -78,6 +83,10 @@ impl Options {
             upstream: self.upstream.clone(),
             command: self.reload.clone(),
             proof: self.proof()?,
+            graceful: self.graceful_reload,
+            stream_timeout: self
+                .drain_timeout
+                .map_or(STREAM_TIMEOUT, |span| span.duration()),
         })
     }
 

@@ -61,7 +61,11 @@ pub struct Options {
     /// Admits only clients with a certificate from this authority
     #[arg(long, value_name = "FILE", help_heading = "Gate")]
     pub tls_client_ca: Option<PathBuf>,
-    /// How long requests in flight get to finish [default: 20s]
+    /// A router that may name a request's client; repeatable [default: any at a private address]
+    #[arg(long, value_name = "NETWORK", help_heading = "Gate")]
+    pub trusted_router: Vec<String>,
+    /// How long requests in flight get to finish [default: 20s; before a switch in place, 5s;
+    /// after a graceful reload, 10m]
     #[arg(long, value_name = "TIME", help_heading = "Gate")]
     pub drain_timeout: Option<Span>,
 
@@ -149,6 +153,10 @@ pub struct Options {
     /// Takes the reload command's success as proof; status says so
     #[arg(long, help_heading = "Reload mode")]
     pub proof_by_exit_code: bool,
+    /// Old workers finish their requests on the old config [default: for nginx and HAProxy]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(require_equals = true, help_heading = "Reload mode")]
+    pub graceful_reload: Option<bool>,
     /// Validates, starts, reloads and proves nginx, run as CMD
     #[arg(long, value_name = "CMD", num_args = 0..=1, default_missing_value = "nginx")]
     #[arg(help_heading = "Reload mode")]
@@ -182,12 +190,17 @@ impl Options {
         let is_set = |value: &toml::Value| {
             value.as_bool() != Some(false) && value.as_array().is_none_or(|list| !list.is_empty())
         };
+        // This flag alone can be given as false.
+        let graceful_reload = self.graceful_reload.or(file.graceful_reload);
         let mut table = toml::Table::try_from(file)?;
         table.extend(
             toml::Table::try_from(self)?
                 .into_iter()
                 .filter(|(_, value)| is_set(value)),
         );
-        Ok(table.try_into()?)
+        Ok(Self {
+            graceful_reload,
+            ..table.try_into()?
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! Which fields cross the proxy, and which a client or an application cannot forge.
 
 use super::{
-    Rig, WAYS, both_ways, curl,
+    Rig, WAYS, Way, both_ways, curl,
     raw::{Message, Origin},
 };
 
@@ -104,8 +104,13 @@ async fn forwarding_fields_are_believed_only_from_a_trusted_proxy() {
     ];
     let believed = "192.0.2.7, 127.0.0.1|https|bank|443|192.0.2.7|for=192.0.2.7";
     for way in WAYS {
+        // The gate tells the application the client's true address.
+        let disbelieved = match way {
+            Way::Router => "127.0.0.1|http|shop|||",
+            Way::RouterAndGate => "127.0.0.1|http|shop||127.0.0.1|",
+        };
         for (settings, expected) in [
-            ("", "127.0.0.1|http|shop|||"),
+            ("", disbelieved),
             ("trusted_proxies = ['127.0.0.0/8']", believed),
         ] {
             let seen = Rig::with(way, origin.address, settings, "")

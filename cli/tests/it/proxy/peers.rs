@@ -51,7 +51,8 @@ fn observe(address: SocketAddr, version: &str, call: &[&str]) -> (Vec<String>, S
         "set-cookie",
         "www-authenticate",
     ];
-    let fields = names.map(|name| response.all(name).join("\n"));
+    // A gate marks each `ETag` with its generation.
+    let fields = names.map(|name| response.all(name).join("\n").replace("g1:", ""));
     let body = match serde_json::from_str::<Value>(&response.body) {
         Ok(Value::Object(mut mirrored)) => {
             mirrored.remove("headers");
@@ -97,7 +98,7 @@ async fn curl_sees_the_same_httpbin_direct_and_proxied() {
         &["/cookies", "-b", "a=1; b=2"],
         &["/basic-auth/user/pass"],
         &["/basic-auth/user/pass", "-u", "user:pass"],
-        &["/etag/x", "-H", "If-None-Match: x"],
+        &["/etag/x", "-H", "If-None-Match: *"],
         &["/status/204"],
         &["/status/421"],
         &["/status/503"],

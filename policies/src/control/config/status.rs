@@ -9,7 +9,7 @@ use crate::{
     control::{env::Env, routers::Router},
     protocol::{
         BlockerCode, Concern, FleetCount, InstanceView, Lifecycle, RolloutState, RolloutStatus,
-        RouterStatus, Status,
+        RouterStatus, Status, Warning,
     },
     rollouts::NoEvidence,
     values::{Generation, InstanceName, RouterName},
@@ -46,6 +46,7 @@ impl Config {
             fleet: self.fleet_counts(),
             silent: silent.count() as u64,
             proof_by_exit_code: by_exit_code.count() as u64,
+            warnings: Warning::tally(live().map(|(_, one)| &one.record.status)),
             troubled: troubled.take(CONCERNS_SHOWN).collect(),
             routers: env.routers.of(&self.name).map(router).collect(),
             routers_applied: env.routers_have(&self.name, self.routed_at),

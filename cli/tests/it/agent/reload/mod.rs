@@ -1,5 +1,11 @@
-//! Reload mode with the operator's own commands. The application is a file, `loaded`, which holds
-//! the digest that it runs.
+//! Reload mode. The submodules run real daemons. In this file the application is only a file,
+//! `loaded`, which holds the digest that it runs.
+
+mod behind_gate;
+mod caching;
+mod recipe;
+mod strays;
+mod streams;
 
 use std::fs;
 

@@ -1,0 +1,177 @@
+//! Finds the processes that can accept a connection to the application's address.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fmt,
+    net::{IpAddr, ToSocketAddrs, UdpSocket},
+};
+
+use quorate_policies::values::Address;
+
+use crate::processes::{self, Listener, ProcessEntry};
+
+/// Programs that listen in a container's place, and so hide the processes that really answer.
+const FORWARDERS: [&str; 5] = [
+    "conmon",
+    "docker-proxy",
+    "pasta",
+    "rootlesskit",
+    "rootlessport",
+];
+
+/// Something that holds a listening socket at the application's address.
+#[derive(Debug, Clone)]
+pub enum Acceptor {
+    Process {
+        process: ProcessEntry,
+        /// The topmost ancestor that runs the same program, which one copy's processes all share.
+        family: i32,
+        /// A child of this process holds the socket too, so this one is taken to only supervise.
+        is_supervisor: bool,
+    },
+    /// The inode of a socket whose process the agent cannot see.
+    Hidden(u64),
+}
+
+impl PartialEq for Acceptor {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Process { process: a, .. }, Self::Process { process: b, .. }) => {
+                (a.pid, a.started) == (b.pid, b.started)
+            }
+            (Self::Hidden(a), Self::Hidden(b)) => a == b,
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for Acceptor {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Process { process, .. } => {
+                write!(out, "process {} ({})", process.pid, process.name)
+            }
+            Self::Hidden(inode) => write!(out, "the hidden process with socket inode {inode}"),
+        }
+    }
+}
+
+impl Acceptor {
+    pub fn family(&self) -> Option<i32> {
+        match self {
+            Self::Process { family, .. } => Some(*family),
+            Self::Hidden(_) => None,
+        }
+    }
+
+    fn runs_any_of(&self, programs: &[&str]) -> bool {
+        matches!(self, Self::Process { process, .. } if programs.contains(&&*process.name))
+    }
+}
+
+/// Everything that could accept a connection to one address, at one moment.
+#[derive(Debug, Clone, Default)]
+pub struct Acceptors {
+    /// The inodes of the listening sockets.
+    pub sockets: BTreeSet<u64>,
+    pub all: Vec<Acceptor>,
+    /// The agent could see every process behind those sockets.
+    pub is_complete: bool,
+}
+
+impl Acceptors {
+    pub async fn at(address: Option<&Address>) -> Self {
+        let Some(address) = address.cloned() else {
+            return Self::default();
+        };
+        let survey = tokio::task::spawn_blocking(move || Self::survey(&reachable(&address)));
+        survey.await.unwrap_or_default()
+    }
+
+    /// The acceptors that serve requests themselves.
+    pub fn workers(&self) -> impl Iterator<Item = &Acceptor> {
+        let supervises = |one: &Acceptor| matches!(one, Acceptor::Process { is_supervisor, .. } if *is_supervisor);
+        self.all.iter().filter(move |one| !supervises(one))
+    }
+
+    pub fn run_any_of(&self, programs: &[&str]) -> bool {
+        self.all.iter().any(|one| one.runs_any_of(programs))
+    }
+
+    fn survey(listeners: &[Listener]) -> Self {
+        let sockets: BTreeSet<_> = listeners.iter().map(|listener| listener.inode).collect();
+        if sockets.is_empty() {
+            return Self::default();
+        }
+        let running = processes::all();
+        let (mut holders, mut hidden, mut unowned) = (Vec::new(), Vec::new(), sockets.clone());
+        for process in &running {
+            match processes::sockets(process.pid) {
+                Some(open) if open.is_disjoint(&sockets) => {}
+                Some(open) => {
+                    unowned.retain(|inode| !open.contains(inode));
+                    holders.push(process);
+                }
+                None => hidden.push(process),
+            }
+        }
+        let by_pid: HashMap<_, _> = running.iter().map(|one| (one.pid, one)).collect();
+        let describe = |process: &&ProcessEntry| {
+            let lineage = std::iter::successors(Some(*process), |child| {
+                let parent = by_pid.get(&child.parent).copied();
+                parent.filter(|parent| parent.name == child.name)
+            });
+            let topmost = lineage.take(running.len()).last();
+            let mut possible_holders = holders.iter().chain(&hidden);
+            Acceptor::Process {
+                process: (*process).clone(),
+                family: topmost.map_or(process.pid, |topmost| topmost.pid),
+                is_supervisor: possible_holders.any(|child| child.parent == process.pid),
+            }
+        };
+        let has_hidden_worker = holders.iter().any(|holder| {
+            let mut children = hidden.iter().filter(|child| child.parent == holder.pid);
+            children.any(|child| child.name == holder.name)
+        });
+        let mut all: Vec<_> = holders.iter().map(describe).collect();
+        let is_forwarded = all.iter().any(|one| one.runs_any_of(&FORWARDERS));
+        let is_complete = unowned.is_empty() && !has_hidden_worker && !is_forwarded;
+        all.extend(unowned.into_iter().map(Acceptor::Hidden));
+        Self {
+            sockets,
+            all,
+            is_complete,
+        }
+    }
+}
+
+/// Lists the listening sockets that a connection to `address` can reach. This is far cheaper than
+/// finding their processes.
+pub async fn listeners_at(address: Option<&Address>) -> Vec<Listener> {
+    let Some(address) = address.cloned() else {
+        return Vec::new();
+    };
+    let listeners = tokio::task::spawn_blocking(move || reachable(&address));
+    listeners.await.unwrap_or_default()
+}
+
+/// The kernel gives a connection to a socket at its exact address if there is one, and otherwise
+/// to a socket that listens on every address.
+fn reachable(address: &Address) -> Vec<Listener> {
+    let mut own = resolve(address);
+    own.retain(|ip| UdpSocket::bind((*ip, 0)).is_ok());
+    let (mut exact, mut wildcard) = (processes::listeners(address.port), Vec::new());
+    wildcard.extend(exact.iter().filter(|one| one.address.ip().is_unspecified()));
+    exact.retain(|one| own.contains(&one.address.ip().to_canonical()));
+    if exact.is_empty() && !own.is_empty() {
+        wildcard
+    } else {
+        exact
+    }
+}
+
+/// Returns the IP addresses that an address's host stands for. It may block.
+pub fn resolve(address: &Address) -> Vec<IpAddr> {
+    let found = (address.host.as_str(), address.port).to_socket_addrs();
+    found.into_iter().flatten().map(|one| one.ip()).collect()
+}

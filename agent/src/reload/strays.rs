@@ -1,0 +1,174 @@
+//! Makes sure that no process with another generation can answer at the application's address.
+//!
+//! One good proof shows that some process has the digest. An old process that still accepts on a
+//! shared port, which is called a stray here, would answer some requests from the wrong generation.
+
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
+use quorate_policies::values::{Address, Digest};
+
+use super::{
+    acceptors::{Acceptor, Acceptors, listeners_at},
+    proof::Prover,
+};
+use crate::{Proof, app::App};
+
+/// The kernel spreads connections evenly over the sockets of one port, so this many proofs for each
+/// socket miss one of them about once in nine million times.
+const PROOFS_PER_WORKER: usize = 16;
+const MOST_NAMED: usize = 8;
+const KNOWN_PROXIES: [&str; 2] = ["haproxy", "nginx"];
+
+const UNSEEN: &str = "the proof is weaker: the agent cannot see the application's processes, so \
+                      one with an old config could go unnoticed";
+const UNASKED: &str = "the proof is weaker: several processes reload in place, and the agent \
+                       cannot ask each of them";
+
+pub struct StrayCheck {
+    /// Where the application answers: the upstream address, or else that of the proof's URL.
+    pub address: Option<Address>,
+    /// The proof is asked for at that same address, so repeating it reaches other processes.
+    is_proof_shared: bool,
+    /// What answered there when a generation was last proved, and that generation's digest.
+    proved: Mutex<Option<(Digest, Acceptors)>>,
+}
+
+impl StrayCheck {
+    pub fn new(upstream: Option<&Address>, proof: &Proof) -> Self {
+        let of_proof: Option<Address> = match proof {
+            Proof::Url(url) => url.host_str().zip(url.port_or_known_default()),
+            _ => None,
+        }
+        .and_then(|(host, port)| format!("{host}:{port}").parse().ok());
+        let port = of_proof.as_ref().map(|address| address.port);
+        let address = upstream.cloned().or(of_proof);
+        Self {
+            is_proof_shared: port.is_some() && port == address.as_ref().map(|one| one.port),
+            address,
+            proved: Mutex::default(),
+        }
+    }
+
+    pub async fn survey(&self) -> Acceptors {
+        Acceptors::at(self.address.as_ref()).await
+    }
+
+    /// Says whether the processes that were last proved are nginx's or HAProxy's.
+    pub fn runs_known_proxy(&self) -> bool {
+        let proved = self.proved.lock();
+        proved
+            .as_ref()
+            .is_some_and(|(_, all)| all.run_any_of(&KNOWN_PROXIES))
+    }
+
+    /// Checks that one good proof speaks for everything that can answer. `before` is what could
+    /// answer before the reload. Returns a warning if the agent cannot be sure.
+    pub async fn confirm(
+        &self,
+        app: &App,
+        prover: &Prover,
+        before: &Acceptors,
+    ) -> Result<Option<&'static str>, String> {
+        let (digest, now) = (app.folder.bundle.digest(), self.survey().await);
+        // The preset follows nginx's workers by their titles, which every user may read.
+        let is_nginx = matches!(prover.proof, Proof::Nginx { .. });
+        let mut warning = (!now.is_complete).then_some(UNSEEN);
+        if now.all.iter().all(|one| before.all.contains(one)) {
+            warning = warning.or(self.confirm_in_place(app, prover, &now).await?);
+        } else if now.is_complete || !is_nginx {
+            // The program starts new processes for a new config, so the old ones kept theirs. That
+            // does no harm if they were proved to have this very digest.
+            let proved = self.proved.lock().clone();
+            let harmless = proved.filter(|(proved, _)| *proved == digest);
+            let harmless = harmless
+                .map(|(_, harmless)| harmless.all)
+                .unwrap_or_default();
+            let left_over = before.workers().filter(|one| now.all.contains(one));
+            let strays: Vec<_> = left_over.filter(|one| !harmless.contains(one)).collect();
+            if !strays.is_empty() {
+                let strays = self.name(&strays);
+                return Err(format!(
+                    "{strays} from before the reload: stop the old process"
+                ));
+            }
+        }
+        *self.proved.lock() = Some((digest, now));
+        // Status already counts the instances whose only proof is an exit code.
+        Ok(warning.filter(|_| !is_nginx && !matches!(prover.proof, Proof::ExitCode)))
+    }
+
+    /// Checks a program whose processes stay the same and read their config again.
+    async fn confirm_in_place(
+        &self,
+        app: &App,
+        prover: &Prover,
+        now: &Acceptors,
+    ) -> Result<Option<&'static str>, String> {
+        let workers: Vec<_> = now.workers().collect();
+        let families: BTreeSet<_> = workers.iter().filter_map(|one| one.family()).collect();
+        if workers.len() <= 1 {
+            return Ok(None);
+        }
+        if !self.is_proof_shared {
+            return match families.len() {
+                0 | 1 => Ok(Some(UNASKED)),
+                _ => Err(format!(
+                    "{}, and the proof speaks for only one of them: stop the others",
+                    self.name(&workers)
+                )),
+            };
+        }
+        for _ in 0..PROOFS_PER_WORKER * workers.len() {
+            if !prover.shows(app).await? {
+                let workers = self.name(&workers);
+                return Err(format!("{workers}, and not all of them show the digest"));
+            }
+        }
+        // Of workers that share one socket, the same one may accept every connection.
+        Ok((workers.len() > now.sockets.len()).then_some(UNASKED))
+    }
+
+    /// Checks that the proved processes have not ended, and that no stranger listens beside them.
+    pub async fn watch(&self) -> Result<(), String> {
+        let Some((digest, proved)) = self.proved.lock().clone() else {
+            return Ok(());
+        };
+        let listeners = listeners_at(self.address.as_ref()).await;
+        // These programs listen throughout a reload, so they have ended and need to be started.
+        if listeners.is_empty() && self.runs_known_proxy() {
+            return Err("the application has stopped".to_owned());
+        }
+        if listeners
+            .iter()
+            .all(|one| proved.sockets.contains(&one.inode))
+        {
+            return Ok(());
+        }
+        let now = self.survey().await;
+        let is_stranger = |one: &&Acceptor| {
+            let is_related =
+                |known: &Acceptor| one.family().is_some() && known.family() == one.family();
+            !proved.all.contains(one) && !proved.all.iter().any(is_related)
+        };
+        let strangers: Vec<_> = now.workers().filter(is_stranger).collect();
+        // If all of them are strangers, the application was started again, and the proof that is
+        // repeated at each health interval speaks for it.
+        if (1..now.workers().count()).contains(&strangers.len()) {
+            return Err(format!("{} beside the application", self.name(&strangers)));
+        }
+        *self.proved.lock() = Some((digest, now));
+        Ok(())
+    }
+
+    /// Writes, for example, "connections to 127.0.0.1:8000 can reach process 41 (haproxy)".
+    fn name(&self, acceptors: &[&Acceptor]) -> String {
+        let names = acceptors.iter().take(MOST_NAMED).map(ToString::to_string);
+        let address = self.address.as_ref().map(ToString::to_string);
+        format!(
+            "connections to {} can reach {}",
+            address.unwrap_or_default(),
+            names.collect::<Vec<_>>().join(" and ")
+        )
+    }
+}
