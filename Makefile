@@ -1,7 +1,7 @@
 # Each target installs what it lacks first. `make help` lists them.
 
 BUILD_PACKAGES := build-essential cmake protobuf-compiler libprotobuf-dev
-TEST_PACKAGES := chromium chromium-driver curl default-jdk-headless etcd-server faketime nghttp2-client nginx npm openssl prometheus python3-venv systemd wrk
+TEST_PACKAGES := chromium chromium-driver curl default-jdk-headless etcd-server faketime haproxy nghttp2-client nginx npm openssl prometheus python3-venv systemd wrk
 LINT_PACKAGES := shellcheck
 
 STORE := etcd
