@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, net::SocketAddr, process::Command};
 
-use quorate_bench::{Cli, fetch, until};
+use quorate_bench::{Cli, Node, fetch, python, until};
 use serde_json::{Value, json};
 
 use super::{Host, checkout, succeed};
@@ -75,4 +75,36 @@ async fn a_renewal_never_replaces_the_authority_that_clients_trust() {
     fs::remove_file(certificate.path("ca.key")).unwrap();
     assert!(!certificate.script().output().unwrap().status.success());
     assert_eq!(certificate.files(), renewed);
+}
+
+#[tokio::test]
+async fn a_client_that_verifies_as_strictly_as_python_3_13_accepts_it() {
+    let certificate = Certificate::make().await;
+    let (cert, key) = (certificate.path("tls.crt"), certificate.path("tls.key"));
+    let flags = ["serve", "--admin-cert", &cert, "--admin-key", &key];
+    let node = Node::spawn(&Cli::new(QUORATE), &flags);
+    let url = format!("https://{}/healthz", node.admin);
+    certificate.sees(&url, 200).await;
+    let program = format!(
+        "import http.client, ssl
+context = ssl.create_default_context(cafile='ca.crt')
+context.verify_flags |= ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+http.client.HTTPSConnection('{}', context=context).connect()",
+        node.admin
+    );
+    succeed(certificate.0.command([&*python(), "-c", &program])).await;
+}
+
+#[tokio::test]
+async fn a_renewal_adds_key_usage_to_an_authority_without_it_and_locks_no_client_out() {
+    let certificate = Certificate(Host::new(&[]));
+    let run = async |line| succeed(certificate.0.command(["sh", "-ec", line])).await;
+    run(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc \
+         -subj '/CN=quorate authority' -keyout ca.key -out ca.crt; cp ca.crt earlier.crt",
+    )
+    .await;
+    succeed(certificate.script()).await;
+    run("openssl verify -x509_strict -CAfile ca.crt tls.crt").await;
+    run("openssl verify -CAfile earlier.crt tls.crt").await;
 }
