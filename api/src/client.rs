@@ -35,8 +35,14 @@ pub struct Client {
 }
 
 impl Client {
+    /// Makes a client that connects straight to the registry, whatever proxy the environment names.
     pub fn new(settings: ClientSettings) -> Answer<Self> {
-        Transport::new(settings).map(|transport| Self { transport })
+        Transport::new(settings, false).map(|transport| Self { transport })
+    }
+
+    /// Makes a client that honours `HTTPS_PROXY` and `NO_PROXY`, as an operator's tools should.
+    pub fn honouring_proxy(settings: ClientSettings) -> Answer<Self> {
+        Transport::new(settings, true).map(|transport| Self { transport })
     }
 
     pub async fn configs(&self) -> Answer<Vec<ConfigName>> {
@@ -196,7 +202,9 @@ impl Client {
         .await
     }
 
-    /// Reports an instance's status and returns its assignment. `lease` is that of the last one.
+    /// Reports an instance's status and returns its assignment. `lease` is that of the last
+    /// assignment, or zero if there is none. A call that is lost on the way times out while there is
+    /// still time to renew that lease with another.
     pub async fn sync_instance(
         &self,
         config: &ConfigName,
@@ -205,13 +213,13 @@ impl Client {
         lease: Duration,
     ) -> Answer<Assignment> {
         let path = format!("/v1/configs/{config}/instances/{name}");
-        let hold = if report.wait {
-            lease / 2
-        } else {
-            Duration::ZERO
+        // The registry holds a call for two fifths of a lease at most.
+        let timeout = match report.wait {
+            _ if lease.is_zero() => HOLD_MARGIN,
+            true => lease / 2,
+            false => HOLD_MARGIN.min(lease * 2 / 5),
         };
-        self.send(Method::PUT, &path, report, hold + HOLD_MARGIN)
-            .await
+        self.send(Method::PUT, &path, report, timeout).await
     }
 
     /// Reports what a router has seen and returns news for its table.

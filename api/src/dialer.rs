@@ -1,20 +1,25 @@
 //! The HTTP client that reaches registry nodes, and the rule that keeps tokens off open networks.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use rustls::ClientConfig;
-use url::{Host, Url};
+use url::Url;
 
-use crate::{ClientError, ClientSettings, tls::ClientTls};
+use crate::{
+    ClientError, ClientSettings,
+    proxy::{https_proxy, is_this_host},
+    tls::ClientTls,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// The longest silence within any answer.
+/// A call fails if the server sends nothing for this long.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
-/// Less than the registry's, so that no call races its close.
+/// An idle connection is dropped before the registry would close it, so that no call races the close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Starts the one kind of HTTP client that quorate uses, on its one TLS provider.
+/// Begins to build an HTTP client with quorate's TLS provider and timeouts. It follows no redirect
+/// and uses no proxy.
 pub fn http_client() -> reqwest::ClientBuilder {
     // An error only means that a provider is installed already.
     #[allow(deprecated, reason = "pingora links ring, and one provider is enough")]
@@ -26,11 +31,20 @@ pub fn http_client() -> reqwest::ClientBuilder {
         .no_proxy()
 }
 
+/// Hands out the HTTP client for a registry node, and builds it anew when a certificate changes.
 pub struct Dialer {
     tls: ClientTls,
     allow_cleartext: bool,
-    /// With the certificates that it was built on, if it speaks TLS.
-    client: Mutex<Option<(reqwest::Client, Option<Arc<ClientConfig>>)>>,
+    /// Whether `HTTPS_PROXY` and `NO_PROXY` are honoured.
+    pub(crate) honours_proxy: bool,
+    built: Mutex<Option<Built>>,
+}
+
+/// An HTTP client, and what it was built with.
+struct Built {
+    client: reqwest::Client,
+    tls: Option<Arc<ClientConfig>>,
+    has_proxy: bool,
 }
 
 impl Dialer {
@@ -38,7 +52,8 @@ impl Dialer {
         let dialer = Self {
             tls: ClientTls::load(settings.tls.clone()).map_err(unusable)?,
             allow_cleartext: settings.allow_cleartext,
-            client: Mutex::new(None),
+            honours_proxy: false,
+            built: Mutex::new(None),
         };
         settings.urls.iter().try_for_each(|url| dialer.check(url))?;
         Ok(dialer)
@@ -50,37 +65,39 @@ impl Dialer {
         // Loading the system's authorities would cost each plain command tens of milliseconds.
         let wanted = (url.scheme() == "https").then(|| self.tls.current());
         let wanted = wanted.transpose().map_err(unusable)?;
-        let mut slot = self.client.lock();
-        if let Some((client, built_on)) = &*slot
+        let proxy = self.honours_proxy.then(|| https_proxy(url));
+        let proxy = proxy.transpose().map_err(unusable)?.flatten();
+        let (mut slot, has_proxy) = (self.built.lock(), proxy.is_some());
+        if let Some(built) = &*slot
+            && built.has_proxy == has_proxy
             && (wanted.is_none()
-                || wanted.as_ref().map(Arc::as_ptr) == built_on.as_ref().map(Arc::as_ptr))
+                || wanted.as_ref().map(Arc::as_ptr) == built.tls.as_ref().map(Arc::as_ptr))
         {
-            return Ok(client.clone());
+            return Ok(built.client.clone());
         }
         let builder = http_client().pool_idle_timeout(IDLE_TIMEOUT);
+        let builder = proxy.into_iter().fold(builder, |it, proxy| it.proxy(proxy));
         let builder = match &wanted {
             Some(config) => builder.tls_backend_preconfigured(ClientConfig::clone(config)),
             None => builder.tls_certs_only([]),
         };
-        Ok(slot
-            .insert((builder.build().map_err(unusable)?, wanted))
-            .0
-            .clone())
+        let client = builder.build().map_err(unusable)?;
+        *slot = Some(Built {
+            client: client.clone(),
+            tls: wanted,
+            has_proxy,
+        });
+        Ok(client)
     }
 
-    /// Drops the idle connections. When one has gone silent, each of them would cost a timeout.
+    /// Drops the idle connections. If one connection has gone silent the others probably have too,
+    /// and trying each would cost a timeout.
     pub fn reset(&self) {
-        *self.client.lock() = None;
+        *self.built.lock() = None;
     }
 
     fn check(&self, url: &Url) -> Result<(), ClientError> {
-        let stays_here = |ip: IpAddr| ip.to_canonical().is_loopback() || ip.is_unspecified();
-        let local = match url.host() {
-            Some(Host::Ipv4(ip)) => stays_here(ip.into()),
-            Some(Host::Ipv6(ip)) => stays_here(ip.into()),
-            host => host == Some(Host::Domain("localhost")),
-        };
-        if local || self.allow_cleartext || url.scheme() == "https" {
+        if is_this_host(url) || self.allow_cleartext || url.scheme() == "https" {
             return Ok(());
         }
         Err(ClientError::Settings(format!(

@@ -26,6 +26,8 @@ pub enum Code {
     NotFound,
     MethodNotAllowed,
     TooLarge,
+    /// The request's body stalled, or came too slowly. A retry may succeed.
+    TimedOut,
     LimitReached,
     InvalidBundle,
     EmptyBundle,
@@ -46,7 +48,7 @@ pub enum Code {
     Unavailable,
     /// The store did not say whether it wrote. Retry with the same operation id.
     OutcomeUnknown,
-    /// From a newer registry.
+    /// A code that only a newer registry knows.
     #[serde(other)]
     Other,
 }
@@ -62,6 +64,7 @@ impl Code {
             MethodNotAllowed => 405,
             RevokedContent | RolloutRunning | NoRollout | WrongState | ExpectationFailed
             | OperationReused | Frozen | BootConflict | Superseded | FilesMissing => 409,
+            TimedOut => 408,
             TooLarge => 413,
             InvalidBundle | EmptyBundle | PlanCannotFinish | LimitReached => 422,
             Other => 500,

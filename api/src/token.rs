@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use quorate_policies::values::{ConfigName, Digest, InstanceName, Timestamp, TokenName};
 use serde::{Deserialize, Serialize};
 
+use crate::limits::ProfileLimits;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
@@ -36,12 +38,13 @@ pub enum Credential {
 }
 
 impl Credential {
+    /// The credential that a bearer of `secret` presents.
     pub fn of(secret: &str) -> Self {
         Self::Secret(Digest::of(secret.as_bytes()))
     }
 }
 
-/// 256 random bits, after a prefix for secret scanners to look for.
+/// Makes a secret of 256 random bits. Its prefix gives secret scanners something to look for.
 pub fn new_secret() -> String {
     let [high, low]: [u128; 2] = rand::random();
     format!("quorate_{high:032x}{low:032x}")
@@ -53,11 +56,14 @@ pub fn new_secret() -> String {
 pub struct Grant {
     pub credential: Credential,
     pub role: TokenRole,
-    /// Its scope. Empty means every config.
+    /// The configs that the token may use, which are its scope. Empty means every config.
     #[serde(default)]
     pub configs: BTreeSet<ConfigName>,
     /// The only instance or router that it may speak as.
     pub identity: Option<InstanceName>,
+    /// What an instance that holds it may report about itself.
+    #[serde(default, skip_serializing_if = "ProfileLimits::is_empty")]
+    pub limits: ProfileLimits,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -108,8 +108,13 @@ impl ClientError {
         match self {
             Self::Settings(_) | Self::InvalidRelease(_) => false,
             Self::Unreachable { .. } | Self::NotRegistry { .. } | Self::Stalled => true,
-            Self::Refused(problem) => problem.status >= 500,
+            Self::Refused(problem) => problem.status >= 500 || problem.code == Code::TimedOut,
         }
+    }
+
+    /// Whether the call got no answer in its time.
+    pub fn is_timeout(&self) -> bool {
+        matches!(self, Self::Unreachable { source, .. } if source.is_timeout())
     }
 
     pub(crate) fn broken(url: &Url, error: reqwest::Error) -> Self {
@@ -138,9 +143,11 @@ pub(crate) struct Transport {
 }
 
 impl Transport {
-    pub fn new(settings: ClientSettings) -> Result<Self, ClientError> {
+    pub fn new(settings: ClientSettings, honours_proxy: bool) -> Result<Self, ClientError> {
+        let mut dialer = Dialer::new(&settings)?;
+        dialer.honours_proxy = honours_proxy;
         Ok(Self {
-            dialer: Arc::new(Dialer::new(&settings)?),
+            dialer: Arc::new(dialer),
             settings: Arc::new(settings),
             preferred: Arc::default(),
         })
@@ -167,7 +174,7 @@ impl Transport {
                 Err(error) if error.is_transient() => error,
                 answer => return answer,
             };
-            if matches!(&error, ClientError::Unreachable { source, .. } if source.is_timeout()) {
+            if error.is_timeout() {
                 self.dialer.reset();
             }
             // What a node said explains more than another node's silence.

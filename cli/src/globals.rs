@@ -92,12 +92,14 @@ impl Globals {
         Ok(Client::new(self.client_settings()?)?)
     }
 
-    /// Runs `work` on a runtime of one thread, with a client for the registry.
+    /// Runs an operator's command, with a client that honours `HTTPS_PROXY` and `NO_PROXY`.
     pub fn with_client<T>(&self, work: impl AsyncFnOnce(Client) -> Result<T>) -> Result<T> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        runtime.block_on(work(self.client()?))
+        on_one_thread(work(Client::honouring_proxy(self.client_settings()?)?))
+    }
+
+    /// Runs an agent. It uses no proxy, since the one in its environment is meant for its application.
+    pub fn with_direct_client<T>(&self, work: impl AsyncFnOnce(Client) -> Result<T>) -> Result<T> {
+        on_one_thread(work(self.client()?))
     }
 
     /// Makes one call, with [`persist`](Self::persist).
@@ -144,6 +146,13 @@ impl Globals {
         }
         answer
     }
+}
+
+fn on_one_thread<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    runtime.block_on(work)
 }
 
 pub fn new_operation() -> OperationId {

@@ -151,7 +151,7 @@ class Instance:
             },
         }
         try:
-            timeout = self.assignment["lease_ms"] / 2000 + 2
+            timeout = max(self.assignment["lease_ms"] / 2000, 2)
             self.follow(json.loads(call(f"instances/{NAME}", report, timeout)))
             self.last_error = None
         except (OSError, HTTPException) as error:

@@ -9,17 +9,19 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Settings,
-    access::Tokens,
+    access::{Pins, Tokens},
     archive::{self, History},
     enclosures::Enclosures,
     files::Files,
     gates,
     leader::Leader,
-    store::Store,
+    store::{Store, StoreError},
     webhook,
 };
 
 const SWEEP_EVERY: Duration = Duration::from_secs(300);
+/// How soon the leader learns of a `quorate token recover`.
+const REFRESH_TOKENS_EVERY: Duration = Duration::from_secs(1);
 
 /// What the API's handlers work with.
 pub struct Leadership {
@@ -28,6 +30,7 @@ pub struct Leadership {
     pub history: Arc<History>,
     pub enclosures: Enclosures,
     pub tokens: Tokens,
+    pub(crate) pins: Pins,
     pub store: Arc<dyn Store>,
     /// Fires when this node stops leading, which ends the calls that are under way.
     pub ended: CancellationToken,
@@ -35,11 +38,10 @@ pub struct Leadership {
 
 impl Leadership {
     /// Starts leading. That lasts until the returned tasks are dropped.
-    pub fn start(
+    pub async fn start(
         store: Arc<dyn Store>,
-        tokens: Tokens,
         settings: &Settings,
-    ) -> (Arc<Self>, JoinSet<()>) {
+    ) -> Result<(Arc<Self>, JoinSet<()>), StoreError> {
         let mut tasks = JoinSet::new();
         let events = settings.webhook.clone().map(|url| {
             let (events, queue) = mpsc::channel(webhook::QUEUE);
@@ -52,6 +54,8 @@ impl Leadership {
             can_query_gates: settings.prometheus.is_some(),
         };
         let (leader, task) = Leader::new(store.clone(), control, events);
+        let tokens = Tokens::load(store.clone(), leader.clone()).await?;
+        let pins = Pins::load(&*store, leader.clone()).await?;
         tasks.spawn(task);
         if let Some(url) = settings.prometheus.clone() {
             tasks.spawn(gates::poll(url, leader.clone()));
@@ -66,6 +70,7 @@ impl Leadership {
             files,
             history,
             tokens,
+            pins,
             store,
             ended: CancellationToken::new(),
         });
@@ -75,7 +80,17 @@ impl Leadership {
             std::future::pending().await
         });
         tasks.spawn(leadership.clone().keep_sweeping());
-        (leadership, tasks)
+        tasks.spawn(leadership.clone().keep_refreshing_tokens());
+        Ok((leadership, tasks))
+    }
+
+    async fn keep_refreshing_tokens(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(REFRESH_TOKENS_EVERY).await;
+            if let Err(problem) = self.tokens.refresh().await {
+                tracing::debug!(%problem, "cannot read the tokens again");
+            }
+        }
     }
 
     async fn keep_sweeping(self: Arc<Self>) {
@@ -83,6 +98,9 @@ impl Leadership {
             tokio::time::sleep(SWEEP_EVERY).await;
             if let Err(problem) = self.sweep().await {
                 tracing::warn!("the files of old generations were not freed: {problem}");
+            }
+            if let Err(problem) = self.pins.sweep(&self.tokens.pin_prefixes().await).await {
+                tracing::debug!(%problem, "cannot delete unused pins");
             }
         }
     }
@@ -104,5 +122,19 @@ impl Leadership {
             self.files.sweep(&config, &keep).await?;
         }
         Ok(())
+    }
+}
+
+/// Waits until one of a leadership's tasks panics, stops the others, and returns the cause.
+pub(crate) async fn first_panic(tasks: &mut JoinSet<()>) -> String {
+    loop {
+        match tasks.join_next().await {
+            Some(Ok(())) => {}
+            Some(Err(panic)) => {
+                tasks.shutdown().await;
+                return panic.to_string();
+            }
+            None => std::future::pending().await,
+        }
     }
 }

@@ -40,6 +40,9 @@ impl Settings {
         if self.retain > 1000 {
             return Err("retain may be at most 1000".to_owned());
         }
+        if let Some(url) = &self.webhook {
+            quorate_api::https_proxy(url)?;
+        }
         let is_web = |url: &Url| matches!(url.scheme(), "http" | "https");
         match [("webhook", &self.webhook), ("prometheus", &self.prometheus)]
             .iter()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use quorate_api::{Backoff, http_client};
+use quorate_api::{Backoff, http_client, https_proxy};
 use quorate_policies::protocol::Event;
 use serde::Serialize;
 use tokio::sync::mpsc;
@@ -21,8 +21,17 @@ struct Notice<'a> {
     event: &'a Event,
 }
 
+fn client_for(url: &Url) -> Result<reqwest::Client, String> {
+    let mut builder = http_client().timeout(TIMEOUT);
+    if let Some(proxy) = https_proxy(url)? {
+        builder = builder.proxy(proxy);
+    }
+    builder.build().map_err(|error| error.to_string())
+}
+
+/// Posts the events in `queue`. Each is tried ten times before the next one gets its turn.
 pub async fn deliver(url: Url, mut queue: mpsc::Receiver<Event>) {
-    let client = match http_client().timeout(TIMEOUT).build() {
+    let client = match client_for(&url) {
         Ok(client) => client,
         Err(error) => return tracing::error!("the webhook has no HTTP client: {error}"),
     };
@@ -43,7 +52,7 @@ pub async fn deliver(url: Url, mut queue: mpsc::Receiver<Event>) {
             let sent = client.post(url.clone()).json(&notice).send().await;
             match sent.and_then(reqwest::Response::error_for_status) {
                 Ok(_) => break,
-                // The URL often is the secret.
+                // The message leaves the URL out, because a chat tool's webhook URL is a secret.
                 Err(error) if attempt == ATTEMPTS => {
                     tracing::warn!(
                         "the webhook missed event {} of {}: {}",

@@ -7,7 +7,7 @@ use quorate_policies::{
     protocol::{Assignment, InstanceReport, Presence},
     values::BootId,
 };
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 
 use crate::instance::Shared;
 
@@ -42,8 +42,12 @@ impl Link {
     /// double the registry's connections in each rollout.
     pub async fn run(mut self) -> Infallible {
         let (mut backoff, mut may_wait) = (Backoff::default(), false);
+        let mut renewed_at = Instant::now();
         loop {
-            let report = self.report(may_wait);
+            // A held call that is lost takes half a lease to time out, so it must start early enough.
+            let has_time = |lease: Duration| renewed_at.elapsed() < lease * 9 / 20;
+            let report = self.report(may_wait && self.lease.is_some_and(has_time));
+            let sent_at = Instant::now();
             let answer = tokio::select! {
                 biased;
                 answer = self.send(&report) => answer,
@@ -54,6 +58,11 @@ impl Link {
                 }
             };
             may_wait = answer.is_ok();
+            if answer.as_ref().is_err_and(ClientError::is_timeout) && self.lease.take().is_some() {
+                // One lost call is not an outage. The next goes out at once, on a new connection.
+                continue;
+            }
+            renewed_at = sent_at;
             self.lease = answer
                 .as_ref()
                 .ok()

@@ -32,6 +32,9 @@ pub enum Fault {
     DropRepliesAfter(&'static str),
     /// Swallows the replies of the next connection to carry this text, and heals for all others.
     MuteNext(&'static str),
+    /// Swallows the next request to carry this text and the rest of its connection, and heals for
+    /// all others.
+    LoseNext(&'static str),
     /// Closes each connection once it has carried this many more bytes of replies.
     CutAfter(usize),
     /// Keeps bytes back both ways, and delivers them on healing.
@@ -134,6 +137,10 @@ async fn requests(
             Some(Fault::MuteNext(text)) if holds(text) => {
                 muted.store(true, Ordering::Relaxed);
                 fault.send_replace(None);
+            }
+            Some(Fault::LoseNext(text)) if holds(text) => {
+                fault.send_replace(None);
+                return swallow(from).await;
             }
             Some(Fault::DelayAfter(text)) if holds(text) => {
                 fault.send_replace(Some(Fault::Delay));

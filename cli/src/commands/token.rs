@@ -4,8 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use quorate_api::{Credential, Grant, Token, TokenRole, new_secret};
-use quorate_policies::values::{ConfigName, InstanceName, TokenName};
+use quorate_api::{AddressPattern, Credential, Grant, ProfileLimits, Token, TokenRole, new_secret};
+use quorate_policies::values::{ConfigName, InstanceName, Role, TokenName, Zone};
 use quorate_registry::access::{ADMIN_FILE, set_admin, write_admin_secret};
 use serde_json::json;
 
@@ -15,7 +15,7 @@ use crate::{globals::Globals, store::StoreFlags, terminal, view};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   quorate token create ci --role publisher --config checkout
-  quorate token create web-1 --role instance --config checkout --identity web-1
+  quorate token create web-1 --role instance --config checkout --identity web-1 --zone a
   quorate token create web --role instance --spiffe-id 'spiffe://example.org/web/*'
   quorate token revoke ci")]
 pub struct Tokens {
@@ -51,6 +51,18 @@ struct Create {
     /// Takes a client certificate with this id in place of a secret; a last part * is the identity
     #[arg(long, value_name = "ID")]
     spiffe_id: Option<String>,
+    /// A zone that the instance may report; may be repeated [default, if bound: its first]
+    #[arg(long = "zone", value_name = "ZONE", value_delimiter = ',')]
+    zones: Vec<Zone>,
+    /// A role that the instance may report; may be repeated [default, if bound: its first]
+    #[arg(long = "instance-role", value_name = "ROLE", value_delimiter = ',')]
+    instance_roles: Vec<Role>,
+    /// The greatest weight that the instance may report [default, if bound: 1]
+    #[arg(long, value_name = "WEIGHT")]
+    max_weight: Option<u32>,
+    /// A host, host:port or network that the instance's address must be in; may be repeated
+    #[arg(long = "address", value_name = "ADDRESS", value_delimiter = ',')]
+    addresses: Vec<AddressPattern>,
 }
 
 fn roles() -> impl TypedValueParser<Value = TokenRole> {
@@ -100,6 +112,12 @@ impl Create {
             role: self.role,
             configs: self.configs.into_iter().collect(),
             identity: self.identity,
+            limits: ProfileLimits {
+                zones: self.zones.into_iter().collect(),
+                roles: self.instance_roles.into_iter().collect(),
+                max_weight: self.max_weight,
+                addresses: self.addresses,
+            },
         };
         let mut token =
             json!(globals.ask(async |client| client.create_token(&self.name, &grant).await)?);
@@ -123,6 +141,7 @@ fn list(tokens: &[Token]) -> String {
                 configs.join(",")
             },
             view::or_dash(grant.identity.as_ref()),
+            view::or_dash(Some(&grant.limits).filter(|limits| !limits.is_empty())),
             match &grant.credential {
                 Credential::Secret(_) => "secret".to_owned(),
                 Credential::Spiffe(id) => terminal::safe(id),
@@ -131,7 +150,9 @@ fn list(tokens: &[Token]) -> String {
         ]
     };
     view::table(
-        ["NAME", "ROLE", "CONFIGS", "IDENTITY", "PROOF", "CREATED"],
+        [
+            "NAME", "ROLE", "CONFIGS", "IDENTITY", "LIMITS", "PROOF", "CREATED",
+        ],
         tokens.iter().map(row),
     )
 }

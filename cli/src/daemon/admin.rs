@@ -28,12 +28,19 @@ pub fn serve(
             None => (StatusCode::OK, "ready\n".to_owned()),
         }
     };
+    let health = {
+        let monitor = node.map(Node::monitor);
+        async move || match monitor.and_then(|monitor| monitor.failure()) {
+            Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
+            None => (StatusCode::OK, "ok\n".to_owned()),
+        }
+    };
     let scrape = {
         let (router, metrics) = (router.clone(), metrics.clone());
-        let scraper = node.map(Node::scraper);
+        let monitor = node.map(Node::monitor);
         async move || {
-            let mut families = match scraper {
-                Some(scraper) => scraper.gather().await,
+            let mut families = match monitor {
+                Some(monitor) => monitor.gather().await,
                 None => Vec::new(),
             };
             router.measure();
@@ -51,7 +58,7 @@ pub fn serve(
         .map(|node| node.routes().merge(quorate_dashboard::routes()))
         .unwrap_or_default()
         .merge(router.admin())
-        .route("/healthz", get("ok\n"))
+        .route("/healthz", get(health))
         .route("/readyz", get(readiness))
         .route("/metrics", get(scrape));
     socket.set_nonblocking(true)?;

@@ -11,20 +11,22 @@ use quorate_policies::values::TokenName;
 use tempfile::NamedTempFile;
 
 use super::{
-    grant::unscoped,
-    tokens::{issue, save},
+    grant::{issue, unscoped},
+    records,
 };
-use crate::store::{Store, StoreError};
+use crate::store::{Batch, Commit, Store, StoreError};
 
-/// In the data folder.
+/// The name of the file in the data folder that holds the admin token's secret.
 pub const ADMIN_FILE: &str = "admin.token";
 const SHORTEST_SECRET: usize = 16;
+/// How often to try a commit that a running leader keeps getting ahead of.
+const ATTEMPTS: usize = 100;
 
 pub fn admin_name() -> TokenName {
     "admin".parse().expect("a valid name")
 }
 
-/// The secret in `file`, which an operator may have put there, or a new one written to it.
+/// Reads the secret that an operator put in `file`. If there is no such file, writes a new secret to it.
 pub fn admin_secret(file: &Path) -> io::Result<String> {
     match fs::read_to_string(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -51,9 +53,22 @@ pub fn write_admin_secret(file: &Path, secret: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// Makes `secret` the token named `admin`, in place of any that has this name.
+/// Makes `secret` the token named `admin`, in place of any that has this name. It commits on
+/// condition of the store's revision, as a leader does, so a write that failed cannot land later
+/// and undo a repeated one.
 pub async fn set_admin(store: &dyn Store, secret: &str) -> Result<(), StoreError> {
     let grant = unscoped(Credential::of(secret), TokenRole::Admin);
     let token = issue(admin_name(), grant, "store access");
-    save(store, &token.name, Some(&token)).await
+    let key = records::token_key(&token.name);
+    for _ in 0..ATTEMPTS {
+        let (expected, _) = store.load(&key).await?;
+        let groups = vec![records::write(key.clone(), Some(&token))];
+        match store.commit(Batch { expected, groups }).await {
+            Commit::Applied => return Ok(()),
+            Commit::Conflict => {}
+            Commit::Refused(error) | Commit::Unknown(error) => return Err(error),
+        }
+    }
+    let busy = "the store kept changing while the admin token was written: try again";
+    Err(StoreError::Unavailable(busy.to_owned()))
 }

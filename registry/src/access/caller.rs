@@ -1,7 +1,7 @@
 //! The sender of a call, and the checks on what its token allows.
 
-use quorate_api::{Code, Grant, Problem, TokenRole};
-use quorate_policies::protocol::{Action, RouterReport};
+use quorate_api::{Code, Grant, Problem, ProfileLimits, TokenRole};
+use quorate_policies::protocol::{Action, Profile, RouterReport};
 
 use TokenRole::{Admin, Controller, Publisher};
 
@@ -11,6 +11,8 @@ pub struct Caller {
     /// The name that the audit log records for this caller.
     pub name: String,
     pub grant: Grant,
+    /// What the keys of the pins of this caller's token start with.
+    pub(super) pin_prefix: String,
 }
 
 impl Caller {
@@ -51,6 +53,24 @@ impl Caller {
         let mut configs = report.configs.keys();
         configs.try_for_each(|config| self.check_config(config.as_str()))?;
         self.check_identity(report.name.as_str())
+    }
+
+    /// Refuses a profile that is outside `limits`. `source` says where those limits come from.
+    pub(super) fn check_profile(
+        &self,
+        profile: &Profile,
+        limits: &ProfileLimits,
+        source: &str,
+    ) -> Result<(), Problem> {
+        let Some(excess) = limits.excess(profile) else {
+            return Ok(());
+        };
+        let detail = format!(
+            "the token {} may not report {excess}, because {source} {limits}: to change that, \
+             revoke it and create one with --zone, --instance-role, --max-weight or --address",
+            self.name
+        );
+        Err(Problem::new(Code::Forbidden, detail))
     }
 
     /// Unless `allowed`, refuses with a message that names the token and what it tried to do.

@@ -1,11 +1,29 @@
 //! What a token may grant.
 
-use quorate_api::{Credential, Grant, TokenRole};
+use std::time::SystemTime;
+
+use quorate_api::{Credential, Grant, Token, TokenRole};
+use quorate_policies::values::TokenName;
 
 const LONGEST_SPIFFE_ID: usize = 2048;
 
-/// Refuses a grant that makes no sense, with the remedy.
-pub(super) fn check(grant: &Grant) -> Result<(), &'static str> {
+/// Fills in the defaults of a new token's grant. If the grant makes no sense, returns the remedy.
+pub(super) fn complete(mut grant: Grant) -> Result<Grant, &'static str> {
+    check(&grant)?;
+    if grant.role == TokenRole::Instance && (grant.identity.is_some() || is_wildcard(&grant)) {
+        grant.limits.max_weight.get_or_insert(1);
+    }
+    Ok(grant)
+}
+
+fn check(grant: &Grant) -> Result<(), &'static str> {
+    if grant.role != TokenRole::Instance && !grant.limits.is_empty() {
+        return Err("only an instance token can have a zone, a role, a weight or an address");
+    }
+    let is_weight = |weight| (1..=1_000_000).contains(&weight);
+    if !grant.limits.max_weight.is_none_or(is_weight) {
+        return Err("the greatest weight must be from 1 to 1,000,000");
+    }
     let is_bound = grant.identity.is_some();
     if is_bound && !matches!(grant.role, TokenRole::Instance | TokenRole::Router) {
         return Err("only an instance or router token can be bound to an identity");
@@ -14,7 +32,7 @@ pub(super) fn check(grant: &Grant) -> Result<(), &'static str> {
         Credential::Spiffe(id) if !is_spiffe_id(id) => Err(
             "write a SPIFFE id like spiffe://example.org/web/web-1, or spiffe://example.org/web/*",
         ),
-        Credential::Spiffe(id) if is_bound && id.ends_with("/*") => {
+        _ if is_bound && is_wildcard(grant) => {
             Err("a SPIFFE id that ends in /* takes the identity from the certificate: give none")
         }
         secret if *secret == Credential::of("") => Err("the secret is empty"),
@@ -22,7 +40,12 @@ pub(super) fn check(grant: &Grant) -> Result<(), &'static str> {
     }
 }
 
-/// The last part of its path may be `*`.
+/// Whether a token stands for many certificates, each of which is bound to a name of its own.
+pub(super) fn is_wildcard(grant: &Grant) -> bool {
+    matches!(&grant.credential, Credential::Spiffe(id) if id.ends_with("/*"))
+}
+
+/// Whether `id` is a SPIFFE id, in which the last part of the path may be `*`.
 fn is_spiffe_id(id: &str) -> bool {
     let is_plain = |part: &str| {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
@@ -40,12 +63,22 @@ pub(super) fn is_root(grant: &Grant) -> bool {
     grant.role == TokenRole::Admin && grant.configs.is_empty()
 }
 
-/// For every config and any identity.
+/// A grant that covers every config and is bound to no identity.
 pub(super) fn unscoped(credential: Credential, role: TokenRole) -> Grant {
     Grant {
         credential,
         role,
         configs: Default::default(),
         identity: None,
+        limits: Default::default(),
+    }
+}
+
+pub(super) fn issue(name: TokenName, grant: Grant, by: &str) -> Token {
+    Token {
+        name,
+        grant,
+        created_at: SystemTime::now().into(),
+        created_by: by.to_owned(),
     }
 }

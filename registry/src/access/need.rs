@@ -90,6 +90,7 @@ mod tests {
         let admin = Caller {
             name: "admin".to_owned(),
             grant: unscoped(Credential::of("secret"), Admin),
+            pin_prefix: String::new(),
         };
         assert!(Report::check(&admin, &["shop", "web-1"], String::new).is_ok());
         assert!(Report::check(&admin, &["shop"], String::new).is_err());

@@ -29,12 +29,13 @@ async fn assign(
     name: InstanceName,
     report: Box<InstanceReport>,
 ) -> Answer<Assignment> {
+    // This future and the enclosure's are boxed so that they do not add to the size of a held call.
+    Box::pin(access.pins.check(&access.caller, &config, &report.profile)).await?;
     let (seen, reported) = (report.seen, report.status.generations.iter());
     let known: Vec<_> = reported.map(|status| status.generation).collect();
     let synced = access.leader.sync_instance(config.clone(), name, report);
     let mut assignment = synced.await?;
     if seen != Some(assignment.version) {
-        // This future is boxed so that its size does not add to that of every held call.
         assignment.enclosure =
             Box::pin(access.enclosures.update_for(&config, &known, &assignment)).await;
     }

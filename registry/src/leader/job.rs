@@ -8,6 +8,8 @@ use quorate_policies::{
 };
 use tokio::sync::oneshot;
 
+use crate::store::Group;
+
 pub type Reply<T> = oneshot::Sender<Result<T, Problem>>;
 /// Tells a decision's caller whether the decision was committed.
 pub type AfterCommit = Box<dyn FnOnce(Result<(), Problem>) + Send>;
@@ -26,4 +28,6 @@ pub enum Job {
     Router(Box<RouterReport>, Reply<Feed>),
     Decide(Decision),
     Read(Reading),
+    /// Writes to keys that `Control` knows nothing of, such as tokens.
+    Write(Vec<Group>, Reply<()>),
 }

@@ -22,7 +22,7 @@ use self::{
     job::{Job, Reply},
     task::LeaderTask,
 };
-use crate::store::Store;
+use crate::store::{Group, Store};
 
 /// Once this many jobs are queued, further callers wait.
 const QUEUE: usize = 4096;
@@ -86,6 +86,12 @@ impl Leader {
             }))
         })
         .await
+    }
+
+    /// Adds `groups` to the next commit, and returns once they are durable. If this fails they may
+    /// still land, but not after any later call of this method has succeeded, even an empty one.
+    pub async fn write(&self, groups: Vec<Group>) -> Result<(), Problem> {
+        self.ask(|reply| Job::Write(groups, reply)).await
     }
 
     /// Reads the committed state. This works even while the store takes no writes.

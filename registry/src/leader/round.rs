@@ -11,6 +11,7 @@ use super::{
     held_calls::{HeldCalls, InstanceCall},
     job::{AfterCommit, Job, Reading, Reply},
 };
+use crate::store::Group;
 
 /// Calls that wait for the round's commit.
 #[derive(Default)]
@@ -18,6 +19,9 @@ pub struct Round {
     instances: Vec<InstanceCall>,
     routers: Vec<(Box<RouterReport>, Reply<Feed>)>,
     readings: Vec<Reading>,
+    writers: Vec<Reply<()>>,
+    /// What `writers` want committed.
+    pub writes: Vec<Group>,
     /// A round takes one decision at most, so that a config's changes fit in one transaction.
     pub decision: Option<AfterCommit>,
     /// Whether anything but heartbeats and reads came in, so that there may be changes to commit.
@@ -56,11 +60,19 @@ impl Round {
                 self.decision = Some(decision(Ok(control), now));
             }
             Job::Read(reading) => self.readings.push(reading),
+            Job::Write(groups, reply) => {
+                self.is_eventful = true;
+                self.writes.extend(groups);
+                self.writers.push(reply);
+            }
         }
     }
 
     pub fn answer(self, held: &mut HeldCalls, control: &Control, now: Timestamp) {
         self.decision.into_iter().for_each(|tell| tell(Ok(())));
+        for reply in self.writers {
+            drop(reply.send(Ok(())));
+        }
         for (report, reply) in self.routers {
             held.hold_or_answer_router(report, reply, control, now);
         }
@@ -76,6 +88,9 @@ impl Round {
         self.decision
             .into_iter()
             .for_each(|tell| tell(Err(problem.clone())));
+        for reply in self.writers {
+            drop(reply.send(Err(problem.clone())));
+        }
         self.instances
             .into_iter()
             .for_each(|call| drop(call.reply.send(Err(problem.clone()))));

@@ -15,7 +15,7 @@ use quorate_policies::{
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{counters::Counters, held_calls::HeldCalls, job::Job, round::Round};
-use crate::store::{Batch, Commit, Store};
+use crate::store::{Batch, Commit, Group, Store};
 
 /// How often leases and rollouts are looked at while no calls come in.
 const IDLE_TICK: Span = Span::from_millis(50);
@@ -118,12 +118,13 @@ impl LeaderTask {
     async fn lead(&mut self, control: &mut Control) -> String {
         let mut tick_at = self.clock.now();
         loop {
-            let round = self.gather(control, tick_at).await;
+            let mut round = self.gather(control, tick_at).await;
             let now = self.clock.now();
             if round.is_eventful || now >= tick_at {
                 control.tick(now);
                 let changes = control.seal(now);
-                if let Err(problem) = self.commit(control, changes).await {
+                let writes = std::mem::take(&mut round.writes);
+                if let Err(problem) = self.commit(control, changes, writes).await {
                     tracing::error!("{problem}");
                     control
                         .mark_failed(problem.detail.clone(), problem.code == Code::OutcomeUnknown);
@@ -163,8 +164,13 @@ impl LeaderTask {
         round
     }
 
-    async fn commit(&mut self, control: &mut Control, mut changes: Changes) -> Result<(), Problem> {
-        if changes.groups.is_empty() {
+    async fn commit(
+        &mut self,
+        control: &mut Control,
+        mut changes: Changes,
+        writes: Vec<Group>,
+    ) -> Result<(), Problem> {
+        if changes.groups.is_empty() && writes.is_empty() {
             return Ok(());
         }
         let group = |group: Vec<keys::Write>| {
@@ -173,7 +179,7 @@ impl LeaderTask {
                 .map(|(key, value)| (key, value.map(Into::into)))
                 .collect()
         };
-        let groups = changes.groups.drain(..).map(group).collect();
+        let groups = changes.groups.drain(..).map(group).chain(writes).collect();
         let timer = self.counters.time_commit();
         applied(
             self.store
@@ -254,6 +260,7 @@ fn refuse(job: Job, problem: &Problem, stale: Option<&Control>, now: Timestamp) 
     match job {
         Job::Instance(.., reply) => drop(reply.send(Err(problem.clone()))),
         Job::Router(_, reply) => drop(reply.send(Err(problem.clone()))),
+        Job::Write(_, reply) => drop(reply.send(Err(problem.clone()))),
         Job::Decide(decision) => decision(Err(problem.clone()), now)(Ok(())),
         Job::Read(reading) => reading(stale.ok_or_else(|| problem.clone()), now),
     }

@@ -9,7 +9,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use axum::{body::HttpBody, response::Response};
+use axum::{
+    body::{Body, HttpBody},
+    response::{IntoResponse, Response},
+};
 use bytes::Buf;
 use futures::TryStreamExt;
 use hyper::{
@@ -29,7 +32,8 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use crate::http::{Deferred, PendingResponse, SpiffeId};
+use super::paced_body::{paced, too_slow};
+use crate::http::{Deferred, PendingResponse, Refused, SpiffeId};
 
 /// The time allowed for a TLS handshake, for each request's header, and for idling between requests.
 pub const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -123,7 +127,16 @@ async fn call(
     let is_plain = request.version() == Version::HTTP_11
         && request.method() != Method::HEAD
         && option.is_none_or(|one| one == "keep-alive");
+    let timed_out = CancellationToken::new();
+    let request = request.map(|body| match Body::new(body) {
+        empty if empty.is_end_stream() => empty,
+        body => paced(body, timed_out.clone()),
+    });
     let mut response = routes.clone().oneshot(request).await?;
+    if timed_out.is_cancelled() {
+        // Whatever the handler made of its broken body, this names the real cause.
+        return Ok(([(CONNECTION, "close")], Refused(too_slow())).into_response());
+    }
     match Deferred::take(&mut response) {
         Some(answer) if is_plain => {
             let _ = park.send(answer).await;

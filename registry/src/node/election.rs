@@ -1,6 +1,6 @@
 //! A node on etcd: stands for election, and takes up whichever duty falls to it.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use quorate_api::{Backoff, Credential};
 use serde::{Deserialize, Serialize};
@@ -8,15 +8,13 @@ use tokio::{sync::watch, task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::state::{Duty, NodeState};
+use super::state::{Duty, NodeState, PAUSE_AFTER_PANIC};
 use crate::{
-    access::admin_name,
+    leadership::first_panic,
     store::{Election, Etcd, EtcdSettings, Poll},
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
-/// How soon the leader learns of a `quorate token recover`.
-const REREAD_EVERY: Duration = Duration::from_secs(1);
 /// Also the least history that is kept, and so the longest that a backup is sure to have.
 const COMPACT_EVERY: Duration = Duration::from_secs(300);
 
@@ -39,8 +37,8 @@ enum Position {
 struct Candidate {
     node: Arc<NodeState>,
     position: Position,
-    /// The task that leads or follows.
-    work: JoinSet<()>,
+    /// The task that leads or follows. It ends only after a panic, and returns the cause.
+    work: JoinSet<String>,
     nodes: watch::Sender<Vec<Credential>>,
 }
 
@@ -91,7 +89,15 @@ impl Candidate {
                 }
                 Err(error) => tracing::debug!(%error, "a poll of the election failed"),
             }
-            sleep(POLL_EVERY).await;
+            tokio::select! {
+                () = sleep(POLL_EVERY) => {}
+                Some(ended) = self.work.join_next() => {
+                    self.position = Position::Nobody;
+                    self.node.fail(&ended.unwrap_or_else(|panic| panic.to_string()));
+                    election.resign().await;
+                    sleep(PAUSE_AFTER_PANIC).await;
+                }
+            }
         }
     }
 
@@ -134,48 +140,33 @@ impl Candidate {
     }
 }
 
-async fn follow(node: Arc<NodeState>, leader: Url) {
+async fn follow(node: Arc<NodeState>, leader: Url) -> String {
     tracing::info!("following {leader}");
     let ended = CancellationToken::new();
     let _ends_calls = ended.clone().drop_guard();
     node.dialer.reset();
-    node.duty.store(Arc::new(Duty::Following { leader, ended }));
+    node.take_up(Duty::Following { leader, ended });
     std::future::pending().await
 }
 
-async fn lead(node: Arc<NodeState>, store: Etcd, mut nodes: watch::Receiver<Vec<Credential>>) {
-    let (store, mut backoff) = (Arc::new(store), Backoff::default());
-    let (leadership, _tasks) = loop {
-        match node.begin_leading(store.clone()).await {
-            Ok(begun) => break begun,
-            Err(error) => {
-                tracing::warn!("elected, but cannot lead: {error}");
-                node.wait(error);
-            }
-        }
-        backoff.wait().await;
-    };
+/// Leads until one of the leader's tasks panics, and returns the cause.
+async fn lead(
+    node: Arc<NodeState>,
+    store: Etcd,
+    mut nodes: watch::Receiver<Vec<Credential>>,
+) -> String {
+    let (leadership, mut tasks) = node.persist_in_leading(Arc::new(store)).await;
     tracing::info!("leading");
-    let admit_nodes = async {
-        leadership
-            .tokens
-            .set_nodes(nodes.borrow_and_update().clone());
-        node.duty.store(Arc::new(Duty::Leading(leadership.clone())));
-        while nodes.changed().await.is_ok() {
-            leadership
-                .tokens
-                .set_nodes(nodes.borrow_and_update().clone());
+    let tokens = &leadership.tokens;
+    tokens.set_nodes(nodes.borrow_and_update().clone());
+    node.take_up(Duty::Leading(leadership.clone()));
+    let mut panic = pin!(first_panic(&mut tasks));
+    loop {
+        tokio::select! {
+            cause = &mut panic => return cause,
+            Ok(()) = nodes.changed() => tokens.set_nodes(nodes.borrow_and_update().clone()),
         }
-    };
-    let notice_recovery = async {
-        loop {
-            sleep(REREAD_EVERY).await;
-            if let Err(error) = leadership.tokens.reread(&admin_name()).await {
-                tracing::debug!(%error, "cannot read the admin token again");
-            }
-        }
-    };
-    tokio::join!(admit_nodes, notice_recovery);
+    }
 }
 
 /// Every node does it, so that it happens however short the terms are.

@@ -20,6 +20,8 @@ use crate::http::SpiffeId;
 const MOST_CONNECTIONS: usize = 60_000;
 /// How long to wait before accepting again when the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// The kernel closes a connection whose client has taken nothing of a response for this long.
+const SEND_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Accepts until `stop`. Then each connection closes after the request that it is serving.
 pub async fn listen(
@@ -59,6 +61,7 @@ async fn serve_client(
     stop: CancellationToken,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
+    socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(SEND_TIMEOUT))?;
     let Some(tls) = tls else {
         return serve(stream, None, routes, stop).await;
     };

@@ -5,11 +5,15 @@ mod dispatch;
 mod election;
 mod follower;
 mod listener;
-mod scrape;
+mod monitor;
+mod paced_body;
 mod state;
+#[cfg(test)]
+mod tests;
 
-use std::{net::Ipv4Addr, path::PathBuf, sync::Arc};
+use std::{net::Ipv4Addr, panic::AssertUnwindSafe, path::PathBuf, sync::Arc};
 
+use futures::{FutureExt, TryFutureExt};
 use quorate_api::{ClientSettings, Credential, Dialer};
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
@@ -18,12 +22,13 @@ use url::Url;
 use crate::{
     Settings,
     backup::check_whole,
+    leadership::{Leadership, first_panic},
     store::{Embedded, Etcd, EtcdSettings, StoreError},
 };
 pub use listener::listen;
-pub use scrape::Scraper;
+pub use monitor::Monitor;
 pub use state::NodeError;
-use state::{Duty, NodeState};
+use state::{Duty, NodeState, PAUSE_AFTER_PANIC};
 
 /// Where a node keeps its state.
 pub enum Backing {
@@ -56,18 +61,9 @@ impl Node {
         let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
         match backing {
             Backing::Embedded(store) => {
-                let (leadership, mut work) = state.begin_leading(Arc::new(store.clone())).await?;
-                leadership
-                    .tokens
-                    .set_nodes(vec![Credential::of(&state.secret)]);
-                state.duty.store(Arc::new(Duty::Leading(leadership)));
-                let (state, stop) = (state.clone(), stop.clone());
-                tasks.spawn(async move {
-                    stop.cancelled().await;
-                    state.wait("this node is stopping");
-                    work.shutdown().await;
-                    store.close();
-                });
+                let begun = state.begin_leading(Arc::new(store.clone())).await?;
+                let work = take_lead(&state, begun);
+                tasks.spawn(lead_alone(state.clone(), store, work, stop.clone()));
             }
             Backing::Etcd {
                 settings,
@@ -78,12 +74,11 @@ impl Node {
                     Err(StoreError::Unavailable(_)) => {}
                     Err(error) => return Err(error.into()),
                 }
-                tasks.spawn(election::run(
-                    state.clone(),
-                    *settings,
-                    advertise,
-                    stop.clone(),
-                ));
+                let run = election::run(state.clone(), *settings, advertise, stop.clone());
+                let state = state.clone();
+                // The lease then runs out by itself, and only a restart brings this node back.
+                let give_up = move |_| state.fail("the task that takes part in elections panicked");
+                tasks.spawn(AssertUnwindSafe(run).catch_unwind().unwrap_or_else(give_up));
             }
         }
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
@@ -110,9 +105,9 @@ impl Node {
         dispatch::routes(self.state.clone())
     }
 
-    /// Reads this node's metrics.
-    pub fn scraper(&self) -> Scraper {
-        Scraper(self.state.clone())
+    /// Reads this node's metrics and health.
+    pub fn monitor(&self) -> Monitor {
+        Monitor(self.state.clone())
     }
 
     /// How the router in the same process reaches this node. It gets a router's token, and a port on
@@ -137,4 +132,36 @@ impl Drop for Node {
         self.stop.cancel();
         self.state.wait("this node is stopping");
     }
+}
+
+/// Makes the only node of an embedded store answer calls, and returns the leader's tasks.
+fn take_lead(
+    state: &NodeState,
+    (leadership, tasks): (Arc<Leadership>, JoinSet<()>),
+) -> JoinSet<()> {
+    let own = Credential::of(&state.secret);
+    leadership.tokens.set_nodes(vec![own]);
+    state.take_up(Duty::Leading(leadership));
+    tasks
+}
+
+/// Watches the leader's tasks until `stop`. After a panic it leads again from what is stored.
+async fn lead_alone(
+    state: Arc<NodeState>,
+    store: Embedded,
+    mut tasks: JoinSet<()>,
+    stop: CancellationToken,
+) {
+    let watch = async {
+        loop {
+            state.fail(&first_panic(&mut tasks).await);
+            tokio::time::sleep(PAUSE_AFTER_PANIC).await;
+            let begun = state.persist_in_leading(Arc::new(store.clone())).await;
+            tasks = take_lead(&state, begun);
+        }
+    };
+    stop.run_until_cancelled(watch).await;
+    state.wait("this node is stopping");
+    tasks.shutdown().await;
+    store.close();
 }

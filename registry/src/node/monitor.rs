@@ -1,4 +1,4 @@
-//! The registry's part of the `/metrics` page.
+//! The registry's part of `/metrics` and `/healthz`.
 
 use std::sync::Arc;
 
@@ -7,11 +7,16 @@ use prometheus::proto::MetricFamily;
 use super::state::{Duty, NodeState};
 use crate::metrics;
 
-/// Reads a node's metrics from any task. It is cheap to clone.
+/// Reads a node's metrics and health from any task. It is cheap to clone.
 #[derive(Clone)]
-pub struct Scraper(pub(super) Arc<NodeState>);
+pub struct Monitor(pub(super) Arc<NodeState>);
 
-impl Scraper {
+impl Monitor {
+    /// The reason why the node is not healthy, if it is not.
+    pub fn failure(&self) -> Option<String> {
+        self.0.failure.lock().clone()
+    }
+
     pub async fn gather(&self) -> Vec<MetricFamily> {
         match &*self.0.duty.load_full() {
             Duty::Leading(leadership) if !self.0.lease_has_ended() => {

@@ -8,7 +8,7 @@ use quorate_policies::{
     releases::{Publish, Terms},
     values::{Digest, Generation},
 };
-use quorate_registry::{Settings, access::Tokens, leadership::Leadership};
+use quorate_registry::{Settings, leadership::Leadership};
 
 use crate::{
     embedded,
@@ -19,15 +19,11 @@ use crate::{
 #[tokio::test(start_paused = true)]
 async fn old_generations_lose_their_files_and_keep_their_history() {
     let (_folder, store) = embedded();
-    let tokens = Tokens::load(store.clone()).await.unwrap();
-    let (leadership, _tasks) = Leadership::start(
-        store,
-        tokens,
-        &Settings {
-            retain: 2,
-            ..Settings::default()
-        },
-    );
+    let settings = Settings {
+        retain: 2,
+        ..Settings::default()
+    };
+    let (leadership, _tasks) = Leadership::start(store, &settings).await.unwrap();
     let contents = [1, 2, 3, 4].map(|seed| noise(seed, 100));
     for content in &contents {
         let hash = Digest::of(content);

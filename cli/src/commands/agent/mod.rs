@@ -61,7 +61,7 @@ impl Agent {
         };
         // The allocator has turned huge pages off, which the application would inherit.
         let _ = nix::sys::prctl::set_thp_disable(false);
-        globals.with_client(async |client| {
+        globals.with_direct_client(async |client| {
             let mut stop = StopSignals::catch()?;
             quorate_agent::run(client, settings, stop.next()).await?;
             Ok(ExitCode::SUCCESS)

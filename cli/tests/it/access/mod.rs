@@ -1,5 +1,8 @@
 //! Who may call the API, and how calls are protected on their way.
 
+mod limits;
+mod lost_calls;
+mod proxies;
 mod routes;
 mod tls;
 mod tokens;

@@ -123,6 +123,18 @@ async fn a_certificate_is_an_identity_on_the_leader_and_through_a_follower() {
             assert_eq!(curl(&call).await, status, "{call}");
         }
     }
+    // Each name under a wildcard is held to its own first report, and to a weight of 1.
+    for (name, profile, status) in [
+        ("web-1", r#"{"zone":"b"}"#, "403"),
+        ("web-2", r#"{"zone":"b","weight":2}"#, "403"),
+        ("web-2", r#"{"zone":"b"}"#, "200"),
+    ] {
+        let (proof, url) = (shown(authority.issue(&format!("web/{name}"))), &follower.1);
+        let report = report.replacen("{}", profile, 1);
+        let call =
+            format!("--cacert {ca} {proof} {report} {url}/v1/configs/{CONFIG}/instances/{name}");
+        assert_eq!(curl(&call).await, status, "{call}");
+    }
     // Only a node can vouch for a caller.
     let client = quorate_api::http_client()
         .tls_certs_only([

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::holder;
 use crate::QUORATE;
 
-async fn sync(cli: &Cli, name: &str, more: Value) -> Reply {
+pub async fn sync(cli: &Cli, name: &str, more: Value) -> Reply {
     let mut report = json!({ "boot": "1", "sequence": 1, "profile": {}, "status": {} });
     report
         .as_object_mut()
@@ -93,6 +93,9 @@ async fn a_token_that_makes_no_sense_is_refused() {
             "create a --role instance --spiffe-id spiffe://a/* --identity b",
             "from the certificate",
         ),
+        ("create a --role router --zone a", "only an instance token"),
+        ("create a --role instance --max-weight 0", "from 1 to"),
+        ("create a --role instance --address 10.0.0.0/33", "network"),
         ("revoke nobody", "no token named"),
         ("revoke admin", "last admin token"),
         (
