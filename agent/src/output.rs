@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use quorate_sdk::Secrets;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 const LONGEST_LINE: u64 = 64 << 10;
 const TAIL_BYTES: usize = 2048;
 
 /// Copies a child's stderr to the agent's, without secrets, and keeps the end of it in `tail`.
 pub async fn forward(stderr: impl AsyncRead + Unpin, secrets: Secrets, tail: Arc<Mutex<String>>) {
-    let (mut lines, mut own) = (Lines::new(stderr), tokio::io::stderr());
+    let mut lines = Lines::new(stderr);
     let (mut held_back, mut previous) = (String::new(), String::new());
     loop {
         let piece = lines.next().await.unwrap_or_default();
@@ -30,7 +30,7 @@ pub async fn forward(stderr: impl AsyncRead + Unpin, secrets: Secrets, tail: Arc
             let excess = tail.ceil_char_boundary(tail.len().saturating_sub(TAIL_BYTES));
             tail.drain(..excess);
         }
-        let _ = own.write_all(line.as_bytes()).await;
+        quorate_router::stderr::write(line.as_bytes());
         previous = line;
     }
 }

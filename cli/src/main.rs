@@ -19,6 +19,7 @@ mod view;
 use std::process::ExitCode;
 
 use clap::Parser;
+use quorate_router::stderr;
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 #[global_allocator]
@@ -43,6 +44,8 @@ fn main() -> ExitCode {
         return code;
     }
     let cli = Cli::parse();
+    // A service must outlive a reader of its log that stalls. Without a thread, it logs directly.
+    let _log = cli.command.is_service().then(stderr::detach);
     log_to_stderr();
     cli.command.run(&cli.globals).unwrap_or_else(|error| {
         failure::report(&error);
@@ -62,7 +65,7 @@ fn log_to_stderr() {
         .from_env_lossy();
     tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(std::io::stderr)
+        .with_writer(|| stderr::Writer)
         .with_ansi(console::colors_enabled_stderr())
         // It would report a closed stderr on stderr, and panic there.
         .log_internal_errors(false)

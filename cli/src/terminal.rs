@@ -46,6 +46,5 @@ pub fn show<T: Serialize>(json: bool, value: &T, text: impl FnOnce(&T) -> String
 
 /// Prints a line on stderr.
 pub fn note(line: impl Display) {
-    // With stderr gone there is nowhere left to say so.
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+    quorate_router::stderr::write(format!("{line}\n").as_bytes());
 }

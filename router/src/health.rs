@@ -1,32 +1,42 @@
 //! Active health checks.
 //!
-//! With a `health_path`, every instance is asked for it at the route's interval. Without one only
-//! suspects are checked: those that failed a connection, let a request time out or lost their lease.
-//! The kernel accepts connections for a frozen process, so a suspect must answer a request, whose
-//! stamp makes its fence refuse it before any application code runs.
+//! With a `health_path`, every instance is asked for it at the route's interval. Besides, an
+//! instance is pinged while there is a doubt about it: a connection to it failed, a request to it
+//! timed out, or its lease has lapsed. A connection alone would prove nothing, since the kernel
+//! accepts those for a frozen process, and another program may have taken the address.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use http::HeaderValue;
-use quorate_api::headers::GENERATION;
+use quorate_policies::values::ConfigName;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use crate::{
     Core,
-    proxy::Rules,
-    relay::{ClientTls, Edit, probe},
+    relay::{ClientTls, Responder, is_out_of_descriptors, ping, probe},
     settings::RouteSettings,
-    table::Instance,
+    table::{ConfigTable, Entry, Instance},
 };
 
+/// How often the table is searched for instances whose check is due.
 const ROUND: Duration = Duration::from_millis(200);
-const SUSPECT_INTERVAL: Duration = Duration::from_millis(500);
-const PING_PATH: &str = "/.quorate/ping";
-const AT_ONCE: usize = 256;
+/// The pause after a failed check.
+const RECHECK: Duration = Duration::from_millis(500);
+const MOST_AT_ONCE: usize = 256;
+
+/// Checks wait in two queues, so that a thousand dead names, each of which takes a timeout to fail,
+/// cannot delay the check of an instance that has requests.
+#[derive(Clone, Copy, PartialEq)]
+enum Queue {
+    Routable,
+    PresumedDead,
+}
 
 struct Check {
+    config: ConfigName,
     instance: Arc<Instance>,
+    needs_ping: bool,
+    has_lapsed: bool,
     path: Option<String>,
     timeout: Duration,
     interval: Duration,
@@ -34,49 +44,82 @@ struct Check {
 }
 
 impl Check {
-    async fn run(self) {
-        let address = self.instance.upstream.address();
-        let never_held = HeaderValue::from(0);
-        let stamp = [Edit::append(
-            GENERATION,
-            self.path.is_none().then_some(&never_held),
-        )];
-        let path = self.path.as_deref().unwrap_or(PING_PATH);
-        let probe = probe(address, &self.tls, Some(path), &stamp);
-        let fault = match timeout(self.timeout, probe).await {
-            Ok(Ok(Some(status))) if self.path.is_some() && status.as_u16() >= 400 => {
-                Some(format!("status {status}"))
+    async fn run(self, core: &Core) {
+        let instance = &self.instance;
+        let mut pause = RECHECK.min(self.interval);
+        match self.ask().await {
+            Ok(()) => {
+                instance.mark_up();
+                pause = self.interval;
             }
-            Ok(Ok(_)) => None,
-            Ok(Err(error)) => Some(error.to_string()),
-            Err(_) => Some("no answer in time".to_owned()),
-        };
-        let next = if fault.is_some() {
-            SUSPECT_INTERVAL.min(self.interval)
-        } else {
-            self.interval
-        };
-        match fault {
-            Some(fault) => self
-                .instance
-                .mark_down(format_args!("failed a check: {fault}")),
-            None => self.instance.mark_up(),
+            // The router's own shortage says nothing about the instance.
+            Err(error) if is_out_of_descriptors(&error) => return instance.checked.set_for(pause),
+            Err(fault) => {
+                instance.mark_down(format_args!("failed a check: {fault}"));
+                if self.has_lapsed {
+                    instance.back_off();
+                }
+            }
         }
-        self.instance.checked.set_for(next);
+        instance.checked.set_for(pause);
+        if self.has_lapsed
+            && let Some(config_table) = core.table.lock().configs.get_mut(&self.config)
+        {
+            config_table.apply_check(instance);
+        }
+    }
+
+    /// An error says why the instance fails the check.
+    async fn ask(&self) -> io::Result<()> {
+        let upstream = &self.instance.upstream;
+        let too_slow = |_| io::Error::other("no answer in time");
+        if self.needs_ping {
+            let ping = ping(upstream, &self.tls, upstream.address().http2);
+            match timeout(self.timeout, ping).await.map_err(too_slow)?? {
+                Responder::OtherInstance => {
+                    return Err(io::Error::other(Responder::OTHER_INSTANCE));
+                }
+                // An instance that keeps its lease may have a login check in front of its fence.
+                Responder::NoFence if self.has_lapsed => {
+                    return Err(io::Error::other(
+                        "a program without a fence has its address",
+                    ));
+                }
+                Responder::Fence | Responder::NoFence => {}
+            }
+        }
+        if let Some(path) = &self.path {
+            let probe = probe(upstream.address(), &self.tls, Some(path), &[]);
+            let status = timeout(self.timeout, probe).await.map_err(too_slow)??;
+            if let Some(status) = status.filter(|status| status.as_u16() >= 400) {
+                return Err(io::Error::other(format!("status {status}")));
+            }
+        }
+        Ok(())
     }
 }
 
 impl Core {
-    pub(crate) async fn check_health(self: Arc<Self>) {
+    /// Runs for ever, with at most `descriptors` connections open at once.
+    pub(crate) async fn check_health(self: Arc<Self>, descriptors: usize) {
+        let at_once = (descriptors / 2).clamp(1, MOST_AT_ONCE);
+        tokio::join!(
+            self.work_through(Queue::Routable, at_once),
+            self.work_through(Queue::PresumedDead, at_once),
+        );
+    }
+
+    async fn work_through(&self, queue: Queue, at_once: usize) {
         let mut rounds = interval(ROUND);
         rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         futures::stream::poll_fn(|cx| rounds.poll_tick(cx).map(Some))
-            .flat_map(|_| futures::stream::iter(self.due_checks(&self.proxy.rules.load())))
-            .for_each_concurrent(AT_ONCE, Check::run)
+            .flat_map(|_| futures::stream::iter(self.due_checks(queue)))
+            .for_each_concurrent(at_once, |check| check.run(self))
             .await;
     }
 
-    fn due_checks(&self, rules: &Rules) -> Vec<Check> {
+    fn due_checks(&self, queue: Queue) -> Vec<Check> {
+        let rules = self.proxy.rules.load();
         let mut routes = HashMap::<_, Vec<&RouteSettings>>::new();
         for route in &rules.settings.routes {
             routes.entry(route.config.as_ref()).or_default().push(route);
@@ -86,29 +129,25 @@ impl Core {
             let Some(routes) = routes.get(&Some(config)) else {
                 continue;
             };
-            let with_path: Vec<_> = routes
-                .iter()
-                .filter(|one| one.health_path.is_some())
-                .collect();
-            if !config_table.suspects.take() && !config_table.has_lapsed() && with_path.is_empty() {
-                continue;
-            }
-            for entry in config_table.entries() {
+            let with_path = routes.iter().filter(|one| one.health_path.is_some());
+            let with_path: Vec<_> = with_path.copied().collect();
+            for entry in candidates(config_table, queue, !with_path.is_empty()) {
                 let (endpoint, instance) = (&entry.endpoint, &entry.instance);
+                // An instance that holds nothing is switching, and its fence would refuse the path.
                 let route = with_path.iter().find(|route| {
-                    route
-                        .select
-                        .matches(&endpoint.zone, &endpoint.role, &endpoint.labels)
+                    let (zone, role) = (&endpoint.zone, &endpoint.role);
+                    !endpoint.holds.is_empty() && route.select.matches(zone, role, &endpoint.labels)
                 });
-                // One that holds nothing is switching, and its fence would only refuse.
-                let route = route.filter(|_| !endpoint.holds.is_empty());
-                let suspect = instance.stays_under_watch() || endpoint.lapsed;
-                if (route.is_some() || suspect) && !instance.checked.is_set() {
-                    let settings = route.map_or(routes[0], |route| **route);
+                let needs_ping = endpoint.lapsed || instance.stays_under_watch();
+                if (route.is_some() || needs_ping) && !instance.checked.is_set() {
+                    let settings = route.unwrap_or(&routes[0]);
                     let timeout = settings.connect_timeout.duration();
-                    instance.checked.set_for(timeout + SUSPECT_INTERVAL);
+                    instance.checked.set_for(timeout * 2 + RECHECK);
                     due.push(Check {
+                        config: config.clone(),
                         instance: instance.clone(),
+                        needs_ping,
+                        has_lapsed: endpoint.lapsed,
                         path: route.and_then(|route| route.health_path.clone()),
                         timeout,
                         interval: settings.health_interval.duration(),
@@ -119,4 +158,26 @@ impl Core {
         }
         due
     }
+}
+
+/// The instances of one config that `queue` has to look at in this round.
+fn candidates(
+    config_table: &ConfigTable,
+    queue: Queue,
+    has_health_path: bool,
+) -> impl Iterator<Item = &Entry> {
+    let looks_at_all =
+        queue == Queue::Routable && (config_table.suspects.take() || has_health_path);
+    // While requests wait for a holder, any instance that has come back is worth finding at once.
+    let is_urgent = config_table.config.meter.waiting.get() > 0;
+    let entries: Box<dyn Iterator<Item = &Entry>> = match looks_at_all {
+        true => Box::new(config_table.entries()),
+        false => Box::new(config_table.lapsed()),
+    };
+    entries.filter(move |entry| match queue {
+        Queue::Routable => !entry.is_presumed_dead,
+        Queue::PresumedDead => {
+            entry.is_presumed_dead && (is_urgent || !entry.instance.is_backing_off())
+        }
+    })
 }

@@ -6,12 +6,14 @@
 mod explain;
 mod feed;
 mod health;
+mod hops;
 mod metrics;
 mod proxy;
 pub mod relay;
 mod routes;
 mod saved;
 mod settings;
+pub mod stderr;
 mod table;
 mod trace;
 
@@ -134,7 +136,8 @@ impl Router {
         let tasks = futures::future::join3(
             core.clone().follow(),
             core.clone().keep_saved(),
-            core.clone().check_health(),
+            core.clone()
+                .check_health(relay.descriptors_for_health_checks()),
         );
         tokio::spawn(stop.clone().run_until_cancelled_owned(tasks));
         Ok(Self {

@@ -103,6 +103,7 @@ fn forget<B: MetricVecBuilder>(series: &MetricVec<B>, labels: &[&str], values: &
 
 impl Metrics {
     pub fn new(registry: &Registry) -> Result<Self> {
+        registry.register(Box::new(crate::stderr::DROPPED.clone()))?;
         let opts = |name, help| Opts::new(name, help).namespace("quorate");
         let counters = |name, help, labels: &[&str]| {
             add(registry, IntCounterVec::new(opts(name, help), labels))

@@ -90,6 +90,13 @@ commands! {
     Completions(completions::Completions),
 }
 
+impl Command {
+    /// Whether it runs until it is told to stop, with others depending on it.
+    pub fn is_service(&self) -> bool {
+        matches!(self, Self::Serve(_) | Self::Router(_) | Self::Agent(_))
+    }
+}
+
 /// The pointer, for commands that default to it.
 fn active(globals: &Globals, config: &ConfigName) -> Result<ActiveStatus> {
     let active = globals

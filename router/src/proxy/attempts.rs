@@ -162,7 +162,7 @@ impl<'a> RoutedRequest<'a> {
         let Target { served, holder } = target;
         let (head, meter) = (answer.head(), &self.route.selection.config.meter);
         if head.status == StatusCode::MISDIRECTED_REQUEST && head.headers.contains_key(REFUSED) {
-            holder.refused();
+            holder.refused(&head.headers);
             meter.count(Event::FenceRefusal);
             self.record.end_attempt("fence_refusal");
             self.search.was_refused = true;

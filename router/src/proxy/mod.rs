@@ -18,6 +18,7 @@ pub use rules::{Route, Rules};
 
 use self::{attempts::RoutedRequest, needs::Needs, origin::Origin};
 use crate::{
+    hops::answer_as_last_hop,
     metrics::Metrics,
     relay::{Call, Edit, Handler, Peer, Refusal, authority},
     trace::{Record, RequestRecorder},
@@ -46,6 +47,9 @@ impl Handler for Proxy {
         let mut record = self.recorder.open(call.peer().thread, record);
         record.describe(request, rules.trace_sample());
         record.config = route.map(|route| route.selection.config.name.clone());
+        if origin.hop.is_last {
+            return Box::pin(answer_as_last_hop(call, &origin.request_id, &mut record)).await;
+        }
         let found = route.ok_or_else(no_route).and_then(|route| {
             let needs = Needs::of(route, request).map_err(|error| {
                 Refusal::new(

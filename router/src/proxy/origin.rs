@@ -7,6 +7,7 @@ use quorate_api::headers::{CLIENT, REQUEST_ID};
 
 use crate::{
     Settings,
+    hops::Hop,
     relay::{Edit, Peer, authority, new_request_id, tokens},
     settings::Network,
 };
@@ -28,6 +29,7 @@ pub struct Origin {
     pub secure: bool,
     /// The peer's port, where the peer may be a balancer with many users behind it.
     pub shared_port: Option<u16>,
+    pub hop: Hop,
     /// The client's address as a header value, for a request that came through a trusted proxy.
     proxied_client: Option<HeaderValue>,
     chain: HeaderValue,
@@ -55,6 +57,7 @@ impl Origin {
             secure: proto == HTTPS,
             shared_port: (!via_proxy && is_private(ip)).then_some(peer.address.port()),
             host: told(FORWARDED_HOST).or_else(host).or_else(host_of_http2),
+            hop: Hop::of(request),
             proxied_client: via_proxy.then(|| {
                 let known = client.and_then(|ip| ip.to_string().try_into().ok());
                 known.unwrap_or(HeaderValue::from_static("unknown"))
@@ -80,6 +83,7 @@ impl Origin {
             Edit::set(FORWARDED_HOST, self.host.as_ref()),
             Edit::set(FORWARDED_PROTO, &self.proto),
         ]);
+        self.hop.edits(edits);
         if let Some(client) = &self.proxied_client {
             edits.push(Edit::set(CLIENT, client));
         } else {

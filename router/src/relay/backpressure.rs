@@ -10,21 +10,22 @@ use h2::SendStream;
 
 use super::socket::BufferedSocket;
 
+/// Where the writes to one side of a request go.
 pub enum Output<'a> {
     Socket(&'a BufferedSocket),
-    /// Empty until the header is written.
-    Stream(&'a mut Option<SendStream<Bytes>>),
+    Stream(&'a mut Http2Body),
 }
 
 impl Output<'_> {
+    /// Ready when one more piece of body may be written.
     pub fn poll_room(self, cx: &mut Context) -> Poll<io::Result<()>> {
         match self {
             Self::Socket(socket) => socket.poll_room(cx),
-            Self::Stream(body) => poll_window(started(body)?, cx),
+            Self::Stream(body) => body.poll_room(cx),
         }
     }
 
-    /// An HTTP/2 connection flushes by itself.
+    /// Ready when all that was written has left. An HTTP/2 connection flushes by itself.
     pub fn poll_flush(self, cx: &mut Context) -> Poll<io::Result<()>> {
         match self {
             Self::Socket(socket) => socket.poll_flush(cx),
@@ -33,18 +34,41 @@ impl Output<'_> {
     }
 }
 
-pub fn started(body: &mut Option<SendStream<Bytes>>) -> io::Result<&mut SendStream<Bytes>> {
-    body.as_mut().ok_or(io::ErrorKind::NotConnected.into())
+/// The body that the relay sends on an HTTP/2 stream.
+#[derive(Default)]
+pub struct Http2Body {
+    /// Absent until the header is written.
+    pub stream: Option<SendStream<Bytes>>,
+    /// Data was sent since the peer's window was last seen to have room.
+    may_be_full: bool,
 }
 
-/// Ready once the peer's window has room beyond what is buffered.
-fn poll_window(stream: &mut SendStream<Bytes>, cx: &mut Context) -> Poll<io::Result<()>> {
-    stream.reserve_capacity(1);
-    while stream.capacity() == 0 {
-        let granted = ready!(stream.poll_capacity(cx)).ok_or(io::ErrorKind::BrokenPipe)?;
-        granted.map_err(io::Error::other)?;
+impl Http2Body {
+    pub fn started(&mut self) -> io::Result<&mut SendStream<Bytes>> {
+        let stream = self.stream.as_mut();
+        stream.ok_or(io::ErrorKind::NotConnected.into())
     }
-    // A silent stream must not sit on a share of the connection's window.
-    stream.reserve_capacity(0);
-    Poll::Ready(Ok(()))
+
+    pub fn send(&mut self, data: Bytes, last: bool) -> io::Result<()> {
+        self.may_be_full = true;
+        let sent = self.started()?.send_data(data, last);
+        sent.map_err(io::Error::other)
+    }
+
+    /// Ready once the peer's window has room beyond what is buffered. It asks only after a write,
+    /// because h2 wakes the task whenever it grants room: asking on every poll would never rest.
+    fn poll_room(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        if self.may_be_full {
+            let stream = self.started()?;
+            stream.reserve_capacity(1);
+            while stream.capacity() == 0 {
+                let granted = ready!(stream.poll_capacity(cx)).ok_or(io::ErrorKind::BrokenPipe)?;
+                granted.map_err(io::Error::other)?;
+            }
+            // A silent stream must not sit on a share of the connection's window.
+            stream.reserve_capacity(0);
+            self.may_be_full = false;
+        }
+        Poll::Ready(Ok(()))
+    }
 }

@@ -17,6 +17,7 @@ use super::{
     client::{ClientSession, Head},
     edit::{Fields, Source},
     fields,
+    informational::Informational,
     timer::Timer,
     upload::Upload,
     upstream_session::UpstreamSession,
@@ -39,6 +40,9 @@ pub enum Failure {
     /// Nothing can have executed.
     #[error("cannot connect: {0}")]
     Unreached(io::Error),
+    /// The relay itself cannot open another connection. Nothing can have executed.
+    #[error("the limit on open files is reached")]
+    OutOfDescriptors,
     #[error("the connection broke: {0}")]
     Broken(io::Error),
     #[error("no answer in time")]
@@ -55,6 +59,7 @@ impl Failure {
     pub fn code(&self) -> &'static str {
         match self {
             Self::Unreached(_) => "upstream_unreachable",
+            Self::OutOfDescriptors => "out_of_descriptors",
             Self::Broken(_) => "upstream_broken",
             Self::TimedOut => "upstream_timeout",
             Self::ClientGone => "client_gone",
@@ -92,6 +97,7 @@ pub struct Call {
     /// No further request is welcome on this connection.
     pub(super) closing: bool,
     pub(super) upload: Upload,
+    pub(super) informational: Informational,
     pub(super) sent: u64,
     peer: Rc<Peer>,
     pub(super) worker: Rc<Worker>,
@@ -110,6 +116,7 @@ impl Call {
             timer,
             complete: false,
             closing: false,
+            informational: Informational::default(),
             sent: 0,
             peer,
             worker,
@@ -163,9 +170,7 @@ impl Call {
 
     pub async fn refuse(&mut self, refusal: &Refusal, edits: &[Edit<'_>]) {
         let rendered = refusal.render(fields::is_grpc(self.request()));
-        let own = rendered.fields.iter();
-        let own = own.map(|(name, value)| Edit::set(name.clone(), value));
-        let edits: Vec<_> = own.chain(edits.iter().cloned()).collect();
+        let edits: Vec<_> = rendered.edits().chain(edits.iter().cloned()).collect();
         self.reply(rendered.status, &edits, &rendered.body).await;
     }
 

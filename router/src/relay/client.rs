@@ -6,15 +6,15 @@ use std::{
 };
 
 use bytes::Bytes;
-use h2::SendStream;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Version, header};
-use pingora_core::protocols::http::{v1, v2};
+use pingora_core::protocols::http::v1;
 use pingora_http::{RequestHeader, ResponseHeader};
 
 use super::{
-    backpressure::{Output, started},
+    backpressure::Output,
     edit::{Fields, Source},
     fields,
+    http2_stream::Http2Stream,
     socket::{BufferedSocket, at_once, poll_once},
 };
 
@@ -27,10 +27,7 @@ pub enum ClientSession {
         session: v1::server::HttpSession,
         socket: BufferedSocket,
     },
-    Http2 {
-        session: v2::server::HttpSession,
-        body: Option<SendStream<Bytes>>,
-    },
+    Http2(Http2Stream),
 }
 
 /// A response header on its way to a client.
@@ -46,82 +43,74 @@ impl ClientSession {
     pub fn request(&self) -> &RequestHeader {
         match self {
             Self::Http1 { session, .. } => session.req_header(),
-            Self::Http2 { session, .. } => session.req_header(),
+            Self::Http2(stream) => &stream.request,
         }
     }
 
     pub fn has_body(&mut self) -> bool {
         match self {
             Self::Http1 { session, .. } => !session.is_body_empty(),
-            Self::Http2 { session, .. } => !session.is_body_empty(),
+            Self::Http2(stream) => stream.has_body(),
         }
     }
 
-    /// The next piece of the request body, which may be empty.
+    /// Reads the next piece of the request body, which may be empty.
     pub fn poll_body(&mut self, cx: &mut Context) -> Poll<io::Result<Option<Bytes>>> {
         match self {
-            Self::Http1 { session, .. } => poll_once(cx, session.read_body_bytes()),
-            Self::Http2 { session, .. } => poll_once(cx, session.read_body_bytes()),
+            Self::Http1 { session, .. } => {
+                poll_once(cx, session.read_body_bytes()).map_err(|error| match error.etype {
+                    pingora_core::ErrorType::Custom(_) => io::ErrorKind::InvalidData.into(),
+                    _ => io::ErrorKind::ConnectionAborted.into(),
+                })
+            }
+            Self::Http2(stream) => stream.poll_body(cx),
         }
-        .map_err(|error| match error.etype {
-            pingora_core::ErrorType::Custom(_) => io::ErrorKind::InvalidData.into(),
-            _ => io::ErrorKind::ConnectionAborted.into(),
-        })
     }
 
-    /// Whether the client has given up. HTTP/1 can tell only after the request body.
+    /// Whether the client has given up. Over HTTP/1 that shows only after the request body.
     pub fn is_gone(&mut self, cx: &mut Context) -> bool {
         match self {
             Self::Http1 { session, .. } => {
                 session.is_body_done() && poll_once(cx, session.read_body_or_idle(true)).is_ready()
             }
-            Self::Http2 {
-                body: Some(body), ..
-            } => body.poll_reset(cx).is_ready(),
-            Self::Http2 { session, .. } => poll_once(cx, session.idle()).is_ready(),
+            Self::Http2(stream) => stream.is_reset(cx),
         }
     }
 
-    /// Tells a client that sent `Expect: 100-continue` to go on. Pingora cannot on HTTP/2.
-    pub fn invite_body(&mut self) -> io::Result<()> {
+    /// Writes a 1xx response ahead of the final one, unless the client speaks HTTP/1.0, which has none.
+    pub fn write_informational(&mut self, status: StatusCode, fields: Fields) -> io::Result<()> {
         match self {
-            Self::Http1 { session, .. }
-                if v1::common::is_expect_continue_req(session.req_header()) =>
-            {
-                at_once(session.write_continue_response())
+            Self::Http1 { session, .. } if session.req_header().version != Version::HTTP_11 => {
+                Ok(())
             }
-            _ => Ok(()),
+            Self::Http1 { session, socket } => {
+                write_http1_head(session, socket, status, HeaderMap::new(), fields)
+            }
+            Self::Http2(stream) => stream.write_informational(status, fields.to_map()),
         }
     }
 
-    /// With `closing`, no further request follows on an HTTP/1 connection.
-    pub fn write_head(&mut self, head: Head, closing: bool) -> io::Result<()> {
-        let mut parts = http::Response::new(()).into_parts().0;
-        parts.status = head.status;
+    /// Writes the final response's header. With `closing`, an HTTP/1 connection ends after it.
+    pub fn write_head(&mut self, mut head: Head, closing: bool) -> io::Result<()> {
+        // A 204 must state no length, and strict clients refuse one that does.
+        if head.status == StatusCode::NO_CONTENT {
+            head.length = None;
+        }
         match self {
             Self::Http1 { session, socket } => {
-                let delimited = frame_http1(&mut parts.headers, session.req_header(), &head);
+                let mut framing = HeaderMap::new();
+                let delimited = frame_http1(&mut framing, session.req_header(), &head);
                 if closing || !delimited || !session.is_body_done() {
                     session.set_server_keepalive(None);
                 }
-                let mut response = Box::new(ResponseHeader::from(parts));
-                if let Source::Response(source) = head.fields.source {
-                    let reason = response.set_reason_phrase(source.get_reason_phrase());
-                    reason.map_err(io::Error::other)?;
-                }
-                socket.head(
-                    || at_once(session.write_response_header(response)),
-                    |out| head.fields.write_lines(out),
-                )
+                write_http1_head(session, socket, head.status, framing, head.fields)
             }
-            Self::Http2 { session, body } => {
-                parts.headers = head.fields.to_map();
+            Self::Http2(stream) => {
+                let mut fields = head.fields.to_map();
                 if let Some(length) = head.length {
-                    parts.headers.insert(header::CONTENT_LENGTH, length);
+                    fields.insert(header::CONTENT_LENGTH, length);
                 }
-                let written = session.write_response_header(Box::new(parts.into()), head.last);
-                *body = session.take_response_body_writer();
-                written.map_err(io::Error::other)
+                stream.write_head(head.status, fields, head.last)
             }
         }
     }
@@ -138,9 +127,9 @@ impl ClientSession {
                 }
                 Ok(())
             }
-            Self::Http2 { body, .. } => started(body)?
-                .send_data(Bytes::copy_from_slice(data), last)
-                .map_err(io::Error::other),
+            Self::Http2(stream) => stream
+                .response_body
+                .send(Bytes::copy_from_slice(data), last),
         }
     }
 
@@ -148,8 +137,8 @@ impl ClientSession {
     pub fn write_trailers(&mut self, trailers: HeaderMap) -> io::Result<()> {
         match self {
             Self::Http1 { .. } => self.write_body(&[], true),
-            Self::Http2 { body, .. } => {
-                let sent = started(body)?.send_trailers(trailers);
+            Self::Http2(stream) => {
+                let sent = stream.response_body.started()?.send_trailers(trailers);
                 sent.map_err(io::Error::other)
             }
         }
@@ -158,9 +147,31 @@ impl ClientSession {
     pub fn output(&mut self) -> Output<'_> {
         match self {
             Self::Http1 { socket, .. } => Output::Socket(socket),
-            Self::Http2 { body, .. } => Output::Stream(body),
+            Self::Http2(stream) => Output::Stream(&mut stream.response_body),
         }
     }
+}
+
+/// Writes any response header to an HTTP/1 client. The session sees only the `framing` fields, from
+/// which it learns how to write the body; all other fields go straight into the socket's buffer.
+pub fn write_http1_head(
+    session: &mut v1::server::HttpSession,
+    socket: &BufferedSocket,
+    status: StatusCode,
+    framing: HeaderMap,
+    fields: Fields,
+) -> io::Result<()> {
+    let mut parts = http::Response::new(()).into_parts().0;
+    (parts.status, parts.headers) = (status, framing);
+    let mut response = Box::new(ResponseHeader::from(parts));
+    if let Source::Response(source) = fields.source {
+        let reason = response.set_reason_phrase(source.get_reason_phrase());
+        reason.map_err(io::Error::other)?;
+    }
+    socket.head(
+        || at_once(session.write_response_header(response)),
+        |out| fields.write_lines(out),
+    )
 }
 
 /// Sets the fields that frame a response. False if only closing the connection can end it.

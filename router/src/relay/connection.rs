@@ -88,7 +88,7 @@ impl<H: Handler> Connection<H> {
             let tls = Box::pin(TlsAcceptor::from(config).accept(tcp)).await?;
             let http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
             return Ok((
-                BufferedSocket::new(Transport::Right(Box::new(tls.into())), ahead),
+                BufferedSocket::new(Transport::Right(Box::new(tls.into())), ahead, None),
                 http2,
             ));
         }
@@ -102,7 +102,10 @@ impl<H: Handler> Connection<H> {
             }
         }
         let http2 = ahead.starts_with(PREFACE);
-        Ok((BufferedSocket::new(Transport::Left(tcp), ahead), http2))
+        Ok((
+            BufferedSocket::new(Transport::Left(tcp), ahead, None),
+            http2,
+        ))
     }
 
     pub(super) async fn dispatch(&self, call: &mut Call) {

@@ -18,6 +18,11 @@ pub fn authority(request: &Parts) -> Option<&[u8]> {
     }
 }
 
+pub fn expects_continue(request: &Parts) -> bool {
+    tokens(&request.headers, header::EXPECT)
+        .any(|token| token.eq_ignore_ascii_case(b"100-continue"))
+}
+
 pub fn is_grpc(request: &Parts) -> bool {
     let kind = || request.headers.get(header::CONTENT_TYPE);
     request.version == http::Version::HTTP_2

@@ -8,9 +8,8 @@ use std::{
     time::Duration,
 };
 
-use http::{StatusCode, Version, header};
+use http::{HeaderMap, StatusCode, Version, header};
 use pingora_core::protocols::http::v1;
-use pingora_http::ResponseHeader;
 use quorate_api::headers::REQUEST_ID;
 use tokio::{
     io::AsyncWriteExt,
@@ -18,9 +17,10 @@ use tokio::{
 };
 
 use super::{
-    Call, Handler, Refusal,
-    client::ClientSession,
+    Call, Edit, Handler, Refusal,
+    client::{ClientSession, write_http1_head},
     connection::{Connection, DRAIN_IDLE, malformed},
+    edit::{Fields, Source},
     refusal::new_request_id,
     socket::{BufferedSocket, at_once},
     timer::Timer,
@@ -49,7 +49,7 @@ impl<H: Handler> Connection<H> {
                 Ok(true) => {}
                 Ok(false) => break false,
                 Err(refusal) => {
-                    let _ = self.refuse_unparsed(session, &refusal);
+                    let _ = self.refuse_unparsed(session, &socket, &refusal);
                     break true;
                 }
             }
@@ -132,18 +132,23 @@ impl<H: Handler> Connection<H> {
     fn refuse_unparsed(
         &self,
         mut session: v1::server::HttpSession,
+        socket: &BufferedSocket,
         refusal: &Refusal,
     ) -> io::Result<()> {
         let id = new_request_id();
         self.handler.turned_away(&self.peer, &id, refusal);
         let rendered = refusal.render(false);
-        let mut head = http::Response::new(()).into_parts().0;
-        head.status = rendered.status;
-        head.headers.extend(rendered.fields);
-        let length = (header::CONTENT_LENGTH, rendered.body.len().into());
-        head.headers.extend([length, (REQUEST_ID, id)]);
+        let edits: Vec<_> = rendered
+            .edits()
+            .chain([Edit::set(REQUEST_ID, &id)])
+            .collect();
+        let fields = Fields {
+            source: Source::Nothing,
+            edits: &edits,
+        };
+        let framing = HeaderMap::from_iter([(header::CONTENT_LENGTH, rendered.body.len().into())]);
         session.set_server_keepalive(None);
-        at_once(session.write_response_header(Box::new(ResponseHeader::from(head))))?;
+        write_http1_head(&mut session, socket, rendered.status, framing, fields)?;
         at_once(session.write_body(&rendered.body)).map(drop)
     }
 }

@@ -1,21 +1,22 @@
 //! An HTTP/2 connection: a task for each stream, until the connection is idle or drained.
 
-use std::{pin::pin, rc::Rc, sync::Arc};
+use std::{pin::pin, rc::Rc};
 
-use pingora_core::protocols::http::v2::server::{
-    H2Accept, HttpSession, default_h2_options, handshake,
-};
+use pingora_core::protocols::http::v2::server::{default_h2_options, handshake};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Call, Handler,
     client::ClientSession,
     connection::{Connection, DRAIN_IDLE, overloaded},
+    http2_stream::Http2Stream,
     socket::BufferedSocket,
     timer::Timer,
 };
 
 const STREAMS: u32 = 256;
+/// A connection is closed at this many malformed requests in its life, as pingora closes it.
+const MALFORMED_STREAMS: usize = 32;
 const STREAM_WINDOW: u32 = 256 * 1024;
 const CONNECTION_WINDOW: u32 = 16 * STREAM_WINDOW;
 
@@ -32,7 +33,7 @@ impl<H: Handler> Connection<H> {
         let Ok(Ok(mut connection)) = timeout(limits.header_time.duration(), handshake).await else {
             return;
         };
-        let digest = Arc::default();
+        let mut malformed = 0;
         let pace = |hurried| {
             if hurried {
                 DRAIN_IDLE
@@ -45,11 +46,14 @@ impl<H: Handler> Connection<H> {
         loop {
             tokio::select! {
                 biased;
-                accepted = HttpSession::from_h2_conn(&mut connection, Arc::clone(&digest)) => {
-                    match accepted {
-                        Ok(Some(H2Accept::Session(session))) => self.clone().spawn_stream(session),
-                        Ok(Some(H2Accept::Rejected)) => {}
-                        Ok(None) | Err(_) => return,
+                accepted = connection.accept() => {
+                    let Some(Ok((request, response))) = accepted else { return };
+                    match Http2Stream::accept(request, response) {
+                        Some(stream) => self.clone().spawn_stream(stream),
+                        None => malformed += 1,
+                    }
+                    if malformed == MALFORMED_STREAMS {
+                        return;
                     }
                     busy_at = Instant::now();
                 }
@@ -77,10 +81,9 @@ impl<H: Handler> Connection<H> {
         }
     }
 
-    fn spawn_stream(self: Rc<Self>, session: HttpSession) {
+    fn spawn_stream(self: Rc<Self>, stream: Http2Stream) {
         tokio::task::spawn_local(async move {
-            let body = None;
-            let client = ClientSession::Http2 { session, body };
+            let client = ClientSession::Http2(stream);
             let (peer, worker) = (self.peer.clone(), self.worker.clone());
             let mut call = Call::new(client, Timer::default(), peer, worker);
             match self.worker.room_for_stream() {
@@ -90,9 +93,8 @@ impl<H: Handler> Connection<H> {
                         .await
                 }
             }
-            if let (ClientSession::Http2 { session, .. }, false) = (&mut call.client, call.complete)
-            {
-                session.shutdown();
+            if let (ClientSession::Http2(stream), false) = (&mut call.client, call.complete) {
+                stream.reset();
             }
         });
     }

@@ -1,4 +1,4 @@
-//! A reverse proxy on pingora's HTTP sessions that knows nothing of generations.
+//! A reverse proxy on pingora's HTTP sessions that leaves the choice of an upstream to its handler.
 //!
 //! The router and the agent's gate are both a [`Handler`]. A request lives on one thread, which has
 //! its own connection pool:
@@ -14,11 +14,14 @@ mod backpressure;
 mod call;
 mod client;
 mod connection;
+mod descriptors;
 mod edit;
 mod fields;
 mod forward;
 mod http1;
 mod http2;
+mod http2_stream;
+mod informational;
 mod options;
 mod pool;
 mod probe;
@@ -33,6 +36,7 @@ mod upstream_session;
 mod worker;
 
 pub use call::{Answer, Call, Failure, Peer};
+pub(crate) use descriptors::is_out_of_descriptors;
 pub use edit::Edit;
 pub(crate) use fields::authority;
 pub use fields::tokens;
@@ -40,6 +44,7 @@ pub use options::{Limits, Options, Timeouts};
 pub use pingora_http::{RequestHeader, ResponseHeader};
 pub use pool::Upstream;
 pub use probe::probe;
+pub(crate) use probe::{Responder, ping};
 pub use quorate_api::tls::{
     ClientTls, ClientTlsSettings, KeyPair, ServerTls, ServerTlsSettings, TlsError,
 };

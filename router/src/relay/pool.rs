@@ -13,6 +13,7 @@ use std::{
     time::Duration,
 };
 
+use http::HeaderValue;
 use pingora_core::connectors::http::v2::ConnectionRef;
 use quorate_policies::values::Address;
 use rustc_hash::FxBuildHasher;
@@ -24,23 +25,34 @@ const LONGEST_IDLE: Duration = Duration::from_secs(30);
 /// A server may close an idle connection just as a request is written to it, and few wait less
 /// than two seconds. So a request that cannot be replayed takes only a fresher one.
 const LONGEST_IDLE_WITHOUT_REPLAY: Duration = Duration::from_secs(1);
-const MOST_IDLE: usize = 16_384;
 
 /// Somewhere to send requests. Its pooled connections close soon after it is dropped.
 #[derive(Debug)]
 pub struct Upstream {
     address: Address,
+    /// The name of the instance whose fence is expected there, if there is a fence.
+    instance: Option<HeaderValue>,
     epoch: AtomicU64,
     is_retired: AtomicBool,
 }
 
 impl Upstream {
     pub fn new(address: Address) -> Arc<Self> {
+        Self::of_instance(address, None)
+    }
+
+    /// With the name of the `instance`, the relay can tell when another one has taken the address.
+    pub(crate) fn of_instance(address: Address, instance: Option<HeaderValue>) -> Arc<Self> {
         Arc::new(Self {
             address,
+            instance,
             epoch: AtomicU64::new(0),
             is_retired: AtomicBool::new(false),
         })
+    }
+
+    pub(super) fn instance(&self) -> Option<&HeaderValue> {
+        self.instance.as_ref()
     }
 
     pub fn address(&self) -> &Address {
@@ -68,8 +80,11 @@ impl Upstream {
     }
 }
 
-#[derive(Default)]
-pub struct Pool(RefCell<Slots>);
+/// One thread's open connections to upstreams.
+pub struct Pool {
+    slots: RefCell<Slots>,
+    most_idle: usize,
+}
 
 #[derive(Default)]
 struct Slots {
@@ -114,8 +129,20 @@ impl Slots {
 }
 
 impl Pool {
+    pub fn new(most_idle: usize) -> Self {
+        Self {
+            slots: RefCell::default(),
+            most_idle,
+        }
+    }
+
+    /// Closes every idle connection. Streams in progress keep theirs.
+    pub fn clear(&self) {
+        self.slots.take();
+    }
+
     pub fn take_http1(&self, upstream: &Arc<Upstream>, replayable: bool) -> Option<BufferedSocket> {
-        let slots = &mut *self.0.borrow_mut();
+        let slots = &mut *self.slots.borrow_mut();
         let slot = slots.by_upstream.get_mut(&Arc::as_ptr(upstream))?;
         while let Some(idle) = slot.http1.pop() {
             slots.idle -= 1;
@@ -131,15 +158,15 @@ impl Pool {
 
     /// `epoch` is the upstream's from before the connection was opened or taken.
     pub fn put_http1(&self, upstream: &Arc<Upstream>, epoch: u64, socket: BufferedSocket) {
-        let mut slots = self.0.borrow_mut();
-        if slots.idle < MOST_IDLE && epoch == upstream.epoch() {
+        let mut slots = self.slots.borrow_mut();
+        if slots.idle < self.most_idle && epoch == upstream.epoch() {
             slots.idle += 1;
             slots.of(upstream).http1.push(Pooled::new(socket, epoch));
         }
     }
 
     pub fn share_http2(&self, upstream: &Arc<Upstream>) -> Option<ConnectionRef> {
-        let mut slots = self.0.borrow_mut();
+        let mut slots = self.slots.borrow_mut();
         let open = slots.of(upstream).http2.iter_mut().rfind(|open| {
             open.epoch == upstream.epoch()
                 && !open.connection.is_closed()
@@ -150,7 +177,7 @@ impl Pool {
     }
 
     pub fn put_http2(&self, upstream: &Arc<Upstream>, epoch: u64, connection: ConnectionRef) {
-        let mut slots = self.0.borrow_mut();
+        let mut slots = self.slots.borrow_mut();
         slots
             .of(upstream)
             .http2
@@ -159,7 +186,7 @@ impl Pool {
 
     /// Closes what is old, dead or no longer wanted. Streams in progress keep their connection.
     pub fn sweep(&self) {
-        let slots = &mut *self.0.borrow_mut();
+        let slots = &mut *self.slots.borrow_mut();
         let now = Instant::now();
         slots.by_upstream.retain(|_, slot| {
             let current = slot.upstream.upgrade().map(|upstream| upstream.epoch());

@@ -15,6 +15,10 @@ pub struct Reservation {
 }
 
 impl Quota {
+    pub fn used(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+
     /// None if the total would pass `limit`.
     pub fn take(&self, amount: usize, limit: usize) -> Option<Reservation> {
         let total = self.0.fetch_add(amount, Relaxed) + amount;

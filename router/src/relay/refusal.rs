@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use http::{HeaderName, HeaderValue, StatusCode, header};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::Failure;
+use super::{Edit, Failure};
 
 pub const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
@@ -28,6 +28,13 @@ pub struct Rendered {
     pub status: StatusCode,
     pub fields: Vec<(HeaderName, HeaderValue)>,
     pub body: Vec<u8>,
+}
+
+impl Rendered {
+    pub fn edits(&self) -> impl Iterator<Item = Edit<'_>> {
+        let fields = self.fields.iter();
+        fields.map(|(name, value)| Edit::set(name.clone(), value))
+    }
 }
 
 pub fn new_request_id() -> HeaderValue {
@@ -113,6 +120,9 @@ impl From<&Failure> for Refusal {
     fn from(failure: &Failure) -> Self {
         let (status, detail) = match failure {
             Failure::Unreached(_) => (502, "the instance cannot be reached"),
+            Failure::OutOfDescriptors => {
+                (503, "the proxy is at its limit on open files; nothing ran")
+            }
             Failure::Broken(_) => (502, "the instance broke off; the request may have run"),
             Failure::TimedOut => (504, "the instance did not answer in time"),
             Failure::ClientGone => (499, "the client went away"),

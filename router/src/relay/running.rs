@@ -10,12 +10,11 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{sync::mpsc, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Handler, Options, quota::Quota, worker::Thread};
+use super::{Handler, Options, descriptors::DescriptorBudget, quota::Quota, worker::Thread};
 
 pub const BACKLOG: i32 = 8192;
 
@@ -33,6 +32,9 @@ pub struct Shared {
     pub options: ArcSwap<Options>,
     /// Open connections, by thread.
     pub loads: Vec<AtomicUsize>,
+    pub descriptors: DescriptorBudget,
+    /// Open connections to upstreams.
+    pub upstreams: Quota,
     pub streams: Quota,
     pub replay_bytes: Quota,
     pub draining: AtomicBool,
@@ -52,13 +54,14 @@ impl Relay {
         threads: usize,
         options: Options,
     ) -> io::Result<Self> {
-        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+        let descriptors = DescriptorBudget::claim(threads.max(1))?;
         listeners.iter().try_for_each(Listener::tune)?;
         let numbers = 0..threads.max(1);
         let shared = Arc::new(Shared {
             options: ArcSwap::from_pointee(options),
             loads: numbers.clone().map(|_| AtomicUsize::new(0)).collect(),
+            descriptors,
+            upstreams: Quota::default(),
             streams: Quota::default(),
             replay_bytes: Quota::default(),
             draining: AtomicBool::new(false),
@@ -98,6 +101,11 @@ impl Relay {
 
     pub fn connections(&self) -> usize {
         self.shared.connections()
+    }
+
+    /// How many descriptors traffic leaves free for health checks.
+    pub(crate) fn descriptors_for_health_checks(&self) -> usize {
+        self.shared.descriptors.health_checks
     }
 
     /// Stops accepting and waits until it is idle. Returns how many connections it had to cut

@@ -11,8 +11,8 @@ use pingora_http::ResponseHeader;
 use tokio::time::timeout;
 
 use super::{
-    Answer, Call, Edit, Failure, Timeouts, Upstream, call::gone, fields,
-    upstream_session::UpstreamSession,
+    Answer, Call, Edit, Failure, Responder, Timeouts, Upstream, call::gone, fields,
+    is_out_of_descriptors, ping, upstream_session::UpstreamSession,
 };
 
 impl Call {
@@ -75,11 +75,28 @@ impl Call {
         http2: bool,
     ) -> Result<UpstreamSession, Failure> {
         let (epoch, options) = (upstream.epoch(), self.worker.options());
-        let open = UpstreamSession::open(upstream.address(), &options.client_tls, http2);
-        let session = timeout(timeouts.connect.duration(), open)
+        let (tls, limit) = (&options.client_tls, timeouts.connect.duration());
+        let descriptor = self.worker.room_for_upstream();
+        let descriptor = descriptor.ok_or(Failure::OutOfDescriptors)?;
+        // A new connection may reach another instance, which has taken over the address. Its fence
+        // would refuse the request, but by then a long body could not be sent again.
+        if upstream.instance().is_some()
+            && self.upload.may_outgrow_replay(self.request())
+            && let Ok(Ok(Responder::OtherInstance)) =
+                timeout(limit, ping(upstream, tls, http2)).await
+        {
+            return Err(Failure::Unreached(io::Error::other(
+                Responder::OTHER_INSTANCE,
+            )));
+        }
+        let open = UpstreamSession::open(upstream.address(), tls, http2, Some(descriptor));
+        let session = timeout(limit, open)
             .await
             .unwrap_or_else(|elapsed| Err(elapsed.into()))
-            .map_err(Failure::Unreached)?;
+            .map_err(|error| match is_out_of_descriptors(&error) {
+                true => Failure::OutOfDescriptors,
+                false => Failure::Unreached(error),
+            })?;
         // Checked only now, since a connection that opened before the retirement is still good.
         if upstream.is_retired() {
             let cause = io::Error::other("another program answers at this address");
@@ -105,7 +122,7 @@ impl Call {
             .and_then(|()| self.upload.replay(session))
             .map_err(Failure::Unreached)?;
         if matches!(session, UpstreamSession::Http2 { .. }) {
-            self.client.invite_body().map_err(gone)?;
+            self.invite_body()?;
         }
         self.timer.restart();
         poll_fn(|cx| {
@@ -123,7 +140,7 @@ impl Call {
         .await
     }
 
-    /// Of informational responses only a 100 passes: others would come before the echo is checked.
+    /// Reads response headers until the final one, and passes the informational ones on.
     fn poll_final_head(
         &mut self,
         cx: &mut Context,
@@ -136,18 +153,23 @@ impl Call {
                 _ => Failure::Broken(error),
             })?;
             let Poll::Ready(status) = head else {
-                if self.upload.has_body() {
+                if self.informational.was_sent() {
                     let _ = self.client.output().poll_flush(cx).map_err(gone)?;
                 }
                 return Poll::Pending;
             };
             let coded = |head: &ResponseHeader| fields::has_foreign_coding(&head.headers);
             match status.as_u16() {
-                100 if self.upload.has_body() => self.client.invite_body().map_err(gone)?,
+                100 if self.upload.has_body() => self.invite_body()?,
                 101 if fields::upgrade(self.request()).is_none() => {
                     return invalid("an upgrade that nobody asked for");
                 }
-                100 | 102..200 => {}
+                100 => {}
+                102..200 => {
+                    if let Some(head) = session.head() {
+                        self.forward_informational(head)?;
+                    }
+                }
                 _ if session.head().is_some_and(coded) => {
                     return invalid("an unknown transfer coding");
                 }

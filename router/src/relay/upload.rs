@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use http::{header, request::Parts};
 
 use super::{
     Failure, client::ClientSession, quota::Reservation, upstream_session::UpstreamSession,
@@ -57,6 +58,13 @@ impl Upload {
 
     pub fn is_whole(&self) -> bool {
         self.kept.is_some()
+    }
+
+    /// Whether `request` has a body that is, or may turn out, too long to be kept for another attempt.
+    pub fn may_outgrow_replay(&self, request: &Parts) -> bool {
+        let length = request.headers.get(header::CONTENT_LENGTH);
+        let length = length.and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
+        self.has_body && length.is_none_or(|length| length > REPLAY_BYTES)
     }
 
     pub fn received(&self) -> u64 {

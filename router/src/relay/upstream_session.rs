@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::{Bytes, BytesMut};
-use h2::{Reason, SendStream};
+use h2::Reason;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use pingora_core::{
     connectors::http::v2::{ConnectionRef, H2HandshakeSettings, handshake},
@@ -20,9 +20,10 @@ use tokio_rustls::TlsConnector;
 
 use super::{
     ClientTls, Edit,
-    backpressure::{Output, started},
+    backpressure::{Http2Body, Output},
     edit::{Fields, Source},
     fields,
+    quota::Reservation,
     socket::{BufferedSocket, Transport, at_once, poll_once},
 };
 
@@ -36,7 +37,7 @@ pub enum UpstreamSession {
     },
     Http2 {
         session: v2::client::Http2Session,
-        body: Option<SendStream<Bytes>>,
+        body: Http2Body,
     },
 }
 
@@ -46,22 +47,28 @@ pub enum BodyPiece<'a> {
     Trailers(HeaderMap),
 }
 
-async fn dial(address: &Address, tls: &ClientTls, http2: bool) -> io::Result<BufferedSocket> {
+async fn dial(address: &Address, tls: &ClientTls, http2: bool) -> io::Result<Transport> {
     let tcp = TcpStream::connect((address.host.as_str(), address.port)).await?;
     tcp.set_nodelay(true)?;
-    let transport = if address.tls {
+    Ok(if address.tls {
         let (config, name) = tls.config(&address.host, http2).map_err(io::Error::other)?;
         let secured = TlsConnector::from(config).connect(name, tcp).await?;
         Transport::Right(Box::new(secured.into()))
     } else {
         Transport::Left(tcp)
-    };
-    Ok(BufferedSocket::new(transport, BytesMut::new()))
+    })
 }
 
 impl UpstreamSession {
-    pub async fn open(address: &Address, tls: &ClientTls, http2: bool) -> io::Result<Self> {
-        let socket = dial(address, tls, http2).await?;
+    /// Opens a new connection, which keeps `descriptor` reserved until it closes.
+    pub async fn open(
+        address: &Address,
+        tls: &ClientTls,
+        http2: bool,
+        descriptor: Option<Reservation>,
+    ) -> io::Result<Self> {
+        let transport = dial(address, tls, http2).await?;
+        let socket = BufferedSocket::new(transport, BytesMut::new(), descriptor);
         if !http2 {
             return Ok(Self::over(socket));
         }
@@ -84,7 +91,7 @@ impl UpstreamSession {
 
     pub async fn stream_of(connection: &ConnectionRef) -> Option<Self> {
         let session = connection.spawn_stream().await.ok()??;
-        let body = None;
+        let body = Http2Body::default();
         Some(Self::Http2 { session, body })
     }
 
@@ -124,7 +131,7 @@ impl UpstreamSession {
                 parts.headers = fields.to_map();
                 frame_http2(&mut parts.headers, request);
                 let written = session.write_request_header(Box::new(parts.into()), !has_body);
-                *body = session.take_request_body_writer();
+                body.stream = session.take_request_body_writer();
                 written.map_err(io::Error::other)
             }
         }
@@ -135,10 +142,7 @@ impl UpstreamSession {
             // An empty chunk would end the body.
             _ if data.is_empty() => Ok(()),
             Self::Http1 { session, .. } => at_once(session.write_body(&data)).map(drop),
-            Self::Http2 { body, .. } => {
-                let sent = started(body)?.send_data(data, false);
-                sent.map_err(io::Error::other)
-            }
+            Self::Http2 { body, .. } => body.send(data, false),
         }
     }
 
@@ -146,10 +150,7 @@ impl UpstreamSession {
         match self {
             Self::Http1 { session, .. } if session.was_upgraded() => Ok(()),
             Self::Http1 { session, .. } => at_once(session.finish_body()).map(drop),
-            Self::Http2 { body, .. } => {
-                let sent = started(body)?.send_data(Bytes::new(), true);
-                sent.map_err(io::Error::other)
-            }
+            Self::Http2 { body, .. } => body.send(Bytes::new(), true),
         }
     }
 

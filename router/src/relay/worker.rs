@@ -1,11 +1,12 @@
 //! One thread of a relay. The first also accepts, and hands each connection to the least busy.
 
 use std::{
+    cell::Cell,
     io,
     net::SocketAddr,
     rc::Rc,
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use tokio::{
@@ -25,8 +26,7 @@ use super::{
     running::{BACKLOG, Shared},
 };
 
-/// Connections past the limit that are told so. Any more are closed unanswered.
-const SURPLUS: usize = 1024;
+const WARNING_PAUSE: Duration = Duration::from_secs(60);
 const SWEEP: Duration = Duration::from_millis(500);
 /// After a failed accept, which mostly means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -35,6 +35,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub struct Worker {
     pub number: usize,
     pub pool: Pool,
+    warned_at: Cell<Option<Instant>>,
     shared: Arc<Shared>,
 }
 
@@ -45,6 +46,33 @@ impl Worker {
 
     pub fn limits(&self) -> Limits {
         self.shared.options.load().limits
+    }
+
+    /// Reserves a descriptor for a new connection to an upstream, at the cost of idle ones if need be.
+    pub fn room_for_upstream(&self) -> Option<Reservation> {
+        let shared = &self.shared;
+        let limit = shared
+            .descriptors
+            .traffic
+            .saturating_sub(shared.connections());
+        shared.upstreams.take(1, limit).or_else(|| {
+            self.warn_of_descriptors();
+            self.pool.clear();
+            shared.upstreams.take(1, limit)
+        })
+    }
+
+    fn warn_of_descriptors(&self) {
+        if self
+            .warned_at
+            .get()
+            .is_none_or(|at| at.elapsed() > WARNING_PAUSE)
+        {
+            self.warned_at.set(Some(Instant::now()));
+            tracing::warn!(
+                "traffic has used its share of the limit on open files: raise the hard limit (`ulimit -Hn`)"
+            );
+        }
     }
 
     pub fn room_for_stream(&self) -> Option<Reservation> {
@@ -105,7 +133,8 @@ impl<H: Handler> Thread<H> {
             .build_local(runtime::LocalOptions::default())?;
         let worker = Rc::new(Worker {
             number: self.number,
-            pool: Pool::default(),
+            pool: Pool::new(self.shared.descriptors.idle_per_thread),
+            warned_at: Cell::new(None),
             shared: self.shared.clone(),
         });
         let thread = Rc::new(self);
@@ -161,8 +190,14 @@ impl<H: Handler> Thread<H> {
     }
 
     fn assign(&self, worker: &Rc<Worker>, socket: TcpStream, address: SocketAddr, tls: bool) {
-        let (open, limit) = (self.shared.connections(), worker.limits().connections);
-        if open >= limit.saturating_add(SURPLUS) {
+        let (open, budget) = (self.shared.connections(), self.shared.descriptors);
+        let unused_by_upstreams = budget.traffic.saturating_sub(self.shared.upstreams.used());
+        let descriptors = budget.clients.min(unused_by_upstreams);
+        let limit = worker.limits().connections.min(descriptors);
+        if open >= descriptors {
+            worker.warn_of_descriptors();
+        }
+        if open >= limit + budget.surplus {
             return;
         }
         let loads = &self.shared.loads;

@@ -43,7 +43,10 @@ pub struct SelectionKey {
 pub struct Entry {
     pub endpoint: Arc<Endpoint>,
     pub instance: Arc<Instance>,
-    /// Each with whether it is healthy.
+    /// Its lease has lapsed, and this router has either seen it fail a check or never seen it alive.
+    /// It gets no request, not even as a last resort, until it passes a check or renews its lease.
+    pub is_presumed_dead: bool,
+    /// One for each generation that it holds, with whether it is healthy on that one.
     holders: BTreeMap<Generation, (Arc<GenerationHolder>, bool)>,
 }
 
@@ -57,9 +60,10 @@ impl SelectionIndex {
     /// Adds an entry's holdings, or takes them away.
     fn update(&mut self, key: &SelectionKey, entry: &Entry, present: bool) {
         let endpoint = &entry.endpoint;
-        if !key
-            .select
-            .matches(&endpoint.zone, &endpoint.role, &endpoint.labels)
+        if entry.is_presumed_dead
+            || !key
+                .select
+                .matches(&endpoint.zone, &endpoint.role, &endpoint.labels)
         {
             return;
         }
@@ -101,7 +105,16 @@ impl Entry {
         let same = |before: &Self| {
             (&before.endpoint.boot, &before.endpoint.address) == (&endpoint.boot, &endpoint.address)
         };
-        let (instance, mut known) = match before.filter(same) {
+        let before = before.filter(same);
+        let was_alive = before
+            .as_ref()
+            .is_some_and(|before| !before.is_presumed_dead && !before.instance.is_down());
+        let is_presumed_dead = endpoint.lapsed && !was_alive;
+        // Checks of a lapsed instance go by the lapse, and must go on if it is still down after it.
+        if let Some(before) = before.as_ref().filter(|before| before.endpoint.lapsed) {
+            before.instance.mark_suspect();
+        }
+        let (instance, mut known) = match before {
             Some(before) => (before.instance, before.holders),
             None => (Instance::new(name, &endpoint, suspects), BTreeMap::new()),
         };
@@ -111,6 +124,7 @@ impl Entry {
             (holding.generation, (holder, holding.healthy))
         });
         Self {
+            is_presumed_dead,
             holders: holders.collect(),
             endpoint,
             instance,
@@ -141,8 +155,26 @@ impl ConfigTable {
         self.entries.values()
     }
 
-    pub fn has_lapsed(&self) -> bool {
-        !self.lapsed.is_empty()
+    /// The instances whose leases have lapsed.
+    pub fn lapsed(&self) -> impl Iterator<Item = &Entry> {
+        self.lapsed.iter().filter_map(|name| self.entries.get(name))
+    }
+
+    /// Takes a lapsed instance out of the views or puts it back, after a check of it has ended.
+    pub fn apply_check(&mut self, instance: &Arc<Instance>) {
+        let is_dead = instance.is_down();
+        let changes = |entry: &Entry| {
+            Arc::ptr_eq(&entry.instance, instance)
+                && entry.endpoint.lapsed
+                && entry.is_presumed_dead != is_dead
+        };
+        if self.entries.get(&instance.name).is_some_and(changes)
+            && let Some(mut entry) = self.remove(&instance.name)
+        {
+            entry.is_presumed_dead = is_dead;
+            self.insert(entry);
+            self.publish_views();
+        }
     }
 
     pub fn selection(&mut self, key: SelectionKey) -> Arc<Selection> {
@@ -193,19 +225,21 @@ impl ConfigTable {
         }
         for (name, endpoint) in feed.endpoints {
             let entry = Entry::new(&name, endpoint, self.remove(&name), &self.suspects);
-            for (key, index) in &mut self.selections {
-                index.update(key, &entry, true);
-            }
-            self.lapsed
-                .extend(entry.endpoint.lapsed.then(|| name.clone()));
-            self.entries.insert(name, entry);
+            self.insert(entry);
         }
         let left = self.set_routing(feed.routing, metrics);
-        self.selections
-            .values()
-            .for_each(|index| self.publish_view(index));
-        self.config.changed.notify_waiters();
+        self.publish_views();
         left
+    }
+
+    fn insert(&mut self, entry: Entry) {
+        for (key, index) in &mut self.selections {
+            index.update(key, &entry, true);
+        }
+        let name = entry.instance.name.clone();
+        self.lapsed
+            .extend(entry.endpoint.lapsed.then(|| name.clone()));
+        self.entries.insert(name, entry);
     }
 
     fn remove(&mut self, name: &InstanceName) -> Option<Entry> {
@@ -241,6 +275,14 @@ impl ConfigTable {
         left
     }
 
+    /// Shows every route the table as it is now, and wakes the requests that wait for a holder.
+    fn publish_views(&self) {
+        self.selections
+            .values()
+            .for_each(|index| self.publish_view(index));
+        self.config.changed.notify_waiters();
+    }
+
     fn publish_view(&self, index: &SelectionIndex) {
         index.selection.view.store(Arc::new(View {
             routing: self.routing.clone(),
@@ -270,8 +312,7 @@ impl ConfigTable {
                 .is_tripped(view.active_tally(), Instant::now());
             tripped.then_some(candidate?.generation)
         });
-        let unreachable = self.lapsed.iter().filter_map(|name| self.entries.get(name));
-        let unreachable = unreachable.filter(|entry| entry.instance.is_down());
+        let unreachable = self.lapsed().filter(|entry| entry.instance.is_down());
         let traffic = |served: &Arc<ServedGeneration>| (served.generation, served.meter.traffic());
         RouterView {
             latest: self.routing.latest,

@@ -12,18 +12,21 @@ use std::{
     time::Duration,
 };
 
-use http::HeaderValue;
+use http::{HeaderMap, HeaderValue};
 use quorate_policies::{
     protocol::Endpoint,
     values::{BootId, InstanceName},
 };
 
 use super::expiring_flag::ExpiringFlag;
-use crate::relay::Upstream;
+use crate::relay::{Responder, Upstream};
 
 const QUARANTINE: Duration = Duration::from_secs(60);
 /// How long an instance is checked after a request to it has timed out.
 const SUSPICION: Duration = Duration::from_secs(1);
+/// The pause between the checks of a dead instance starts at the first and doubles up to the second.
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// How long a fence's refusal outweighs a table that says otherwise.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(1);
 
@@ -63,6 +66,9 @@ pub struct Instance {
     pub checked: ExpiringFlag,
     /// It should be checked, though nothing is proven against it.
     suspect: ExpiringFlag,
+    /// Set while the next check of a dead instance is put off.
+    backoff: ExpiringFlag,
+    backoffs_in_a_row: AtomicU32,
     config_suspects: SuspectsFlag,
 }
 
@@ -77,12 +83,14 @@ impl Instance {
             boot: endpoint.boot.clone(),
             name_field: header_value(name),
             boot_field: header_value(&endpoint.boot),
-            upstream: Upstream::new(endpoint.address.clone()),
+            upstream: Upstream::of_instance(endpoint.address.clone(), Some(header_value(name))),
             in_flight: AtomicU32::new(0),
             down: AtomicBool::new(false),
             quarantine: ExpiringFlag::default(),
             checked: ExpiringFlag::default(),
             suspect: ExpiringFlag::default(),
+            backoff: ExpiringFlag::default(),
+            backoffs_in_a_row: AtomicU32::new(0),
             config_suspects: config_suspects.clone(),
         })
     }
@@ -116,6 +124,8 @@ impl Instance {
     /// Lets the instance have requests again, after a health check has passed.
     pub fn mark_up(&self) {
         if self.down.swap(false, Relaxed) {
+            self.backoffs_in_a_row.store(0, Relaxed);
+            self.backoff.set_for(Duration::ZERO);
             let address = self.upstream.address();
             tracing::info!("{} at {address} passes its check again", self.name);
         }
@@ -129,6 +139,17 @@ impl Instance {
             self.config_suspects.raise();
         }
         is_watched
+    }
+
+    /// Puts off the next check, for twice as long as the last time.
+    pub fn back_off(&self) {
+        let doublings = self.backoffs_in_a_row.fetch_add(1, Relaxed).min(16);
+        self.backoff
+            .set_for(LONGEST_BACKOFF.min(FIRST_BACKOFF * (1 << doublings)));
+    }
+
+    pub fn is_backing_off(&self) -> bool {
+        self.backoff.is_set()
     }
 
     pub fn quarantine(&self) {
@@ -177,7 +198,11 @@ impl GenerationHolder {
         })
     }
 
-    pub fn refused(&self) {
+    /// Notes that a fence refused a request for this holder, with these `response` fields.
+    pub fn refused(&self, response: &HeaderMap) {
+        if Responder::of(response) == Responder::OtherInstance {
+            self.instance.mark_down(Responder::OTHER_INSTANCE);
+        }
         self.refusing.set_for(REFUSAL_MEMORY);
     }
 

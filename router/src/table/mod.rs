@@ -11,7 +11,7 @@ mod window;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub use config_table::{ConfigTable, SelectionKey};
+pub use config_table::{ConfigTable, Entry, SelectionKey};
 pub use instance::{GenerationHolder, Instance};
 use quorate_policies::{
     protocol::Feed,

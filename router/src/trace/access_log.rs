@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{FileTypeExt, OpenOptionsExt},
     path::Path,
     time::Duration,
 };
@@ -23,7 +23,10 @@ pub fn open(path: &Path) -> io::Result<Sink> {
     if path == "-" {
         return Ok(Box::new(io::stdout()));
     }
+    // Opening a named pipe only for writing would wait until it has a reader.
+    let is_pipe = path.metadata().is_ok_and(|file| file.file_type().is_fifo());
     let file = File::options()
+        .read(is_pipe)
         .append(true)
         .create(true)
         .mode(0o640)

@@ -44,6 +44,10 @@ pub enum Scenario {
     PauseEach,
     /// Another instance takes over the address of a dead one.
     AddressReused,
+    /// Dead names stay listed at addresses that live instances have, and a router starts beside them.
+    DeadNames,
+    /// Nobody reads the stderr of the registry, the routers and an agent, while an instance dies.
+    FullStderr,
     /// Two processes run under one name.
     OneIdentityTwice,
     /// Two publishers race.
@@ -71,6 +75,8 @@ impl Scenario {
             Self::KillEach => processes::kill_each(world).await,
             Self::PauseEach => processes::pause_each(world).await,
             Self::AddressReused => processes::address_reused(world).await,
+            Self::DeadNames => processes::dead_names(world).await,
+            Self::FullStderr => processes::full_stderr(world).await,
             Self::OneIdentityTwice => processes::one_identity_twice(world).await,
             Self::TwoPublishers => commits::two_publishers(world).await,
             Self::ClockJumps => processes::clock_jumps(world).await,

@@ -2,9 +2,14 @@
 
 use std::{fs, process::Command, time::Duration};
 
+use serde_json::json;
 use tokio::time::sleep;
 
-use crate::{Fault, chaos::world::World, free_address, get, listening, until};
+use crate::{
+    Fault, FullPipe, Puppet,
+    chaos::{rig::zone_of, world::World},
+    free_address, get, listening, until,
+};
 
 /// Longer than a lease, of instances or in etcd.
 const LONG_PAUSE: Duration = Duration::from_secs(4);
@@ -54,6 +59,59 @@ pub async fn address_reused(world: &mut World) {
         .for_each(|router| router.link.heal());
     world.roll_out().await;
     squatter.process.terminate().await;
+}
+
+pub async fn dead_names(world: &mut World) {
+    let (fleet, members) = (&world.rig.fleet, &world.rig.members);
+    let names: Vec<_> = (0..2 * members.len())
+        .map(|number| format!("dead-{number}"))
+        .collect();
+    let puppets = names
+        .iter()
+        .zip(members.iter().cycle())
+        .map(|(name, member)| {
+            let profile =
+                json!({ "zone": zone_of(member.process.name()), "address": member.listen });
+            Puppet::start(&fleet.cli, name, profile)
+        });
+    let puppets: Vec<_> = puppets.collect();
+    let active = fleet.status().await["active"]["generation"].as_u64();
+    let active = active.expect("an active generation");
+    fleet
+        .acknowledged(active, members.len() + names.len())
+        .await;
+    world.flow().await;
+    drop(puppets);
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    world.lapsed(&names).await;
+    world.expect_losses();
+    world.rig.routers[0].node.process.restart();
+    world.recovered().await;
+    world.roll_out().await;
+}
+
+pub async fn full_stderr(world: &mut World) {
+    world.expect_losses();
+    let mut pipes = Vec::new();
+    for (index, (process, _)) in world.rig.processes().into_iter().enumerate() {
+        if ["serve", "router", "exec"]
+            .iter()
+            .any(|kind| process.name().starts_with(kind))
+        {
+            pipes.push((index, FullPipe::for_stderr_of(process)));
+            process.restart();
+        }
+    }
+    world.settle().await;
+    // Both routers log the death of an instance, from the threads that carry requests.
+    world.expect_losses();
+    world.rig.member("sdk-a").process.kill();
+    world.recovered().await;
+    world.settle().await;
+    world.roll_out().await;
+    for (index, pipe) in pipes {
+        pipe.unblock(world.rig.processes()[index].0);
+    }
 }
 
 pub async fn one_identity_twice(world: &mut World) {

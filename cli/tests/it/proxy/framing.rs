@@ -40,7 +40,11 @@ async fn one_connection_carries_every_kind_of_response() {
     both_ways(&Origin::start(varied), async |rig| {
         let mut link = rig.connect();
         for path in ["/chunked", "/until-close", "/hints"] {
-            let response = link.get(path, "");
+            link.send(format!("GET {path} HTTP/1.1\r\nHost: shop\r\n\r\n"));
+            if path == "/hints" {
+                assert_eq!(link.head().unwrap().subject(), "103");
+            }
+            let response = link.response();
             assert_eq!(
                 (response.subject(), &*response.body),
                 ("200", "onetwo"),

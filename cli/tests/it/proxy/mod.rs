@@ -5,6 +5,8 @@ mod fence;
 mod framing;
 mod gate;
 mod headers;
+mod hops;
+mod isolation;
 mod lifecycle;
 mod limits;
 mod peers;

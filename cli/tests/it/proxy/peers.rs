@@ -117,7 +117,7 @@ async fn curl_and_h2load_get_from_nginx_what_it_serves_over_either_protocol() {
     let settings = format!(
         "daemon off; master_process off; pid {root}/pid; error_log stderr; events {{}}
          http {{ access_log off; keepalive_requests 50; {} server {{
-           listen {http1}; listen {http2} http2; root {root}; gzip on; gzip_types *;
+           listen {http1}; listen {http2} http2; root {root}; gzip on; gzip_types *; gzip_proxied any;
            add_header X-Config-Generation $http_x_config_generation always;
            add_header X-Config-Digest $http_x_config_digest always; }} }}",
         temp_paths.concat()

@@ -11,6 +11,10 @@ use std::{
 use quorate_bench::PATIENCE;
 use serde_json::Value;
 
+/// What a fence answers to a router's ping.
+const PING_REFUSAL: &str =
+    "HTTP/1.1 421 Misdirected\r\nX-Config-Refused: not_held\r\nContent-Length: 0\r\n\r\n";
+
 #[derive(Debug, Clone, Default)]
 pub struct Message {
     /// The start line and the fields, as they came.
@@ -199,7 +203,7 @@ impl Link {
     }
 }
 
-/// A server that does with each request what a test tells it to.
+/// A server that does with each request what a test tells it to, and refuses pings as a fence does.
 pub struct Origin {
     pub address: SocketAddr,
     seen: Arc<Mutex<Vec<Message>>>,
@@ -232,7 +236,10 @@ impl Origin {
                 thread::spawn(move || {
                     while let Some(request) = link.head() {
                         seen.lock().unwrap().push(request.clone());
-                        serve(&request, &mut link);
+                        match request.subject() {
+                            "/.quorate/ping" => drop(link.send(PING_REFUSAL)),
+                            _ => serve(&request, &mut link),
+                        }
                     }
                 });
             }

@@ -2,6 +2,7 @@
 
 mod balancing;
 mod breaker;
+mod dead;
 mod feed;
 mod generations;
 mod observing;

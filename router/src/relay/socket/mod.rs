@@ -4,12 +4,13 @@
 //! streams both ways. A socket therefore takes every write at once and leaves flushing, and so
 //! backpressure, to the relay. That also puts a small message into one packet.
 
+mod pingora_habits;
 mod session_stream;
 
 use std::{
     io::{self, IoSlice},
     mem::MaybeUninit,
-    pin::{Pin, pin},
+    pin::Pin,
     sync::Arc,
     task::{Context, Poll, Waker, ready},
 };
@@ -25,7 +26,12 @@ use tokio::{
 use tokio_rustls::TlsStream;
 use tokio_util::either::Either;
 
-use self::session_stream::SessionStream;
+pub use self::pingora_habits::{at_once, poll_once};
+use self::{
+    pingora_habits::{ends_like_header, extend_header},
+    session_stream::SessionStream,
+};
+use super::quota::Reservation;
 
 /// Smaller writes are gathered; larger ones go straight to the socket.
 const GATHER: usize = 16 * 1024;
@@ -44,29 +50,19 @@ struct State {
     /// Something was written since the last complete flush.
     dirty: bool,
     received: usize,
-}
-
-/// Polls a cancel-safe read without keeping its future, and so without keeping its borrow.
-pub fn poll_once<T>(cx: &mut Context, read: impl Future<Output = T>) -> Poll<T> {
-    pin!(read).poll(cx)
-}
-
-/// Completes a session's write, which never waits on a [`BufferedSocket`].
-pub fn at_once<T>(write: impl Future<Output = pingora_core::Result<T>>) -> io::Result<T> {
-    match poll_once(&mut Context::from_waker(Waker::noop()), write) {
-        Poll::Ready(result) => result.map_err(io::Error::other),
-        Poll::Pending => Err(io::ErrorKind::WouldBlock.into()),
-    }
+    /// Counts a connection to an upstream in the budget of descriptors until it closes.
+    _descriptor: Option<Reservation>,
 }
 
 impl BufferedSocket {
-    pub fn new(transport: Transport, ahead: BytesMut) -> Self {
+    pub fn new(transport: Transport, ahead: BytesMut, descriptor: Option<Reservation>) -> Self {
         Self(Arc::new(Mutex::new(State {
             transport,
             ahead,
             unsent: BytesMut::new(),
             dirty: false,
             received: 0,
+            _descriptor: descriptor,
         })))
     }
 
@@ -92,11 +88,7 @@ impl BufferedSocket {
         add: impl FnOnce(&mut BytesMut),
     ) -> io::Result<()> {
         write()?;
-        let unsent = &mut self.0.lock().unsent;
-        unsent.truncate(unsent.len().saturating_sub(2));
-        add(unsent);
-        unsent.extend_from_slice(b"\r\n");
-        Ok(())
+        extend_header(&mut self.0.lock().unsent, add)
     }
 
     /// Ready while little is waiting to be sent.
@@ -158,8 +150,7 @@ impl State {
     /// A socket error is left for the next flush to report.
     fn gather(&mut self, cx: &mut Context, mut data: &[u8]) {
         self.dirty = true;
-        // The end of a header must stay, for `BufferedSocket::head` to add to.
-        if data.len() >= GATHER && !data.ends_with(b"\r\n\r\n") {
+        if data.len() >= GATHER && !ends_like_header(data) {
             let both = [IoSlice::new(&self.unsent), IoSlice::new(data)];
             if let Poll::Ready(Ok(sent)) =
                 Pin::new(&mut self.transport).poll_write_vectored(cx, &both)
