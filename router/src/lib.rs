@@ -70,9 +70,9 @@ struct Core {
     proxy: Arc<Proxy>,
     table: Mutex<Table>,
     saved: SavedTable,
-    /// When the registry last vouched for the table.
+    /// When the registry last confirmed that the table is current.
     confirmed: Mutex<SystemTime>,
-    /// It has had a whole table.
+    /// True once the router has had a table for every routed config.
     ready: AtomicBool,
     refused: watch::Sender<Option<String>>,
     table_changed: Notify,
@@ -148,12 +148,12 @@ impl Router {
         })
     }
 
-    /// `/v1/explain`, for the admin address.
+    /// Returns the `/v1/explain` routes, for the admin address.
     pub fn admin(&self) -> axum::Router {
         explain::routes(self.core.clone())
     }
 
-    /// Why a balancer should not send it traffic.
+    /// Returns the reason why a balancer should not send this router traffic, if there is one.
     pub fn unready(&self) -> Option<&'static str> {
         if self.draining.load(Relaxed) {
             return Some("draining");
@@ -203,7 +203,7 @@ impl Router {
         Ok(())
     }
 
-    /// Turns to a registry at another address, or with another token.
+    /// Follows the registry at another address, or with another token, from the next call on.
     pub fn follow(&self, registry: ClientSettings) -> Result<(), ClientError> {
         let client = Client::new(registry.clone())?;
         self.core.registry.store(Arc::new((client, registry)));
@@ -221,7 +221,8 @@ impl Router {
         self.draining.store(!successor, Relaxed);
         let rules = self.core.proxy.rules.load_full();
         if successor {
-            // It reports under the same name, and two boots in turn would void each other's figures.
+            // The successor reports under the same name, so this process stops reporting to the
+            // registry.
             self.stop.cancel();
         } else {
             tokio::time::sleep(rules.settings.drain_delay.duration()).await;

@@ -22,7 +22,7 @@ const SECONDS: [f64; 14] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0,
 ];
 
-/// What is counted for each routed config, from 0.
+/// The events that are counted for each routed config. Their series exist from the start, at 0.
 #[derive(Debug, Clone, Copy)]
 pub enum Event {
     Violation,
@@ -34,7 +34,7 @@ pub enum Event {
     KeyedByConnection,
 }
 
-/// In the order of [`Event`].
+/// The name and the help of each [`Event`]'s series, in the order of the variants.
 const EVENTS: [(&str, &str); 7] = [
     (
         "mixed_generation_violations_total",
@@ -258,13 +258,13 @@ impl Meter {
         self.attempt_latency[usize::from(latency_bucket(latency))].fetch_add(1, Relaxed);
     }
 
-    /// For an attempt that is counted already.
+    /// Counts an error, for an attempt that [`Self::attempted`] has counted already.
     pub fn failed(&self) {
         self.errors.inc();
     }
 
     pub fn tally(&self) -> Tally {
-        // Errors first, so that they never exceed the attempts.
+        // The errors are read first, so that they never exceed the attempts.
         let errors = self.errors.get();
         let attempts = self.attempts.get();
         Tally { attempts, errors }

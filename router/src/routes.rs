@@ -7,13 +7,14 @@ use smallvec::SmallVec;
 
 /// The most specific host that has a matching path wins, and within it the longest path.
 pub struct Routes<R> {
-    /// By name, `*.` and a domain, or the empty string for any host.
+    /// Keyed by a host's name, by a wildcard's domain with its leading dot, or by the empty string
+    /// for any host.
     hosts: FxHashMap<SmallVec<[u8; 32]>, Paths<R>>,
     has_names: bool,
 }
 
 struct Paths<R> {
-    /// By prefix, without a closing slash.
+    /// Keyed by the path's prefix, without a closing slash.
     routes: FxHashMap<Vec<u8>, R>,
     longest: usize,
 }
@@ -41,7 +42,7 @@ impl<R> Routes<R> {
         self.hosts.values().flat_map(|paths| paths.routes.values())
     }
 
-    /// `authority` may have a port.
+    /// Finds the route of a request. Any port in `authority` is ignored.
     pub fn find(&self, authority: &[u8], path: &str) -> Option<&R> {
         let path = normal_path(path);
         let under = |host: &[u8]| self.hosts.get(host)?.find(&path);

@@ -49,7 +49,8 @@ pub struct RouterFlags {
 }
 
 impl RouterFlags {
-    /// The router's settings and the registry's. Lists from the flags add to those of the file.
+    /// Returns the router's settings and the registry's. Lists from the flags are added to those of
+    /// the file.
     pub fn load(&self) -> Result<(Settings, quorate_registry::Settings)> {
         #[derive(Default, serde::Deserialize)]
         #[serde(default)]
@@ -81,7 +82,8 @@ impl RouterFlags {
     }
 }
 
-/// An emptied or half-written file must not take every route away.
+/// Refuses settings without a route, so that an emptied or half-written file cannot take every
+/// route away.
 pub fn require_routes(settings: &Settings) -> Result<()> {
     ensure!(
         !settings.routes.is_empty(),

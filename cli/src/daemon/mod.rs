@@ -28,7 +28,8 @@ const STORE_RELEASE: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy)]
 pub struct Launch<'a> {
     pub flags: &'a RouterFlags,
-    /// Under `serve`. Without it the registry is elsewhere.
+    /// The flags of the registry that `serve` runs in this process. `router` has none, and follows
+    /// a registry elsewhere.
     pub embedded: Option<&'a RegistryFlags>,
     pub globals: &'a Globals,
 }
@@ -36,7 +37,7 @@ pub struct Launch<'a> {
 impl Launch<'_> {
     #[tokio::main]
     pub async fn run(self) -> Result<ExitCode> {
-        // First of all, since these signals would otherwise kill the process.
+        // These signals are caught first of all, since until then they kill the process.
         let mut hangup = signal(SignalKind::hangup())?;
         let mut upgrade = signal(SignalKind::user_defined2())?;
         let mut stop = StopSignals::catch()?;

@@ -29,7 +29,8 @@ pub struct Daemon<'a> {
     reload_failed: IntGauge,
     pub router: Arc<Router>,
     pub node: Option<Node>,
-    /// Absent while the store is being handed over.
+    /// Keeps the admin address accepting. It is absent while the store is being handed to a
+    /// successor.
     admin: Option<DropGuard>,
 }
 
@@ -132,7 +133,8 @@ impl<'a> Daemon<'a> {
         }
     }
 
-    /// True once a successor serves. An error means that this process cannot go on either.
+    /// Hands over to a new process, and returns whether that one serves. An error means that the
+    /// upgrade failed and this process cannot go on either.
     pub async fn upgrade(&mut self) -> Result<bool> {
         let failure = match Handover::begin(&self.sockets.all()) {
             Err(failure) => failure,
@@ -187,7 +189,8 @@ fn own_metrics() -> Result<(prometheus::Registry, IntGauge)> {
     Ok((metrics, reload_failed))
 }
 
-/// The default is stable over restarts, and different for two routers on one host.
+/// Returns the router's name. The default, host and port, is the same after a restart and differs
+/// between two routers on one host.
 fn router_name(settings: &Settings, port: u16) -> Result<RouterName> {
     if let Some(name) = &settings.name {
         return Ok(name.clone());

@@ -49,7 +49,7 @@ impl Sockets {
         })
     }
 
-    /// In the order that [`Self::open`] inherits them.
+    /// Returns the sockets in the order in which a successor's [`Self::open`] expects them.
     pub fn all(&self) -> Vec<&TcpListener> {
         [&self.admin, &self.plain]
             .into_iter()

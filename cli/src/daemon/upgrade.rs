@@ -43,7 +43,7 @@ pub enum Step {
     Serving,
 }
 
-/// One end of the conversation.
+/// One end of the socket between the old process and the new one.
 pub struct Handover(UnixStream);
 
 impl Handover {
@@ -65,7 +65,8 @@ impl Handover {
             &mut rights,
             SendFlags::empty(),
         )?;
-        // The name it was started by, which may be a link that now points to the new binary.
+        // The program is run by the name that started this process, which may be a link that points
+        // to the new binary by now.
         let mut arguments = env::args_os();
         let program = arguments.next().context("this process has no name")?;
         let child = Command::new(&program)
@@ -77,7 +78,7 @@ impl Handover {
         Ok((Self::over(ours)?, child))
     }
 
-    /// In a process that [`Self::begin`] started: the sockets, in the order they were given.
+    /// In a process that [`Self::begin`] started, returns the sockets in the order they were given.
     pub fn inherit() -> Result<Option<(Self, Vec<TcpListener>)>> {
         if env::var_os(MARKER).is_none() {
             return Ok(None);

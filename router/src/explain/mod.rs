@@ -27,7 +27,7 @@ use crate::{
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Question {
-    /// Stands for the first route to it, when neither host nor path is given.
+    /// When neither host nor path is given, the question is about the first route to this config.
     pub config: Option<ConfigName>,
     pub host: Option<String>,
     pub path: Option<String>,
@@ -43,7 +43,7 @@ pub struct Explanation {
     pub bucket: Option<Bucket>,
     pub generation: Option<Generation>,
     pub digest: Option<Digest>,
-    /// One of the `holders`: each request picks anew.
+    /// One of the generation's holders, as an example: each request picks anew.
     pub instance: Option<InstanceName>,
     pub holders: usize,
     pub fallback: bool,
@@ -85,7 +85,8 @@ pub(crate) fn routes(core: Arc<Core>) -> axum::Router {
         .with_state(core)
 }
 
-/// The configs that the caller may read. The registry knows the tokens, so it is asked.
+/// Returns the configs that the caller may read. Only the registry knows the tokens, so it is
+/// asked.
 async fn readable(core: &Core, fields: &HeaderMap) -> Result<Vec<ConfigName>, Problem> {
     let given = fields
         .get(header::AUTHORIZATION)

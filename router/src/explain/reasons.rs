@@ -42,7 +42,7 @@ pub fn explanation(route: &Route, view: &View, demand: &Demand) -> Explanation {
     }
 }
 
-/// How the table splits traffic, and where the key falls.
+/// Describes how the table splits traffic, and on which side the request's key falls.
 fn situation(view: &View, demand: &Demand) -> Vec<String> {
     let share = |role, generation, weight: Weight| {
         let bucket = Bucket::of(demand.config, generation, demand.key);

@@ -28,7 +28,7 @@ use super::{
 #[derive(Debug, Clone)]
 pub struct Peer {
     pub address: SocketAddr,
-    /// The address without its port, ready for a header.
+    /// The address without its port, as a header value that each request can copy.
     pub ip: HeaderValue,
     pub tls: bool,
     /// The number of the relay thread that serves it, from 0.
@@ -37,7 +37,7 @@ pub struct Peer {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    /// Nothing can have executed.
+    /// The request did not reach the upstream, so nothing can have executed.
     #[error("cannot connect: {0}")]
     Unreached(io::Error),
     /// The relay itself cannot open another connection. Nothing can have executed.
@@ -92,9 +92,9 @@ impl Answer<'_> {
 pub struct Call {
     pub(super) client: ClientSession,
     pub(super) timer: Timer,
-    /// The whole response is written.
+    /// True once the whole response has been sent to the client.
     pub(super) complete: bool,
-    /// No further request is welcome on this connection.
+    /// True if the connection is to be closed after this response.
     pub(super) closing: bool,
     pub(super) upload: Upload,
     pub(super) informational: Informational,
@@ -136,7 +136,7 @@ impl Call {
         self.upload.is_whole()
     }
 
-    /// Bytes of body read from the client, and written to it.
+    /// Returns how many bytes of body were read from the client, and how many were written to it.
     pub fn body_bytes(&self) -> (u64, u64) {
         (self.upload.received(), self.sent)
     }
@@ -174,7 +174,8 @@ impl Call {
         self.reply(rendered.status, &edits, &rendered.body).await;
     }
 
-    /// Notices a client that left. Only an attempt that is about to wait needs to look.
+    /// Fails if the client has left. Call it before waiting, so that the task wakes when the client
+    /// leaves.
     pub(super) fn watch_client(
         &mut self,
         cx: &mut Context,

@@ -28,7 +28,7 @@ pub struct Connection<H> {
     pub(super) handler: Arc<H>,
     pub(super) worker: Rc<Worker>,
     pub(super) peer: Rc<Peer>,
-    /// It came past the limit on connections, and gets only a refusal.
+    /// True if the connection came past the limit on connections, so that it gets only a refusal.
     pub(super) surplus: bool,
 }
 
@@ -79,7 +79,7 @@ impl<H: Handler> Connection<H> {
         }
     }
 
-    /// With whether the client speaks HTTP/2.
+    /// Completes any TLS handshake, and returns the socket and whether the client speaks HTTP/2.
     async fn open(&self, mut tcp: TcpStream) -> io::Result<(BufferedSocket, bool)> {
         let mut ahead = BytesMut::new();
         if self.peer.tls {
@@ -92,7 +92,7 @@ impl<H: Handler> Connection<H> {
                 http2,
             ));
         }
-        // No method but the preface's starts like this, so even a short request is told at once.
+        // No HTTP/1 method starts like HTTP/2's preface, so four bytes tell the two apart.
         const PREFACE: &[u8] = b"PRI ";
         tcp.readable().await?;
         ahead.reserve(4096);
@@ -136,7 +136,7 @@ pub fn malformed(detail: &'static str) -> Refusal {
     Refusal::new(StatusCode::BAD_REQUEST, "malformed_request", detail)
 }
 
-/// Refuses what pingora parses and a reverse proxy must not pass on.
+/// Refuses requests that pingora can parse, but that a reverse proxy must not pass on.
 fn check(request: &RequestHeader) -> Result<(), Refusal> {
     let target = request.raw_path();
     let absolute = |scheme: &[u8]| {

@@ -9,7 +9,8 @@ use pingora_http::{RequestHeader, ResponseHeader};
 
 use super::fields::tokens;
 
-/// A change to the fields of a message. `Connection` cannot remove what an edit adds.
+/// A change to the fields of a message. A sender cannot remove a field that an edit adds by naming
+/// it in `Connection`.
 #[derive(Clone)]
 pub struct Edit<'a> {
     name: HeaderName,
@@ -119,7 +120,8 @@ impl Fields<'_> {
     ) {
         let listed = || tokens(parsed, header::CONNECTION);
         let lists_fields = listed().any(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
-        // Most fields differ from every edit in their first letter already.
+        // Most fields differ from every edit in their first letter, so a bit mask of the edits'
+        // first letters spares most comparisons.
         let initial = |name: &str| 1u32 << (name.bytes().next().unwrap_or(0) % 32);
         let edited = self.edits.iter().map(|edit| initial(edit.name.as_str()));
         let edited = edited.fold(0, |all, one| all | one);
@@ -135,7 +137,7 @@ impl Fields<'_> {
         }
     }
 
-    /// Hop-by-hop fields, and those that each side's session writes by itself.
+    /// Whether a field stays behind: it is hop-by-hop, or the outgoing session writes its own.
     fn belongs_to_hop(&self, name: &str) -> bool {
         match name {
             "connection"
@@ -155,7 +157,8 @@ impl Fields<'_> {
         }
     }
 
-    /// HTTP/2 clients split `Cookie`, and HTTP/1 servers need it whole.
+    /// Writes the fields as HTTP/1 lines. It joins the `Cookie` fields that HTTP/2 clients split,
+    /// because HTTP/1 servers need them as one.
     pub fn write_lines(&self, out: &mut BytesMut) {
         let splits_cookies = matches!(self.source, Source::Request(request) if !request.has_case());
         let mut after_cookie = false;

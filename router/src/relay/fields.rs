@@ -31,8 +31,8 @@ pub fn is_grpc(request: &Parts) -> bool {
             .is_some_and(|rest| matches!(rest.first(), None | Some(b'+' | b';')))
 }
 
-/// The protocol that a request asks to switch to. Not `h2c`: requests in such a tunnel would pass
-/// unrouted and unstamped.
+/// Returns the protocol that a request asks to switch to, unless that is `h2c`: requests in such a
+/// tunnel would pass unrouted and unstamped.
 pub fn upgrade(request: &Parts) -> Option<&HeaderValue> {
     let lists = |name, token: &[u8]| {
         tokens(&request.headers, name).any(|listed| listed.eq_ignore_ascii_case(token))
@@ -44,7 +44,8 @@ pub fn upgrade(request: &Parts) -> Option<&HeaderValue> {
     })
 }
 
-/// `Content-Length` as one number. Pingora has checked that any repeats agree.
+/// Returns `Content-Length` as one number. Any repeats were checked to agree when the message was
+/// read.
 pub fn length(fields: &HeaderMap) -> Option<HeaderValue> {
     let value = fields.get(header::CONTENT_LENGTH)?;
     if !value.as_bytes().contains(&b',') {

@@ -33,7 +33,8 @@ const LINGER: Duration = Duration::from_secs(2);
 impl<H: Handler> Connection<H> {
     pub(super) async fn serve_http1(&self, socket: BufferedSocket) {
         let mut timer = Timer::default();
-        // Polled once, to wake this task when a drain begins. Each request then only reads a flag.
+        // This future is polled once, so that the start of a drain wakes the task. Each request
+        // then only has to read a flag.
         let mut draining = pin!(self.worker.draining());
         let _ = futures::poll!(&mut draining);
         let (mut stream, mut pipelined) = (socket.gathering(), None);
@@ -82,7 +83,8 @@ impl<H: Handler> Connection<H> {
         let _ = timeout(LINGER, close(socket, unread)).await;
     }
 
-    /// False when the client closed the connection or left it idle.
+    /// Reads the next request's header. Returns false if the client closed the connection or left
+    /// it idle.
     async fn read_head(
         &self,
         session: &mut v1::server::HttpSession,

@@ -63,7 +63,8 @@ impl<H: Handler> Connection<H> {
                     tick.set(sleep(DRAIN_IDLE));
                 }
                 () = &mut tick => {
-                    // Each stream's task holds a reference.
+                    // Each stream's task holds a reference, so a second one means that a request is
+                    // in progress.
                     if Rc::strong_count(&self) > 1 {
                         busy_at = Instant::now();
                     }

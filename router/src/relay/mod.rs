@@ -54,9 +54,10 @@ pub use running::{Listener, Relay};
 
 /// Decides what happens to each request.
 pub trait Handler: Send + Sync + 'static {
-    /// Returning before the response is complete resets the client's connection or stream.
+    /// Answers one request. If it returns before the response is complete, the client's connection
+    /// or stream is reset.
     fn handle(&self, call: &mut Call) -> impl Future<Output = ()>;
 
-    /// Hears of a request that the relay refused by itself: malformed, or past a limit.
+    /// Is told of each request that the relay refused by itself, as malformed or past a limit.
     fn turned_away(&self, _peer: &Peer, _request_id: &http::HeaderValue, _refusal: &Refusal) {}
 }

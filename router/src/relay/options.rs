@@ -8,7 +8,7 @@ use super::{ClientTls, ServerTls};
 #[derive(Clone, Default)]
 pub struct Options {
     pub limits: Limits,
-    /// For listeners with `tls` set.
+    /// The certificates of the listeners that have `tls` set.
     pub server_tls: Option<ServerTls>,
     pub client_tls: ClientTls,
 }
@@ -18,16 +18,19 @@ pub struct Options {
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     pub header_bytes: usize,
-    /// From a request's first byte to the end of its header; also for a TLS handshake.
+    /// The time from a request's first byte to the end of its header. It also bounds a TLS
+    /// handshake.
     pub header_time: Span,
-    /// Between requests, and while a client does not read.
+    /// How long a client may stay silent between requests, or leave a response unread.
     pub idle_time: Span,
     pub connections: usize,
-    /// HTTP/2 requests in progress, which the limit on connections does not hold down.
+    /// The number of HTTP/2 requests in progress. One connection carries many, so they need a limit
+    /// of their own.
     pub streams: usize,
-    /// Of all long request bodies that are kept for a retry.
+    /// The total size of the long request bodies that are kept for a retry.
     pub replay_bytes: usize,
-    /// Requests of one config that wait for a holder. The handler enforces this one.
+    /// The number of one config's requests that may wait for a holder. The router enforces it, not
+    /// the relay.
     pub waiting: usize,
 }
 
@@ -50,9 +53,9 @@ impl Default for Limits {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Timeouts {
     pub connect: Span,
-    /// Silence before the response header.
+    /// How long the upstream may stay silent before its response header.
     pub response: Span,
-    /// Silence in both directions after it.
+    /// How long both sides may stay silent after the response header.
     pub stream: Span,
 }
 

@@ -59,7 +59,7 @@ impl Upstream {
         &self.address
     }
 
-    /// No connection that is open now, busy or idle, carries a later request.
+    /// Makes sure that no connection which is open now, busy or idle, carries a later request.
     pub fn close_pooled(&self) {
         self.epoch.fetch_add(1, Relaxed);
     }
@@ -93,9 +93,10 @@ struct Slots {
 }
 
 struct Slot {
-    /// Also keeps the allocation, so that no other upstream gets this slot's key.
+    /// Slots are keyed by the upstream's address in memory. This reference keeps that address from
+    /// being reused.
     upstream: Weak<Upstream>,
-    /// The latest used last.
+    /// The idle connections, with the most recently used one last.
     http1: Vec<Pooled<BufferedSocket>>,
     http2: Vec<Pooled<ConnectionRef>>,
 }
@@ -156,7 +157,8 @@ impl Pool {
         None
     }
 
-    /// `epoch` is the upstream's from before the connection was opened or taken.
+    /// Keeps a connection for reuse, unless [`Upstream::close_pooled`] was called since `epoch` was
+    /// read. Read it before the connection is opened or taken.
     pub fn put_http1(&self, upstream: &Arc<Upstream>, epoch: u64, socket: BufferedSocket) {
         let mut slots = self.slots.borrow_mut();
         if slots.idle < self.most_idle && epoch == upstream.epoch() {

@@ -1,4 +1,5 @@
-//! Counts what all of a relay's threads hold of one thing, so that the total has a limit.
+//! Counts how much of a resource all of a relay's threads hold together, so that the total can be
+//! limited.
 
 use std::sync::{
     Arc,
@@ -8,7 +9,7 @@ use std::sync::{
 #[derive(Default)]
 pub struct Quota(Arc<AtomicUsize>);
 
-/// Dropping it gives it back.
+/// A part of a quota, which is given back when this is dropped.
 pub struct Reservation {
     used: Arc<AtomicUsize>,
     amount: usize,
@@ -19,7 +20,7 @@ impl Quota {
         self.0.load(Relaxed)
     }
 
-    /// None if the total would pass `limit`.
+    /// Reserves `amount`, unless the total would then pass `limit`.
     pub fn take(&self, amount: usize, limit: usize) -> Option<Reservation> {
         let total = self.0.fetch_add(amount, Relaxed) + amount;
         let used = self.0.clone();

@@ -15,11 +15,11 @@ const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Refusal {
     pub status: StatusCode,
-    /// Stable, for programs.
+    /// The name of the refusal. It never changes, since programs depend on it.
     pub code: &'static str,
     /// The cause and the remedy.
     pub detail: Cow<'static, str>,
-    /// The generation to ask for instead.
+    /// The active generation, if the client might ask for that one instead.
     pub active: Option<u64>,
 }
 
@@ -100,7 +100,8 @@ impl Refusal {
         format!("{problem}\n")
     }
 
-    /// The error type of RFC 9209, and the gRPC status.
+    /// Returns the `Proxy-Status` error type (RFC 9209) and the gRPC status that match the HTTP
+    /// status.
     fn equivalents(&self) -> (&'static str, &'static str) {
         match self.status.as_u16() {
             401 => ("http_request_denied", "16"),

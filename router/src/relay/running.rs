@@ -23,14 +23,14 @@ pub struct Listener {
     pub tls: bool,
 }
 
-/// Dropping it closes every connection at once.
+/// A running relay. Dropping it closes every connection at once.
 pub struct Relay {
     shared: Arc<Shared>,
 }
 
 pub struct Shared {
     pub options: ArcSwap<Options>,
-    /// Open connections, by thread.
+    /// How many client connections each thread has open.
     pub loads: Vec<AtomicUsize>,
     pub descriptors: DescriptorBudget,
     /// Open connections to upstreams.
@@ -38,16 +38,16 @@ pub struct Shared {
     pub streams: Quota,
     pub replay_bytes: Quota,
     pub draining: AtomicBool,
-    /// One for each thread, so that idle connections of different threads share no lock.
+    /// Each thread has its own signal, so that idle connections of different threads share no lock.
     pub drain_signals: Vec<CancellationToken>,
     pub stop: CancellationToken,
-    /// Connections and accept loops.
+    /// Tracks the connections and accept loops that a drain waits for.
     pub work: TaskTracker,
     pub threads: TaskTracker,
 }
 
 impl Relay {
-    /// Also raises the process's limit on open files as far as it may.
+    /// Starts the threads. It also raises the process's limit on open files as far as it may.
     pub fn start<H: Handler>(
         handler: Arc<H>,
         mut listeners: Vec<Listener>,

@@ -20,9 +20,9 @@ const SHORT_BYTES: usize = 16 * 1024;
 
 pub struct Upload {
     has_body: bool,
-    /// All that was read, until that is too much or the response has begun.
+    /// A copy of all that was read. It is given up when it grows too long or the response begins.
     kept: Option<Vec<u8>>,
-    /// Held while a long body is kept.
+    /// Counts a long kept body toward the relay's limit on such bodies.
     reservation: Option<Reservation>,
     worker: Rc<Worker>,
     received: u64,
@@ -79,7 +79,7 @@ impl Upload {
         self.ended && self.backlog == Backlog::Empty
     }
 
-    /// Begins an attempt with what earlier ones have read.
+    /// Begins an attempt by sending the part of the body that earlier attempts have read.
     pub fn replay(&mut self, session: &mut UpstreamSession) -> io::Result<()> {
         self.backlog = Backlog::Unsent;
         if !self.has_body {
@@ -94,7 +94,8 @@ impl Upload {
         Ok(())
     }
 
-    /// There will be no other attempt. In a tunnel the client starts to send again.
+    /// Gives up the copy, since there will be no other attempt. If the response opens a `tunnel`,
+    /// the client starts to send again.
     pub fn commit(&mut self, tunnel: bool) {
         (self.kept, self.reservation) = (None, None);
         self.ended &= !tunnel;
@@ -117,7 +118,8 @@ impl Upload {
         Ok(())
     }
 
-    /// The outer result is the client's, the inner one the upstream's.
+    /// Copies from the client to the upstream. The outer error is the client's failure, and the
+    /// inner one the upstream's.
     fn pump(
         &mut self,
         cx: &mut Context,

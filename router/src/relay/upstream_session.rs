@@ -42,7 +42,7 @@ pub enum UpstreamSession {
 }
 
 pub enum BodyPiece<'a> {
-    /// With whether it is the last.
+    /// Some bytes, and whether they are the last.
     Data(&'a [u8], bool),
     Trailers(HeaderMap),
 }
@@ -233,7 +233,7 @@ impl UpstreamSession {
         }))
     }
 
-    /// The connection, if it can carry another request.
+    /// Returns the connection if it can carry another request.
     pub fn into_idle(self) -> Option<BufferedSocket> {
         let Self::Http1 {
             mut session,
@@ -247,7 +247,7 @@ impl UpstreamSession {
     }
 }
 
-/// The client's `Host`. An HTTP/1.0 request may have none.
+/// Returns the client's `Host`, or the upstream's address for an HTTP/1.0 request that has none.
 fn host(request: &RequestHeader, address: &Address) -> io::Result<HeaderValue> {
     match (request.headers.get(header::HOST), request.uri.authority()) {
         (Some(host), _) => Ok(host.clone()),
@@ -260,7 +260,7 @@ fn host(request: &RequestHeader, address: &Address) -> io::Result<HeaderValue> {
     .map_err(io::Error::other)
 }
 
-/// In origin form, whatever form the client used.
+/// Returns the request's path and query, even if the client wrote a whole URL.
 fn target(request: &RequestHeader) -> http::uri::PathAndQuery {
     let target = request.uri.path_and_query().cloned();
     target.unwrap_or(http::uri::PathAndQuery::from_static("/"))

@@ -1,4 +1,5 @@
-//! One thread of a relay. The first also accepts, and hands each connection to the least busy.
+//! One thread of a relay. The first thread also accepts connections, and hands each to the thread
+//! that has the fewest.
 
 use std::{
     cell::Cell,
@@ -28,7 +29,7 @@ use super::{
 
 const WARNING_PAUSE: Duration = Duration::from_secs(60);
 const SWEEP: Duration = Duration::from_millis(500);
-/// After a failed accept, which mostly means that descriptors have run out.
+/// The pause after a failed accept, which mostly means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// What the requests of one thread share.

@@ -30,7 +30,7 @@ pub struct Settings {
     pub prefer_zone: Option<Zone>,
     pub trusted_proxies: Vec<Network>,
     pub trusted_clients: Vec<Network>,
-    /// `-` is standard output.
+    /// The access log's file, or `-` for standard output.
     pub access_log: Option<PathBuf>,
     /// How long requests may go on after SIGTERM, or after their generation has left the table.
     pub drain: Span,

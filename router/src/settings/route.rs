@@ -13,16 +13,17 @@ use crate::{relay::Timeouts, routes::normal_path};
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RouteSettings {
-    /// Required; optional here only so that the other keys can have defaults.
+    /// Every route must name a config. It is optional here only so that the other keys can have
+    /// defaults.
     pub config: Option<ConfigName>,
-    /// A name, or `*.` and a domain. Without it, any host.
+    /// A host's name, or `*.` and a domain. Without it the route takes any host.
     pub host: Option<String>,
-    /// A prefix of whole segments.
+    /// The route takes the paths that begin with these whole segments.
     pub path: String,
     pub select: Selector,
-    /// The first that a request has gives its bucket key.
+    /// The first of these sources that a request has gives its bucket key.
     pub key: Vec<Source>,
-    /// The first that a request has gives its requirement.
+    /// The first of these sources that a request has gives its requirement.
     pub require: Vec<Source>,
     pub fallback: bool,
     /// The name of a cookie that keeps a browser on the generation it first got.
@@ -31,9 +32,9 @@ pub struct RouteSettings {
     pub connect_timeout: Span,
     pub response_timeout: Span,
     pub stream_timeout: Span,
-    /// For a holder, while instances are switching.
+    /// How long a request waits for a holder while instances are switching.
     pub wait: Span,
-    /// Of an idempotent request that may have executed.
+    /// How often an idempotent request is sent again after an attempt that may have executed.
     pub retries: u8,
     pub retry_deadline: Span,
     pub health_path: Option<String>,

@@ -57,7 +57,7 @@ struct SelectionIndex {
 }
 
 impl SelectionIndex {
-    /// Adds an entry's holdings, or takes them away.
+    /// Adds an instance to the holders of each generation that it holds, or removes it from them.
     fn update(&mut self, key: &SelectionKey, entry: &Entry, present: bool) {
         let endpoint = &entry.endpoint;
         if entry.is_presumed_dead
@@ -95,7 +95,8 @@ impl SelectionIndex {
 }
 
 impl Entry {
-    /// What the router has learned carries over while boot and address stay the same.
+    /// What the router has learned of the instance `before` carries over, if its boot and address
+    /// are the same.
     fn new(
         name: &InstanceName,
         endpoint: Arc<Endpoint>,
@@ -197,14 +198,16 @@ impl ConfigTable {
         selection
     }
 
-    /// Drops selections that no route or request uses any more. False if that leaves none.
+    /// Drops the selections that no route or request uses any more. Returns false if that leaves
+    /// none.
     pub fn prune(&mut self) -> bool {
         self.selections
             .retain(|_, index| Arc::strong_count(&index.selection) > 1);
         !self.selections.is_empty()
     }
 
-    /// Returns the generations that left the table.
+    /// Applies a snapshot or a delta from the registry, and returns the generations that left the
+    /// table.
     pub fn apply(
         &mut self,
         feed: ConfigFeed,
@@ -292,7 +295,8 @@ impl ConfigTable {
         }));
     }
 
-    /// A candidate or an outgoing generation exists, so the promoter wants fresh figures.
+    /// Whether a candidate or an outgoing generation exists, in which case the promoter wants
+    /// frequent reports.
     pub fn is_moving(&self) -> bool {
         self.routing.candidate.is_some() || self.routing.outgoing.is_some()
     }

@@ -13,7 +13,8 @@ use super::{
 #[derive(Default)]
 pub struct HolderIndex {
     pub by_generation: BTreeMap<Generation, Holders>,
-    /// Each holder's index in its class, by the holder's address in memory.
+    /// Each holder's position in its class, keyed by the holder's address in memory, so that
+    /// removing one needs no search.
     positions: FxHashMap<usize, usize>,
 }
 

@@ -6,14 +6,14 @@ use rpds::VectorSync;
 
 use super::{GenerationHolder, window};
 
-/// Random draws before a pick falls back to looking at every holder.
+/// How many random draws a pick makes before it falls back to looking at every holder.
 const DRAWS: usize = 12;
 /// In a class with more holders, a thread first tries for an idle one in its [`window`].
 const FEW: usize = 256;
-/// Busy holders in a row that widen the window.
+/// The window is widened after this many busy holders in a row.
 const WINDOW_DRAWS: usize = 6;
 
-/// A later tier serves only when no earlier one can.
+/// Ranks holders by health and zone. A later tier serves only when no earlier one can.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
     Near,
@@ -31,7 +31,7 @@ pub struct Class {
 /// A persistent vector: a copy shares all but what later changes.
 pub type Members = VectorSync<Arc<GenerationHolder>>;
 
-/// Of one generation.
+/// The holders of one generation, in classes that are sorted by tier.
 #[derive(Clone, Default)]
 pub struct Holders(pub(super) Vec<(Class, Members)>);
 

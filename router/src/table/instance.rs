@@ -51,7 +51,7 @@ impl SuspectsFlag {
     }
 }
 
-/// One boot at one address.
+/// One boot of an instance at one address. A restart or a move makes a new one, with no history.
 pub struct Instance {
     pub name: InstanceName,
     pub boot: BootId,
@@ -64,7 +64,7 @@ pub struct Instance {
     quarantine: ExpiringFlag,
     /// Set while a health check runs, and until the next one is due.
     pub checked: ExpiringFlag,
-    /// It should be checked, though nothing is proven against it.
+    /// Set while the instance should be checked although nothing is proven against it.
     suspect: ExpiringFlag,
     /// Set while the next check of a dead instance is put off.
     backoff: ExpiringFlag,
@@ -206,7 +206,8 @@ impl GenerationHolder {
         self.refusing.set_for(REFUSAL_MEMORY);
     }
 
-    /// It is tried only when no generation that the request allows has any other holder.
+    /// Whether it is a last resort, which is tried only when no generation that the request allows
+    /// has any other holder.
     pub fn is_doubtful(&self) -> bool {
         self.instance.is_down() || self.refusing.is_set()
     }

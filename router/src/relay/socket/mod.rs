@@ -38,13 +38,14 @@ const GATHER: usize = 16 * 1024;
 
 pub type Transport = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
-/// Pingora demands `Sync`. Both handles stay with one task, so the lock is never contended.
+/// A socket that the relay and a pingora session share. The lock exists only because pingora
+/// demands `Sync`: both handles stay with one task, so it is never contended.
 #[derive(Clone)]
 pub struct BufferedSocket(Arc<Mutex<State>>);
 
 struct State {
     transport: Transport,
-    /// Read to tell the protocol, and not yet parsed.
+    /// Bytes that were read to tell HTTP/1 from HTTP/2, and that the session has yet to see.
     ahead: BytesMut,
     unsent: BytesMut,
     /// Something was written since the last complete flush.
@@ -66,12 +67,13 @@ impl BufferedSocket {
         })))
     }
 
-    /// For an HTTP/1 session: the relay flushes.
+    /// Returns a stream for an HTTP/1 session. Its writes are buffered until the relay flushes
+    /// them.
     pub fn gathering(&self) -> Stream {
         Box::new(SessionStream::<true>(self.clone()))
     }
 
-    /// For an HTTP/2 connection, which buffers and flushes by itself.
+    /// Returns an unbuffered stream for an HTTP/2 connection, which buffers and flushes by itself.
     pub fn direct(self) -> Stream {
         Box::new(SessionStream::<false>(self))
     }
@@ -104,7 +106,8 @@ impl BufferedSocket {
         self.0.lock().poll_flush(cx)
     }
 
-    /// Whether an idle connection is still open and silent. Only `thorough` asks the kernel.
+    /// Whether an idle connection is still open and silent. With `thorough` it asks the kernel, and
+    /// otherwise it goes by what the runtime has noticed.
     pub fn is_quiet(&self, thorough: bool) -> bool {
         let transport = &mut self.0.lock().transport;
         let mut byte = [MaybeUninit::uninit()];
@@ -147,7 +150,8 @@ impl State {
         Poll::Ready(Ok(()))
     }
 
-    /// A socket error is left for the next flush to report.
+    /// Takes all of `data`, and sends at once what is large. An error is left for the next flush to
+    /// report.
     fn gather(&mut self, cx: &mut Context, mut data: &[u8]) {
         self.dirty = true;
         if data.len() >= GATHER && !ends_like_header(data) {

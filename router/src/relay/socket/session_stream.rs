@@ -1,4 +1,4 @@
-//! A socket as pingora sees it.
+//! Implements, for a buffered socket, the traits that pingora's sessions need of a stream.
 
 use std::{
     fmt, io,
