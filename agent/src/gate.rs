@@ -102,7 +102,7 @@ impl Gate {
                 edits.extend(tag.as_ref().map(|tag| Edit::set(ETAG, tag)));
                 drop(call.forward(answer, &edits).await);
             }
-            Err(Failure::Unreached(_)) => return Err(Fenced::AppDown),
+            Err(Failure::Unreached(_) | Failure::OutOfDescriptors) => return Err(Fenced::AppDown),
             // Closing the router's connection in turn lets it retry an idempotent request.
             Err(failure) if failure.is_upstreams_fault() => {}
             Err(failure) => call.refuse(&Refusal::from(&failure), &edits).await,
