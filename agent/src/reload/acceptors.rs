@@ -84,8 +84,23 @@ impl Acceptors {
         let Some(address) = address.cloned() else {
             return Self::default();
         };
-        let survey = tokio::task::spawn_blocking(move || Self::survey(&reachable(&address)));
-        survey.await.unwrap_or_default()
+        let survey = move || {
+            let first = Self::survey(&reachable(&address));
+            // A process that ends during the survey looks like a hidden one, but only once.
+            if first.is_complete || first.sockets.is_empty() {
+                first
+            } else {
+                Self::survey(&reachable(&address))
+            }
+        };
+        tokio::task::spawn_blocking(survey)
+            .await
+            .unwrap_or_default()
+    }
+
+    /// Says whether every acceptor was already there at the time of `earlier`.
+    pub fn is_among(&self, earlier: &Self) -> bool {
+        self.all.iter().all(|one| earlier.all.contains(one))
     }
 
     /// The acceptors that serve requests themselves.

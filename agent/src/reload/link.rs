@@ -1,4 +1,4 @@
-//! The stable path through which the application reads its files.
+//! The symbolic link through which the application reads the current generation's files.
 
 use std::{
     fs, io,
@@ -10,12 +10,16 @@ use quorate_sdk::EXTRAS;
 
 use crate::Error;
 
+/// The file among the agent's own that marks a generation as loaded by the application.
+pub const PROVED: &str = "proved";
+
 pub struct Link {
     path: PathBuf,
 }
 
 impl Link {
-    /// `data_dir` need not exist yet.
+    /// Checks that a link can be made at `path`. If that lies in `data_dir`, the folder need not
+    /// exist yet.
     pub fn new(path: &Path, data_dir: &Path) -> Result<Self, Error> {
         let refuse = |why: &str| {
             Error::Settings(format!(
@@ -47,17 +51,17 @@ impl Link {
         fs::read_link(&self.path).ok()
     }
 
-    /// Whether the application still reads a folder from before the agent.
+    /// Says whether the path is still the plain folder that was there before the agent came.
     pub fn is_folder(&self) -> bool {
         self.path.is_dir() && !self.path.is_symlink()
     }
 
-    /// Where that folder is kept once the link has taken its place.
+    /// Returns the path at which that folder is kept once the link has taken its place.
     fn original(&self) -> PathBuf {
         self.path.with_added_extension("original")
     }
 
-    /// Undoes a `point` that replaced the link to `before`, or else no link at all.
+    /// Undoes [`Self::point`]. `before` is where the link pointed, or `None` if there was no link.
     pub fn restore(&self, before: Option<&Path>) -> io::Result<()> {
         match before {
             Some(before) => self.point(before),
@@ -70,7 +74,8 @@ impl Link {
         }
     }
 
-    /// Swaps the whole tree at once. What the application runs is then unknown until it is proved.
+    /// Points the link at `target` in one step, so that all files change together. What the
+    /// application runs is then unknown until it is proved.
     pub fn point(&self, target: &Path) -> io::Result<()> {
         self.mark_proved(false)?;
 
@@ -83,8 +88,8 @@ impl Link {
         fs::rename(draft, &self.path)
     }
 
-    /// Whether the application was seen to load the linked files. The mark outlasts the agent, and
-    /// lies among those files so that it goes if they are ever replaced.
+    /// Says whether the application was seen to load the linked files. The mark is a file, so it
+    /// outlasts the agent, and it lies among those files, so it goes if they are ever replaced.
     pub fn is_proved(&self) -> bool {
         self.mark().exists()
     }
@@ -98,7 +103,7 @@ impl Link {
     }
 
     fn mark(&self) -> PathBuf {
-        self.path.join(EXTRAS).join("proved")
+        self.path.join(EXTRAS).join(PROVED)
     }
 }
 

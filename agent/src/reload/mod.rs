@@ -8,6 +8,7 @@ mod strays;
 mod streams;
 
 use std::{
+    future::pending,
     path::Path,
     sync::{
         Arc,
@@ -19,6 +20,7 @@ use quorate_policies::values::{Address, Digest};
 use quorate_sdk::{Bundle, Fault, Host, Stage, Tenure, blocking};
 
 use self::{
+    acceptors::Acceptors,
     link::Link,
     nginx::Nginx,
     proof::{Prover, unproved},
@@ -64,25 +66,28 @@ impl Host for Reload {
     async fn run(&self, app: &App, tenure: &Tenure) -> Result<(), Fault> {
         app.folder.check().await?;
         let before = self.link.target();
-        let weakness = self.switch(app).await.inspect_err(|_| {
+        self.switch(app).await.inspect_err(|_| {
             // The old files go back at once, so that the application can restart from them. The
             // update machine then applies the old generation again, which reloads and proves it.
             if let Err(error) = self.link.restore(before.as_deref()) {
                 tracing::error!(%error, "cannot restore the previous files");
             }
         })?;
-        tenure.warn(
-            weakness
-                .into_iter()
-                .chain(app.warnings.iter().map(String::as_str)),
-        );
+        self.warn(app, tenure);
         let serving = app.serve(tenure, self.upstream.as_ref(), |is_edited| {
-            self.watch(app, is_edited)
+            self.watch(app, tenure, is_edited)
         });
+        let giving_way = async {
+            tenure.displaced().await;
+            if !self.is_graceful() {
+                pending::<()>().await;
+            }
+            self.old_streams.take_over(app, tenure).await;
+        };
         let serving = async {
             tokio::select! {
                 served = serving => served,
-                () = self.old_streams.take_over(app, tenure), if self.is_graceful() => Ok(()),
+                () = giving_way => Ok(()),
             }
         };
         let old_streams = async {
@@ -137,8 +142,8 @@ impl Reload {
     }
 
     /// Makes the application run `app`'s generation and nothing else, without a reload if it
-    /// already does. Returns a warning if the proof of that is weaker than it could be.
-    async fn switch(&self, app: &App) -> Result<Option<&'static str>, Fault> {
+    /// already does.
+    async fn switch(&self, app: &App) -> Result<(), Fault> {
         let disk = |error| Fault::disk(Stage::Apply, &error);
         let (was_proved, is_first) = (self.link.is_proved(), self.link.target().is_none());
         if self.link.is_folder() {
@@ -152,27 +157,32 @@ impl Reload {
         };
         let before = self.strays.survey().await;
         let confirm = || self.strays.confirm(app, &self.prover, &before);
-        let mut adopted = None;
-        if may_be_running && self.prover.shows(app).await == Ok(true) {
-            adopted = confirm().await.ok();
-        }
-        if is_first || adopted.is_none() {
+        let is_running =
+            may_be_running && self.prover.shows(app).await == Ok(true) && confirm().await.is_ok();
+        if is_first || !is_running {
             self.link.point(&app.folder.path).map_err(disk)?;
         }
-        let weakness = match adopted {
-            Some(weakness) => weakness,
-            None => {
-                let is_untouched = !self.has_switched.swap(true, Relaxed) && is_first;
-                self.reload(app, was_proved || is_untouched).await?;
-                // With an exit code as the only proof, the new process may not be listening yet.
-                self.wait_until_healthy(app).await?;
-                let stray = |why| Fault::new(Stage::Apply, "stray_process", why);
-                app.wait_for(confirm).await.map_err(stray)?
-            }
-        };
+        if !is_running {
+            let is_untouched = !self.has_switched.swap(true, Relaxed) && is_first;
+            self.reload(app, was_proved || is_untouched, &before)
+                .await?;
+            // With an exit code as the only proof, the new process may not be listening yet.
+            self.wait_until_healthy(app).await?;
+            app.wait_for(confirm).await.map_err(stray)?;
+        }
         self.link.mark_proved(true).map_err(disk)?;
-        self.wait_until_healthy(app).await?;
-        Ok(weakness)
+        self.wait_until_healthy(app).await
+    }
+
+    fn warn(&self, app: &App, tenure: &Tenure) {
+        // The nginx preset needs no sight of sockets, and status counts exit codes by itself.
+        let asks_once = matches!(self.prover.proof, Proof::Url(_) | Proof::Command(_));
+        let weakness = self.strays.weakness().filter(|_| asks_once);
+        tenure.warn(
+            weakness
+                .into_iter()
+                .chain(app.warnings.iter().map(String::as_str)),
+        );
     }
 
     async fn wait_until_healthy(&self, app: &App) -> Result<(), Fault> {
@@ -197,8 +207,8 @@ impl Reload {
     }
 
     /// Reloads the application and waits until it shows the digest. `is_settled` means that no
-    /// earlier switch may still be taking effect.
-    async fn reload(&self, app: &App, is_settled: bool) -> Result<(), Fault> {
+    /// earlier switch may still be taking effect, and `before` is what listens until then.
+    async fn reload(&self, app: &App, is_settled: bool, before: &Acceptors) -> Result<(), Fault> {
         let command = self.command.as_deref();
         if let Some(nginx) = self.nginx() {
             let config = self.link.path().join("nginx.conf");
@@ -214,17 +224,33 @@ impl Reload {
             app.shell(Stage::Apply, "reload", command).await?;
         }
         let proved = app.wait_for(|| self.prover.prove(app)).await;
+        if proved.is_err() {
+            // The cause may be an old process that answers the proof in the new one's place.
+            let (digest, now) = (app.folder.bundle.digest(), self.strays.survey().await);
+            self.strays
+                .find_left_over(digest, before, &now)
+                .map_err(stray)?;
+        }
         proved.map_err(unproved)
     }
 
     /// Checks that the application still runs this generation and nothing else. The outer error
     /// takes the generation out of service; the inner one means that the proof got no answer.
-    async fn watch(&self, app: &App, is_edited: bool) -> Result<Result<(), String>, Fault> {
+    async fn watch(
+        &self,
+        app: &App,
+        tenure: &Tenure,
+        is_edited: bool,
+    ) -> Result<Result<(), String>, Fault> {
         if is_edited {
             let _ = self.link.mark_proved(false);
         }
         let lost = |why: &str| Fault::new(Stage::Health, "proof_lost", why).crash();
+        let weakness = self.strays.weakness();
         self.strays.watch().await.map_err(|why| lost(&why))?;
+        if self.strays.weakness() != weakness {
+            self.warn(app, tenure);
+        }
         let shown = self.prover.shows(app).await;
         if shown == Ok(false) || !self.needs(&app.folder.path) {
             return Err(lost(
@@ -233,6 +259,10 @@ impl Reload {
         }
         Ok(shown.map(drop))
     }
+}
+
+fn stray(why: String) -> Fault {
+    Fault::new(Stage::Apply, "stray_process", why)
 }
 
 /// Prometheus cannot show a file's content, but it does list the rules that it has loaded.

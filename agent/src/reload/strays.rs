@@ -27,11 +27,18 @@ const UNASKED: &str = "the proof is weaker: several processes reload in place, a
 
 pub struct StrayCheck {
     /// Where the application answers: the upstream address, or else that of the proof's URL.
-    pub address: Option<Address>,
+    address: Option<Address>,
     /// The proof is asked for at that same address, so repeating it reaches other processes.
     is_proof_shared: bool,
-    /// What answered there when a generation was last proved, and that generation's digest.
-    proved: Mutex<Option<(Digest, Acceptors)>>,
+    proved: Mutex<Option<Proved>>,
+}
+
+/// What could answer when a generation was last proved.
+#[derive(Clone)]
+struct Proved {
+    digest: Digest,
+    acceptors: Acceptors,
+    has_unasked_workers: bool,
 }
 
 impl StrayCheck {
@@ -57,62 +64,82 @@ impl StrayCheck {
     /// Says whether the processes that were last proved are nginx's or HAProxy's.
     pub fn runs_known_proxy(&self) -> bool {
         let proved = self.proved.lock();
-        proved
-            .as_ref()
-            .is_some_and(|(_, all)| all.run_any_of(&KNOWN_PROXIES))
+        let acceptors = proved.as_ref().map(|proved| &proved.acceptors);
+        acceptors.is_some_and(|all| all.run_any_of(&KNOWN_PROXIES))
+    }
+
+    /// Returns a warning if the last proof may not speak for everything that can answer.
+    pub fn weakness(&self) -> Option<&'static str> {
+        let proved = self.proved.lock();
+        let proved = proved.as_ref()?;
+        match proved.acceptors.is_complete {
+            true => proved.has_unasked_workers.then_some(UNASKED),
+            false => Some(UNSEEN),
+        }
     }
 
     /// Checks that one good proof speaks for everything that can answer. `before` is what could
-    /// answer before the reload. Returns a warning if the agent cannot be sure.
+    /// answer before the reload.
     pub async fn confirm(
         &self,
         app: &App,
         prover: &Prover,
         before: &Acceptors,
-    ) -> Result<Option<&'static str>, String> {
+    ) -> Result<(), String> {
         let (digest, now) = (app.folder.bundle.digest(), self.survey().await);
-        // The preset follows nginx's workers by their titles, which every user may read.
-        let is_nginx = matches!(prover.proof, Proof::Nginx { .. });
-        let mut warning = (!now.is_complete).then_some(UNSEEN);
-        if now.all.iter().all(|one| before.all.contains(one)) {
-            warning = warning.or(self.confirm_in_place(app, prover, &now).await?);
-        } else if now.is_complete || !is_nginx {
-            // The program starts new processes for a new config, so the old ones kept theirs. That
-            // does no harm if they were proved to have this very digest.
-            let proved = self.proved.lock().clone();
-            let harmless = proved.filter(|(proved, _)| *proved == digest);
-            let harmless = harmless
-                .map(|(_, harmless)| harmless.all)
-                .unwrap_or_default();
-            let left_over = before.workers().filter(|one| now.all.contains(one));
-            let strays: Vec<_> = left_over.filter(|one| !harmless.contains(one)).collect();
-            if !strays.is_empty() {
-                let strays = self.name(&strays);
-                return Err(format!(
-                    "{strays} from before the reload: stop the old process"
-                ));
-            }
+        let mut has_unasked_workers = false;
+        if now.is_among(before) {
+            has_unasked_workers = self.confirm_in_place(app, prover, &now).await?;
+        } else if now.is_complete || !matches!(prover.proof, Proof::Nginx { .. }) {
+            // Where sockets' owners are hidden, the nginx preset follows workers by their titles.
+            self.find_left_over(digest, before, &now)?;
         }
-        *self.proved.lock() = Some((digest, now));
-        // Status already counts the instances whose only proof is an exit code.
-        Ok(warning.filter(|_| !is_nginx && !matches!(prover.proof, Proof::ExitCode)))
+        *self.proved.lock() = Some(Proved {
+            digest,
+            acceptors: now,
+            has_unasked_workers,
+        });
+        Ok(())
     }
 
-    /// Checks a program whose processes stay the same and read their config again.
+    /// Checks a program that has started new processes for the bundle `digest`. Its old workers have
+    /// kept their config, which does no harm only if they were proved to have that very digest.
+    pub fn find_left_over(
+        &self,
+        digest: Digest,
+        before: &Acceptors,
+        now: &Acceptors,
+    ) -> Result<(), String> {
+        let proved = self.proved.lock();
+        let same = proved.as_ref().filter(|proved| proved.digest == digest);
+        let is_harmless = |one| same.is_some_and(|same| same.acceptors.all.contains(one));
+        let left_over = before.workers().filter(|one| now.all.contains(one));
+        let strays: Vec<_> = left_over.filter(|one| !is_harmless(*one)).collect();
+        if strays.is_empty() || now.is_among(before) {
+            return Ok(());
+        }
+        let strays = self.name(&strays);
+        Err(format!(
+            "{strays}, which is left from before the reload and must be stopped"
+        ))
+    }
+
+    /// Checks a program whose processes stay the same and read their config again. Says whether
+    /// some of them could not be asked for the proof.
     async fn confirm_in_place(
         &self,
         app: &App,
         prover: &Prover,
         now: &Acceptors,
-    ) -> Result<Option<&'static str>, String> {
+    ) -> Result<bool, String> {
         let workers: Vec<_> = now.workers().collect();
         let families: BTreeSet<_> = workers.iter().filter_map(|one| one.family()).collect();
         if workers.len() <= 1 {
-            return Ok(None);
+            return Ok(false);
         }
         if !self.is_proof_shared {
             return match families.len() {
-                0 | 1 => Ok(Some(UNASKED)),
+                0 | 1 => Ok(true),
                 _ => Err(format!(
                     "{}, and the proof speaks for only one of them: stop the others",
                     self.name(&workers)
@@ -126,14 +153,15 @@ impl StrayCheck {
             }
         }
         // Of workers that share one socket, the same one may accept every connection.
-        Ok((workers.len() > now.sockets.len()).then_some(UNASKED))
+        Ok(workers.len() > now.sockets.len())
     }
 
     /// Checks that the proved processes have not ended, and that no stranger listens beside them.
     pub async fn watch(&self) -> Result<(), String> {
-        let Some((digest, proved)) = self.proved.lock().clone() else {
+        let Some(last) = self.proved.lock().clone() else {
             return Ok(());
         };
+        let proved = &last.acceptors;
         let listeners = listeners_at(self.address.as_ref()).await;
         // These programs listen throughout a reload, so they have ended and need to be started.
         if listeners.is_empty() && self.runs_known_proxy() {
@@ -157,7 +185,10 @@ impl StrayCheck {
         if (1..now.workers().count()).contains(&strangers.len()) {
             return Err(format!("{} beside the application", self.name(&strangers)));
         }
-        *self.proved.lock() = Some((digest, now));
+        *self.proved.lock() = Some(Proved {
+            acceptors: now,
+            ..last
+        });
         Ok(())
     }
 

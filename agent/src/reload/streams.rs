@@ -34,9 +34,8 @@ impl OldStreams {
         Self { limit, deadlines }
     }
 
-    /// Waits until `app` must give way to another generation, and takes over its open requests.
+    /// Takes over the open requests of `app`, which must give way to another generation.
     pub async fn take_over(&self, app: &App, tenure: &Tenure) {
-        tenure.displaced().await;
         sleep(SHORT_DRAIN).await;
         let Some(target) = app.target.swap(None) else {
             return std::future::pending().await;

@@ -7,7 +7,7 @@
 mod behind_gate;
 mod syntax;
 
-use std::net::SocketAddr;
+use std::{fs, net::SocketAddr};
 
 use nix::{
     sys::signal::{Signal, kill},
@@ -17,11 +17,15 @@ use quorate_policies::values::{Address, Digest};
 use quorate_sdk::{EXTRAS, Fault, Stage, blocking};
 
 use self::behind_gate::Adaptation;
-use super::proof::{Prover, unproved};
+use super::{
+    link::PROVED,
+    proof::{Prover, unproved},
+};
 use crate::{app::App, processes};
 
 /// The one file that a bundle's `nginx.conf` must include.
 const INCLUDE: &str = "proof.conf";
+const LISTEN: &str = "listen.conf";
 
 #[derive(Clone, Copy)]
 pub struct Nginx<'a> {
@@ -36,10 +40,13 @@ pub struct Nginx<'a> {
 impl Nginx<'_> {
     /// Writes the files that a candidate includes, and has nginx test the candidate.
     pub async fn prepare(self, app: &mut App, has_gate: bool) -> Result<(), Fault> {
+        let generated =
+            |app: &App| [INCLUDE, LISTEN].map(|name| fs::read(app.folder.extra(name)).ok());
+        let before = generated(app);
         if let Some(upstream) = self.upstream {
             let access = app.settings.access;
             app.folder
-                .write_extra("listen.conf", &listen(upstream), access, 0o777)?;
+                .write_extra(LISTEN, &listen(upstream), access, 0o777)?;
         }
         let gated = self.upstream.filter(|_| has_gate);
         let mut tested = self.write_and_test(app, gated, true).await;
@@ -49,6 +56,11 @@ impl Nginx<'_> {
         };
         if tested.as_ref().is_err_and(lacks_realip) {
             tested = self.write_and_test(app, gated, false).await;
+        }
+        // A restarted agent may have other options, or be another version, than the one whose
+        // files nginx has loaded. It must then reload nginx, although the digest is the same.
+        if generated(app) != before {
+            let _ = fs::remove_file(app.folder.extra(PROVED));
         }
         let adaptation = tested?;
         (app.address_headers, app.warnings) = (adaptation.address_headers, adaptation.warnings);

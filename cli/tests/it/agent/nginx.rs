@@ -304,6 +304,23 @@ async fn a_restarted_agent_adopts_the_running_config_without_a_reload() {
     assert_eq!(single.body("/").await, "v1");
 }
 
+#[tokio::test]
+async fn a_restarted_agent_reloads_an_nginx_that_has_loaded_another_include() {
+    let mut single = Single::serving().await;
+    let workers = single.nginx.workers().await;
+    single.agent.kill();
+    single.host.registry.forget();
+    // This is all that an earlier version of the agent wrote.
+    let include = single.host.read("data/current/.quorate/proof.conf").await;
+    let server = include.lines().next().unwrap();
+    single
+        .host
+        .write("data/current/.quorate/proof.conf", server);
+    single.agent.restart();
+    single.host.registry.acknowledged(1).await;
+    assert!(single.nginx.workers().await.is_disjoint(&workers));
+}
+
 /// Starts nginx from a plain folder, without the proof, and then puts an agent in charge of it.
 async fn takes_over_with_one_reload(site_at_proof: bool, has_reload_command: bool) {
     let (host, gate) = (Host::new().await, free_address());

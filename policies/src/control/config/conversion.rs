@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     control::env::Env,
-    protocol::Lifecycle,
-    values::{Generation, InstanceName, Role, Span, Weight, Zone},
+    protocol::{Lifecycle, Profile},
+    values::{Generation, InstanceName, Labels, Role, Span, Weight, Zone},
 };
 
 /// An instance that is stuck on its way to the active generation holds up the next one this long.
@@ -26,6 +26,17 @@ type Pool<'a> = (&'a Role, Option<&'a Zone>);
 fn pools(instance: &Instance) -> [Pool<'_>; 2] {
     let profile = instance.profile();
     [(&profile.role, None), (&profile.role, Some(&profile.zone))]
+}
+
+/// The parts of the fleet that the stages so far must test and that this instance belongs to. A part
+/// is what one stage selects of one role, and workers form parts of their own.
+fn parts<'a>(
+    reach: &'a Reach,
+    profile: &'a Profile,
+) -> impl Iterator<Item = (&'a Labels, &'a Role, bool)> {
+    let is_worker = profile.address.is_none();
+    let selectors = reach.naming(profile);
+    selectors.map(move |selector| (&selector.0, &profile.role, is_worker))
 }
 
 /// How many live instances a pool has, and how many of them are between generations.
@@ -45,7 +56,8 @@ struct Carriers {
 
 impl Config {
     /// Picks the fewest in-place instances that carry `weight` in each role, together with the
-    /// side-by-side ones that the rollout has reached.
+    /// side-by-side ones that the rollout has reached. A stage that selects a part of the fleet,
+    /// such as a zone, gets an instance there even if the earlier stages' ones carry its weight.
     ///
     /// Converted instances are picked first, so that a wider stage sends none back. Silent ones
     /// keep their place too, or a candidate that kills its instances would be given ever more.
@@ -59,6 +71,7 @@ impl Config {
         let mut roles = BTreeMap::<&Role, Carriers>::new();
         let mut turns = BTreeMap::<Pool, u64>::new();
         let mut queue = Vec::new();
+        let mut side_by_side = Vec::new();
         for (name, instance) in self.roster.iter() {
             let profile = instance.profile();
             let is_converted = is_converted(name, instance) && !instance.has_left();
@@ -74,12 +87,29 @@ impl Config {
                     *turn += 1;
                     queue.push(((!is_converted, Reverse(rank), *turn), name, profile));
                 }
-                Some(_) => carriers.side_by_side += u64::from(profile.weight),
+                Some(_) => {
+                    carriers.side_by_side += u64::from(profile.weight);
+                    side_by_side.push(profile);
+                }
                 None => {}
             }
         }
         queue.sort_by_key(|(order, ..)| *order);
         let mut chosen = BTreeSet::new();
+        if queue.is_empty() {
+            return chosen;
+        }
+        let mut tested = BTreeSet::from_iter(side_by_side.iter().flat_map(|one| parts(reach, one)));
+        for (_, name, profile) in &queue {
+            // A converted instance with an address takes traffic, which a weight of 0 rules out.
+            let may_convert = weight > Weight::ZERO || profile.address.is_none();
+            if may_convert && parts(reach, profile).any(|part| !tested.contains(&part)) {
+                tested.extend(parts(reach, profile));
+                roles.entry(&profile.role).or_default().chosen += u64::from(profile.weight);
+                chosen.insert(*name);
+            }
+        }
+        queue.retain(|(_, name, _)| !chosen.contains(name));
         for ((is_new, ..), name, profile) in queue {
             let carriers = roles.entry(&profile.role).or_default();
             let total = carriers

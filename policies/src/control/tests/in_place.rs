@@ -123,6 +123,49 @@ fn a_zones_stage_converts_an_instance_of_that_zone() {
 }
 
 #[test]
+fn each_default_zone_stage_converts_its_zones_only_instance_or_worker() {
+    for has_address in [true, false] {
+        let mut world = World::empty();
+        for name in ["a1", "b1", "c1"] {
+            let profile = &mut world.start(name).report.profile;
+            profile.max_generations = 1;
+            profile.address.take_if(|_| !has_address);
+        }
+        world.run(1);
+        world.activate("one");
+        let stages = world.publish("two", "").stages;
+        let counts = Vec::from_iter(stages.iter().map(|stage| stage.instances));
+        assert_eq!(counts, [0, 1, 1, 2, 3]);
+        let mut baked = std::collections::BTreeSet::new();
+        for _ in 0..6000 {
+            world.beat();
+            let rollout = world.rollout();
+            if rollout
+                .blockers
+                .iter()
+                .any(|one| one.code == BlockerCode::Baking)
+            {
+                baked.extend(rollout.stage.map(|stage| (stage, holding(&world, 2))));
+            }
+        }
+        assert_eq!(Vec::from_iter(baked), [(1, 1), (2, 1), (3, 2), (4, 3)]);
+        assert_eq!(world.rollout().state, RolloutState::Complete);
+    }
+}
+
+#[test]
+fn a_zones_stage_without_weight_converts_a_worker_but_nothing_that_would_take_traffic() {
+    let mut world = World::new("ab", 1, 1);
+    let worker = &mut world.start("b2").report.profile;
+    (worker.address, worker.max_generations) = (None, 1);
+    world.run(5);
+    world.publish("two", "stage = [{ select.zone = 'b', manual = true }]");
+    world.run(30);
+    assert_eq!(holding(&world, 2), 1);
+    assert_eq!(world.puppet("b2").assignment.current, generation(2));
+}
+
+#[test]
 fn a_candidate_that_kills_its_instance_is_given_no_other() {
     let mut world = World::new("a", 6, 1);
     world.publish("two", "[[stage]]\nweight = '10%'");

@@ -52,6 +52,23 @@ async fn an_old_haproxy_that_goes_on_accepting_is_named_and_no_answer_is_mixed()
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_old_haproxy_that_alone_answers_the_proof_is_named_too() {
+    let quick = [("--validate", "--start-timeout 1s --validate")];
+    let recipe = Recipe::adapted("HAProxy", &quick, &[]).await;
+    let stray = haproxy_pid(&recipe);
+    fs::remove_file(recipe.root.path().join("run-edge.pid")).unwrap();
+    let config = format!("frontend site\n mode http\n bind {}\n", recipe.upstream);
+    let bundle = recipe.fleet.bundle(&[("haproxy.cfg", &config)]);
+    recipe.fleet.publish(&bundle, QUICK_PLAN).await;
+    let failed = recipe.fleet.rollout_is("FAILED").await.to_string();
+    assert!(
+        failed.contains(&format!("process {stray} (haproxy)")),
+        "{failed}"
+    );
+    serves(&recipe, "blue").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_second_haproxy_takes_the_host_out_until_it_ends_and_a_dead_one_is_started_again() {
     let quick = [(
         "--validate",

@@ -114,6 +114,12 @@ impl Reach {
             .position(|selector| profile.matches(selector));
         rank.filter(|_| profile.matches(&self.target))
     }
+
+    /// The selectors of the stages so far that name the instance's zone, role or labels.
+    pub fn naming<'a>(&'a self, profile: &'a Profile) -> impl Iterator<Item = &'a Selector> {
+        let selectors = self.selectors.iter();
+        selectors.filter(|selector| !selector.is_empty() && profile.matches(selector))
+    }
 }
 
 impl Rollout {
