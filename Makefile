@@ -13,7 +13,7 @@ PYTHON_SOURCE = $(shell git ls-files '*.py' ':!:*/tests/*')
 # Debian keeps nginx off an ordinary user's path.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: help demo test lint install dist check-install chaos bench-proxy check-mutations fuzz build-tools tools
+.PHONY: help demo test test-etcd lint install dist check-install chaos bench-proxy check-mutations fuzz build-tools tools
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -23,6 +23,12 @@ demo: build-tools ## Watch a real fleet go through a canary, a promotion and a r
 
 test: tools ## Run every test
 	cargo test --locked --workspace --no-fail-fast
+
+test-etcd: tools ## Run the stores' tests against the etcd binary at ETCD
+	@test -x "$(ETCD)" || { echo "name an etcd binary: make test-etcd ETCD=/path/to/etcd"; exit 2; }
+	QUORATE_TEST_ETCD="$(abspath $(ETCD))" cargo test --locked --workspace --no-fail-fast --test stores
+	QUORATE_TEST_ETCD="$(abspath $(ETCD))" cargo test --locked --workspace --no-fail-fast \
+		--test it --test chaos -- storage:: etcd
 
 lint: tools ## Check formatting, clippy, Python, shell scripts and the dashboard
 	@scripts/packages $(LINT_PACKAGES)

@@ -32,7 +32,9 @@ fn no_scenario_breaks_an_invariant_on_the_embedded_store() {
 #[test]
 fn lost_and_late_commits_break_no_invariant_on_etcd() {
     assert_busy(
-        &report("chaos --store etcd --scenario lost-reply,late-commit,kill-each"),
+        &report(
+            "chaos --store etcd --scenario lost-reply,late-commit,kill-each,damaged-file,full-store",
+        ),
         4,
     );
 }

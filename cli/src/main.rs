@@ -43,6 +43,7 @@ fn main() -> ExitCode {
     if let Some(code) = quorate_agent::supervise_if_asked() {
         return code;
     }
+    quorate_rule_check::isolate_rule_checks();
     let cli = Cli::parse();
     // A service must outlive a reader of its log that stalls. Without a thread, it logs directly.
     let _log = cli.command.is_service().then(stderr::detach);

@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Result, bail, ensure};
 use quorate_api::tls::{ClientTls, ClientTlsSettings, KeyPair};
-use quorate_registry::store::{Embedded, Etcd, EtcdSettings, EtcdUrl, Store};
+use quorate_registry::store::{Compaction, Embedded, Etcd, EtcdSettings, EtcdUrl, Store};
 
 use crate::user_file;
 
@@ -29,7 +29,10 @@ pub struct EtcdFlags {
     /// Holds the password of --etcd-user
     #[arg(long, value_name = "FILE", requires = "etcd_user")]
     etcd_password_file: Option<PathBuf>,
-    /// Leaves the compaction of etcd's history to its operator
+    /// Compacts etcd's history even if others use that etcd too
+    #[arg(long, requires = "store", conflicts_with = "etcd_no_compaction")]
+    etcd_compaction: bool,
+    /// Leaves the compaction of etcd's history to its operator, even if nobody else uses that etcd
     #[arg(long, requires = "store")]
     etcd_no_compaction: bool,
 }
@@ -58,7 +61,11 @@ impl EtcdFlags {
             ca: read(&self.etcd_ca)?,
             identity: read(&self.etcd_cert)?.zip(read(&self.etcd_key)?),
             user: self.etcd_user.clone().zip(password),
-            compact: !self.etcd_no_compaction,
+            compaction: match (self.etcd_compaction, self.etcd_no_compaction) {
+                (true, _) => Compaction::Always,
+                (_, true) => Compaction::Never,
+                _ => Compaction::WhenAlone,
+            },
         }))
     }
 }
@@ -89,15 +96,16 @@ impl StoreFlags {
             used,
             "there is no registry's store there: check --data-dir or --store"
         );
-        self.open(false).await
+        self.open(false, false).await
     }
 
-    /// A store that no node is using, new if there is none.
-    pub async fn open_idle(&self) -> Result<Arc<dyn Store>> {
-        self.open(true).await
+    /// A store that no node is using, new if there is none. With `replace`, one that is too damaged
+    /// to read is discarded.
+    pub async fn open_idle(&self, replace: bool) -> Result<Arc<dyn Store>> {
+        self.open(true, replace).await
     }
 
-    async fn open(&self, alone: bool) -> Result<Arc<dyn Store>> {
+    async fn open(&self, alone: bool, replace: bool) -> Result<Arc<dyn Store>> {
         match (self.etcd.settings()?, &self.data_dir) {
             (Some(settings), _) => {
                 let etcd = Etcd::open(settings).await?;
@@ -105,8 +113,12 @@ impl StoreFlags {
                     !alone || !etcd.has_nodes().await?,
                     "nodes are running on this store: stop them all, and allow 4 seconds for any that was killed"
                 );
+                if replace {
+                    etcd.clear_if_damaged().await?;
+                }
                 Ok(Arc::new(etcd))
             }
+            (None, Some(folder)) if replace => Ok(Arc::new(Embedded::open_to_replace(folder)?)),
             (None, Some(folder)) => Ok(Arc::new(Embedded::open(folder)?)),
             (None, None) => bail!("pass --data-dir or --store"),
         }

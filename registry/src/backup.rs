@@ -1,7 +1,8 @@
 //! A whole store as one stream of bytes, which restores into either kind of store.
 //!
-//! The line `quorate backup <format>`, then each key and its value, both after their length in four
-//! big-endian bytes, then an empty key whose value is the digest of all before it.
+//! It begins with the line `quorate backup <format>`. Each key and its value follow, both after
+//! their length in four big-endian bytes. The last key is empty, and its value is the digest of all
+//! before it. If the store fails halfway, that value is `failed: ` and the reason instead.
 
 use std::{
     io::{self, BufRead, Read, Seek},
@@ -16,10 +17,14 @@ use quorate_policies::{
 };
 use serde::Serialize;
 
-use crate::store::{Batch, Commit, Entry, FORMAT, Group, Store, StoreError, check_format};
+use crate::{
+    files::{DamagedFile, FileIndex},
+    store::{Batch, Commit, Entry, FORMAT, Group, Store, StoreError, check_format},
+};
 
 const TITLE: &str = "quorate backup ";
-/// Present from a restore's first write to its last.
+const FAILED: &str = "failed: ";
+/// This key exists from a restore's first write to its last, so that no node starts on half a store.
 const RESTORING: &str = "restoring";
 const BATCH_BYTES: usize = 8 << 20;
 
@@ -29,6 +34,8 @@ pub enum BackupError {
     NotBackup,
     #[error("the backup is cut short or damaged: use another copy")]
     Damaged,
+    #[error("the registry could not read all of its store: {0}")]
+    Unreadable(String),
     #[error("the store is not empty: restore into a new one, or pass --replace to discard it")]
     NotEmpty,
     #[error("something else is writing to the store: stop every node, and restore again")]
@@ -44,22 +51,28 @@ pub enum BackupError {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 pub struct Summary {
     pub keys: u64,
-    /// Of the values.
+    /// The total length of the values.
     pub bytes: u64,
 }
 
-/// One consistent view of `store`, which goes on taking commits.
+/// Streams everything in `store` as of one moment, while the store goes on taking commits.
 pub async fn export(
     store: &dyn Store,
 ) -> Result<impl Stream<Item = Result<Bytes, StoreError>> + Send + use<>, StoreError> {
     let (_, entries) = store.scan("").await?;
-    let mut hasher = Hasher::default();
-    let frames = entries.map_ok(Some).chain(stream::iter([Ok(None)]));
-    let frames = frames.map_ok(move |entry| {
-        let digest = || (String::new(), hasher.clone().finish().to_string().into());
-        let frame = frame(&entry.unwrap_or_else(digest));
-        hasher.update(&frame);
-        frame
+    let frames = stream::unfold(Some((entries, Hasher::default())), async |state| {
+        let (mut entries, mut hasher) = state?;
+        let ending = match entries.try_next().await {
+            Ok(Some(entry)) => {
+                let frame = frame(&entry);
+                hasher.update(&frame);
+                return Some((Ok(frame), Some((entries, hasher))));
+            }
+            Ok(None) => hasher.finish().to_string(),
+            // The status of the response has been sent, so only its body can carry the reason.
+            Err(error) => format!("{FAILED}{error}"),
+        };
+        Some((Ok(frame(&(String::new(), ending.into()))), None))
     });
     Ok(stream::iter([Ok(format!("{TITLE}{FORMAT}\n").into())]).chain(frames))
 }
@@ -93,13 +106,17 @@ impl<R: BufRead> Reader<R> {
         Ok(Self { source, hasher })
     }
 
-    /// `None` at the end of an intact backup.
+    /// Reads the next entry. It returns `None` at the end, if the checksum is right.
     fn entry(&mut self) -> Result<Option<Entry>, BackupError> {
         let key = String::from_utf8(self.field()?).map_err(|_| BackupError::Damaged)?;
         let entry = (key, Bytes::from(self.field()?));
         if !entry.0.is_empty() {
             self.hasher.update(&frame(&entry));
             return Ok(Some(entry));
+        }
+        if let Some(reason) = entry.1.strip_prefix(FAILED.as_bytes()) {
+            let reason = String::from_utf8_lossy(reason).into_owned();
+            return Err(BackupError::Unreadable(reason));
         }
         let intact = entry.1 == self.hasher.clone().finish().to_string();
         intact.then_some(None).ok_or(BackupError::Damaged)
@@ -123,25 +140,34 @@ impl<R: BufRead> Reader<R> {
     }
 }
 
-/// A backup that has been read to its end and found intact.
+/// A backup that has been read to its end, and whose checksum is right.
 pub struct Verified<R> {
     source: R,
     pub summary: Summary,
+    /// Files that were already damaged in the store. All else in the backup can be restored.
+    pub damaged: Vec<DamagedFile>,
 }
 
 impl<R: BufRead + Seek> Verified<R> {
     pub fn new(mut source: R) -> Result<Self, BackupError> {
         let (mut reader, mut summary) = (Reader::new(&mut source)?, Summary::default());
-        while let Some((_, value)) = reader.entry()? {
+        let mut files = FileIndex::default();
+        while let Some(entry) = reader.entry()? {
             summary.keys += 1;
-            summary.bytes += value.len() as u64;
+            summary.bytes += entry.1.len() as u64;
+            files.note(&entry, reader.source.stream_position()?);
         }
+        let damaged = files.damaged(&mut source)?;
         source.rewind()?;
-        Ok(Self { source, summary })
+        Ok(Self {
+            source,
+            summary,
+            damaged,
+        })
     }
 
-    /// Copies everything into `store`, under a new incarnation. That is taken from the clock: the
-    /// backup cannot know which ones the fleet has seen since it was made.
+    /// Copies everything into `store`, under a new incarnation. Its number is taken from the clock,
+    /// because the backup cannot know which incarnations the fleet has seen since it was made.
     pub async fn restore(
         self,
         store: &dyn Store,

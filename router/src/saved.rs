@@ -1,4 +1,4 @@
-//! The last table on disk, so that a router can restart while the registry is down.
+//! Keeps the latest routing table on disk, so that a router can restart while the registry is down.
 
 use std::{
     fs::File,
@@ -17,6 +17,7 @@ const LEAST_PAUSE: Duration = Duration::from_millis(100);
 /// The pause after a save, as a multiple of the time it took. A large fleet that changes all the
 /// time thus costs a twentieth of a core.
 const PAUSE_FACTOR: u32 = 20;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct SavedTable {
@@ -36,7 +37,7 @@ impl SavedTable {
         self.folder.join("table.json")
     }
 
-    /// With the time at which the registry had last confirmed it.
+    /// Reads the saved table, and the time at which the registry had last confirmed it.
     pub fn load(&self) -> Option<(Feed, SystemTime)> {
         let path = self.path();
         let read = || {
@@ -53,6 +54,7 @@ impl SavedTable {
     }
 
     fn store(&self, table: &Feed, confirmed: SystemTime) -> io::Result<()> {
+        std::fs::create_dir_all(&self.folder)?;
         let fresh = NamedTempFile::new_in(&self.folder)?;
         let mut writer = BufWriter::<&File>::new(fresh.as_file());
         serde_json::to_writer(&mut writer, table)?;
@@ -66,22 +68,44 @@ impl SavedTable {
 }
 
 impl Core {
+    /// Saves the table once, and logs a failure.
     pub(crate) async fn save(self: &Arc<Self>) {
+        if let Err(error) = self.try_save().await {
+            tracing::warn!("cannot save the table in {:?}: {error}", self.saved.folder);
+        }
+    }
+
+    async fn try_save(self: &Arc<Self>) -> io::Result<()> {
         let core = self.clone();
         let stored = tokio::task::spawn_blocking(move || {
             let (table, confirmed) = (core.table.lock().snapshot(), *core.confirmed.lock());
             table.map_or(Ok(()), |table| core.saved.store(&table, confirmed))
         });
-        if let Ok(Err(error)) = stored.await {
-            tracing::warn!("cannot save the table in {:?}: {error}", self.saved.folder);
-        }
+        stored.await?
     }
 
+    /// Saves the table after each change. A save that fails is repeated until it succeeds, because
+    /// the table may not change again before the router next restarts.
     pub(crate) async fn keep_saved(self: Arc<Self>) {
+        let (folder, mut is_failing) = (&self.saved.folder, false);
         loop {
-            self.table_changed.notified().await;
+            if is_failing {
+                tokio::time::sleep(RETRY_AFTER).await;
+            } else {
+                self.table_changed.notified().await;
+            }
             let began = Instant::now();
-            self.save().await;
+            let saved = self.try_save().await;
+            match &saved {
+                Ok(()) if is_failing => tracing::info!("the table is saved again"),
+                Err(error) if !is_failing => {
+                    tracing::warn!(
+                        "cannot save the table in {folder:?}, and keeps trying: {error}"
+                    );
+                }
+                _ => {}
+            }
+            is_failing = saved.is_err();
             let pause = (began.elapsed() * PAUSE_FACTOR).clamp(LEAST_PAUSE, 50 * LEAST_PAUSE);
             tokio::time::sleep(pause).await;
         }

@@ -21,6 +21,7 @@ async fn greet(Extension(config): Extension<Snapshot<Config>>) -> String {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
+    quorate_sdk::isolate_rule_checks();
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let name = std::env::args().nth(1).unwrap_or("web-1".to_owned());
     let mut settings = Settings::new("checkout", &name)?;

@@ -37,6 +37,7 @@ pub use quorate_policies::{
     protocol::{Exit, Profile},
     values::{Digest, Generation},
 };
+pub use quorate_rule_check::isolate_rule_checks;
 pub use secrets::{SecretPlaces, Secrets};
 pub use settings::Settings;
 pub use snapshot::Snapshot;

@@ -1,7 +1,8 @@
-//! A real etcd cluster on free ports.
+//! A real etcd cluster on free ports. `QUORATE_TEST_ETCD` names another binary than `etcd`.
 
 use std::{net::SocketAddr, process::Command};
 
+use etcd_client::{Client, GetOptions};
 use tempfile::TempDir;
 
 use super::{Process, client, fetch, free_address, until};
@@ -46,6 +47,43 @@ impl EtcdCluster {
         }
     }
 
+    /// Connects to the first member, without TLS or a user.
+    pub async fn client(&self) -> Client {
+        let connected = Client::connect([self.members[0].address.to_string()], None).await;
+        connected.expect("etcd answers")
+    }
+
+    /// Flips one bit in each value that holds `text`, which compression must have left readable.
+    pub async fn damage(&self, text: &str) {
+        let (mut client, mut damaged) = (self.client().await, 0);
+        let everything = Some(GetOptions::new().with_all_keys());
+        let mut reader = client.kv_client().max_decoding_message_size(usize::MAX);
+        let stored = reader.get("", everything).await.expect("etcd answers");
+        for entry in stored.kvs() {
+            let mut value = entry.value().to_vec();
+            if let Some(at) = value
+                .windows(text.len())
+                .position(|part| part == text.as_bytes())
+            {
+                value[at] ^= 1;
+                let written = client.put(entry.key(), value, None).await;
+                written.expect("etcd takes writes");
+                damaged += 1;
+            }
+        }
+        assert!(damaged > 0, "{text:?} is not in etcd");
+    }
+
+    /// Restarts every member with a quota of `bytes`.
+    pub async fn set_quota(&mut self, bytes: u64) {
+        for member in &mut self.members {
+            let flag = format!("--quota-backend-bytes={bytes}");
+            member.process.command().arg(flag);
+            member.process.restart();
+        }
+        self.healthy().await;
+    }
+
     /// What `--store` takes.
     pub fn url(&self) -> String {
         etcd_url(self.members.iter().map(|member| member.address))
@@ -64,7 +102,8 @@ impl EtcdMember {
         let data = TempDir::new().expect("a data folder");
         let secure = flags.contains(&"--cert-file");
         let clients = format!("http{}://{address}", if secure { "s" } else { "" });
-        let mut command = Command::new("etcd");
+        let program = std::env::var_os("QUORATE_TEST_ETCD");
+        let mut command = Command::new(program.unwrap_or("etcd".into()));
         command.arg("--data-dir").arg(data.path().join("etcd"));
         command.args([
             format!("--name={}", peer.port()),

@@ -1,6 +1,6 @@
 //! A running `quorate serve` or `quorate router`, on its own ports and data folder.
 
-use std::{fs, net::SocketAddr};
+use std::{fs, net::SocketAddr, os::unix::fs::FileExt};
 
 use tempfile::TempDir;
 
@@ -62,6 +62,22 @@ impl Node {
     pub async fn restart(&mut self) {
         self.process.restart();
         self.ready().await;
+    }
+
+    /// Flips one bit wherever `text` lies in this node's embedded store, as a failing disk would.
+    pub fn damage(&self, text: &str) {
+        let path = self.data.path().join("store.redb");
+        let bytes = fs::read(&path).expect("the store is readable");
+        let file = fs::File::options().write(true).open(path);
+        let (file, mut damaged) = (file.expect("the store is writable"), 0);
+        for (at, part) in (0..).zip(bytes.windows(text.len())) {
+            if part == text.as_bytes() {
+                let flipped = file.write_all_at(&[part[0] ^ 1], at);
+                flipped.expect("the store is writable");
+                damaged += 1;
+            }
+        }
+        assert!(damaged > 0, "{text:?} is not in the store");
     }
 
     /// Of the admin address.

@@ -9,14 +9,14 @@ use std::{
     time::SystemTime,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
 use quorate_api::Client;
-use quorate_registry::backup::Verified;
+use quorate_registry::{backup::Verified, files::DamagedFile};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use crate::{globals::Globals, stop::interruptible, store::StoreFlags, terminal};
+use crate::{globals::Globals, stop::interruptible, store::StoreFlags, terminal, view};
 
 /// Saves everything that a running registry holds to a file
 #[derive(clap::Args)]
@@ -48,7 +48,19 @@ impl Backup {
             globals.with_client(async |client| interruptible(download(client)).await)?;
         draft.as_file().sync_all().with_context(unwritable)?;
         draft.rewind()?;
-        let summary = Verified::new(BufReader::new(draft.as_file()))?.summary;
+        let Verified {
+            summary, damaged, ..
+        } = Verified::new(BufReader::new(draft.as_file()))?;
+        if !damaged.is_empty() {
+            // The last good backup may hold the only intact copy, so it is not replaced.
+            let aside = self.file.with_added_extension("damaged");
+            draft.persist(&aside).with_context(unwritable)?;
+            bail!(
+                "{}, then back up again. Everything else is saved in {}",
+                describe(&damaged),
+                aside.display()
+            );
+        }
         draft.persist(&self.file).with_context(unwritable)?;
         terminal::show(globals.json, &summary, |summary| {
             let size = indicatif::HumanBytes(summary.bytes);
@@ -79,7 +91,13 @@ impl Restore {
         let unreadable = || format!("cannot restore from {}", self.file.display());
         let file = File::open(&self.file).with_context(unreadable)?;
         let backup = Verified::new(BufReader::new(file)).with_context(unreadable)?;
-        let (store, keys) = (self.target.open_idle().await?, backup.summary.keys);
+        if !backup.damaged.is_empty() {
+            terminal::note(terminal::safe(describe(&backup.damaged)));
+        }
+        let (store, keys) = (
+            self.target.open_idle(self.replace).await?,
+            backup.summary.keys,
+        );
         let incarnation = backup
             .restore(&*store, self.replace, SystemTime::now())
             .await?;
@@ -92,4 +110,9 @@ impl Restore {
         })?;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn describe(damaged: &[DamagedFile]) -> String {
+    let files = view::few(damaged.iter(), 10);
+    format!("the store's copy of {files} is damaged: publish a folder that holds the same content")
 }

@@ -100,7 +100,7 @@ impl Publish {
         let folder = Folder::read(&self.folder)?;
         self.refuse_credentials(&folder, globals)?;
         let request = self.request(&folder)?;
-        folder.check()?;
+        folder.check()??;
         globals.with_client(async |client| {
             let mut report = self.send(globals, &client, &folder, &request).await?;
             if !globals.json {

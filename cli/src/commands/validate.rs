@@ -32,7 +32,7 @@ impl Validate {
         let plan: Option<Plan> = self.plan.as_deref().map(user_file::toml).transpose()?;
         plan.as_ref().map(Plan::check).transpose()?;
         let folder = Folder::read(&self.folder)?;
-        let (listing, checked) = (&folder.listing, folder.check());
+        let (listing, checked) = (&folder.listing, folder.check()?);
         let mut report = json!({
             "valid": checked.is_ok(),
             "digest": listing.digest(),

@@ -12,10 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use quorate_policies::{
-    releases::{
-        BundlePath, FileEntry, Listing, MAX_FILE_BYTES, Terms,
-        rules::{self, Violations},
-    },
+    releases::{BundlePath, FileEntry, Listing, MAX_FILE_BYTES, Terms, rules::Violations},
     values::{Digest, Hasher},
 };
 
@@ -53,9 +50,10 @@ impl Folder {
         })
     }
 
-    pub fn check(&self) -> Result<Terms, Violations> {
+    /// The outer error means that the check could not run.
+    pub fn check(&self) -> io::Result<Result<Terms, Violations>> {
         let _spinner = progress::spinner("checking the rules");
-        rules::check(&self.listing, |file| self.content(file))
+        quorate_rule_check::check(&self.listing, |file| self.content(file))
     }
 
     pub fn path_of(&self, file: &FileEntry) -> PathBuf {

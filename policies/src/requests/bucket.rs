@@ -21,6 +21,11 @@ impl Bucket {
         Self(((u64::from(hash) * u64::from(Weight::FULL.ppm())) >> 32) as u32)
     }
 
+    /// The bucket's number, from 0 to 999,999.
+    pub fn get(self) -> u32 {
+        self.0
+    }
+
     pub fn is_within(self, weight: Weight) -> bool {
         self.0 < weight.ppm()
     }

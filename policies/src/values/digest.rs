@@ -22,6 +22,11 @@ impl Digest {
         hex::encode(self.0)
     }
 
+    /// The first 128 bits, as a number for checksums.
+    pub fn leading_bits(&self) -> u128 {
+        u128::from_be_bytes(std::array::from_fn(|index| self.0[index]))
+    }
+
     /// Enough digits to tell digests apart on a screen.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..6])

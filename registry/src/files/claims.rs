@@ -14,7 +14,7 @@ pub const PATIENCE: Duration = Duration::from_secs(30 * 60);
 type Expiries = HashMap<(ConfigName, Digest), Instant>;
 
 pub struct Claims {
-    /// Until then, claims that an earlier leader granted may still run.
+    /// Before this time, claims that an earlier leader granted may still hold, unknown to this one.
     known_from: Instant,
     expiries: Mutex<Expiries>,
 }
@@ -36,7 +36,8 @@ impl Claims {
         self.expiries.lock().await.extend(claims);
     }
 
-    /// `None` early in a term, when an earlier leader may have promised any file to a publisher.
+    /// Stops granting claims, for a sweep. It returns `None` soon after this leader took over, when an
+    /// earlier one may still have promised any file to a publisher.
     pub async fn freeze(&self) -> Option<Frozen<'_>> {
         let mut expiries = self.expiries.lock().await;
         let now = Instant::now();

@@ -1,4 +1,6 @@
-//! Reads files a chunk at a time, through a cache.
+//! Reads files a chunk at a time, through caches, and serves no byte that fails its hash.
+
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{
@@ -6,81 +8,133 @@ use futures::{
     stream::{self, BoxStream},
 };
 use quick_cache::{Weighter, sync::Cache};
-use quorate_policies::values::{ConfigName, Digest};
-
-use super::{
-    Files, FilesError,
-    layout::{Stored, chunks_in},
+use quorate_policies::{
+    releases::MAX_FILES,
+    values::{ConfigName, Digest},
 };
 
-const CACHE_BYTES: u64 = 16 << 20;
+use super::{Files, FilesError, layout::Stored, verify::IntactCopy};
+use crate::store::StoreError;
 
-/// By config, the file's hash and the chunk's index.
-pub(super) type ChunkCache = Cache<(ConfigName, Digest, u64), Chunk, ByLength>;
+const CHUNK_CACHE_BYTES: u64 = 16 << 20;
 
-#[derive(Clone)]
-pub(super) struct Chunk {
-    bytes: Bytes,
-    file_length: u64,
+/// A whole fleet asks for the same files at once. With these, the store is asked once.
+pub(super) struct Caches {
+    /// Which copy of each file to read. `None` means that all its copies are damaged.
+    pub copies: Cache<(ConfigName, Digest), Option<Arc<IntactCopy>>>,
+    /// Chunks by their own hash.
+    pub chunks: Cache<Digest, Bytes, ByLength>,
 }
 
 #[derive(Clone)]
 pub(super) struct ByLength;
 
-impl<K> Weighter<K, Chunk> for ByLength {
-    fn weight(&self, _: &K, chunk: &Chunk) -> u64 {
-        (chunk.bytes.len() + size_of::<(K, Chunk)>()) as u64
+impl Weighter<Digest, Bytes> for ByLength {
+    fn weight(&self, _: &Digest, chunk: &Bytes) -> u64 {
+        (chunk.len() + size_of::<(Digest, Bytes)>()) as u64
     }
 }
 
-pub(super) fn chunk_cache() -> ChunkCache {
-    Cache::with_weighter(256, CACHE_BYTES, ByLength)
+impl Default for Caches {
+    fn default() -> Self {
+        Self {
+            copies: Cache::new(2 * MAX_FILES),
+            chunks: Cache::with_weighter(256, CHUNK_CACHE_BYTES, ByLength),
+        }
+    }
 }
 
 impl Files {
-    /// A file's length and content.
+    /// Returns a file's length, and its content as a stream.
     pub async fn stream(
         &self,
         config: &ConfigName,
         hash: Digest,
     ) -> Result<(u64, BoxStream<'static, Result<Bytes, FilesError>>), FilesError> {
-        let first = self.chunk(config, hash, 0).await?;
+        // The first chunk is read now, while a failure can still be told in words.
+        let (copy, first) = self.chunk(config, hash, 0).await?;
         let (files, config) = (self.clone(), config.clone());
-        let rest = stream::iter(1..chunks_in(first.file_length)).then(move |index| {
+        let rest = stream::iter(1..copy.chunks.len()).then(move |index| {
             let (files, config) = (files.clone(), config.clone());
-            async move { Ok(files.chunk(&config, hash, index).await?.bytes) }
+            async move { Ok(files.chunk(&config, hash, index).await?.1) }
         });
-        Ok((
-            first.file_length,
-            stream::iter([Ok(first.bytes)]).chain(rest).boxed(),
-        ))
+        Ok((copy.length, stream::iter([Ok(first)]).chain(rest).boxed()))
     }
 
-    /// A whole file in memory.
+    /// Reads a whole file into memory.
     pub async fn read(&self, config: &ConfigName, hash: Digest) -> Result<Vec<u8>, FilesError> {
-        let (_, chunks) = self.stream(config, hash).await?;
-        Ok(chunks.try_collect::<Vec<_>>().await?.concat())
+        let (length, mut chunks) = self.stream(config, hash).await?;
+        let mut content = Vec::with_capacity(length as usize);
+        while let Some(chunk) = chunks.try_next().await? {
+            content.extend_from_slice(&chunk);
+        }
+        Ok(content)
     }
 
     async fn chunk(
         &self,
         config: &ConfigName,
         hash: Digest,
-        index: u64,
-    ) -> Result<Chunk, FilesError> {
-        let load = async {
-            let prefix = format!("files/{config}/{hash}/");
-            for entry in self.store.last(&prefix, None, usize::MAX).await? {
-                let file = Stored::parse(&entry)?;
-                if let Some(file_length) = file.length
-                    && let Some(bytes) = self.store.get(&file.chunk_key(config, index)).await?
-                {
-                    return Ok(Chunk { bytes, file_length });
-                }
+        index: usize,
+    ) -> Result<(Arc<IntactCopy>, Bytes), FilesError> {
+        // The copy may have been damaged or deleted since it was checked. Another may do.
+        for _ in 0..2 {
+            let copy = self.intact_copy(config, hash).await?;
+            let expected = copy.chunks[index];
+            let load = async {
+                let key = copy.stored.chunk_key(config, index as u64);
+                let stored = self.store.get(&key).await.map_err(Some)?;
+                let intact = stored.filter(|chunk| Digest::of(chunk) == expected);
+                intact.ok_or(None::<StoreError>)
+            };
+            match self
+                .caches
+                .chunks
+                .get_or_insert_async(&expected, load)
+                .await
+            {
+                Ok(chunk) => return Ok((copy, chunk)),
+                Err(Some(error)) => return Err(error.into()),
+                Err(None) => drop(self.caches.copies.remove(&(config.clone(), hash))),
             }
-            Err(FilesError::NotFound(hash))
+        }
+        Err(FilesError::Damaged(hash))
+    }
+
+    async fn intact_copy(
+        &self,
+        config: &ConfigName,
+        hash: Digest,
+    ) -> Result<Arc<IntactCopy>, FilesError> {
+        let key = (config.clone(), hash);
+        let known = match self.caches.copies.get(&key) {
+            Some(known) => known,
+            None => {
+                // In its own task, so that the check of a large file outlasts an impatient caller.
+                let files = self.clone();
+                let check = tokio::spawn(async move {
+                    let find = files.find_intact_copy(&key.0, hash);
+                    files.caches.copies.get_or_insert_async(&key, find).await
+                });
+                let checked = check.await;
+                checked.map_err(|error| StoreError::Unavailable(error.to_string()))??
+            }
         };
-        let key = (config.clone(), hash, index);
-        self.cache.get_or_insert_async(&key, load).await
+        known.ok_or(FilesError::Damaged(hash))
+    }
+
+    async fn find_intact_copy(
+        &self,
+        config: &ConfigName,
+        hash: Digest,
+    ) -> Result<Option<Arc<IntactCopy>>, FilesError> {
+        let prefix = format!("files/{config}/{hash}/");
+        let records = self.store.last(&prefix, None, usize::MAX).await?;
+        let copies = records.iter().map(Stored::parse);
+        let copies = copies.collect::<Result<Vec<_>, _>>()?;
+        if copies.iter().all(|copy| copy.length.is_none()) {
+            return Err(FilesError::NotFound(hash));
+        }
+        Ok(self.first_intact(config, &copies).await?)
     }
 }

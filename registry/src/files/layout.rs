@@ -11,12 +11,13 @@ use quorate_policies::{
     values::{ConfigName, Digest},
 };
 
-use crate::store::{Entry, Group, StoreError};
+use crate::store::{CONTENT, Entry, Group, StoreError};
 
-/// Just under a power of two, which is what redb rounds a value and its key up to.
+/// redb rounds a value and its key up to a power of two, so a chunk is just under one.
 pub const CHUNK_BYTES: usize = 255 << 10;
 
 /// One upload of a file.
+#[derive(Clone)]
 pub struct Stored {
     pub hash: Digest,
     pub upload: String,
@@ -71,11 +72,11 @@ impl Stored {
     }
 
     pub fn chunk_key(&self, config: &ConfigName, index: u64) -> String {
-        format!("chunks/{config}/{}/{index}", self.upload)
+        format!("{CONTENT}{config}/{}/{index}", self.upload)
     }
 }
 
-/// An empty file has one empty chunk.
+/// How many chunks a file of `length` bytes has. An empty file has one empty chunk.
 pub fn chunks_in(length: u64) -> u64 {
     length.div_ceil(CHUNK_BYTES as u64).max(1)
 }

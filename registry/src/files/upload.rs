@@ -41,7 +41,15 @@ impl Files {
                 let mut group = vec![(file.chunk_key(config, index), Some(chunk))];
                 group.extend((index == 0).then(|| file.record(config)));
                 self.claims.renew(config, &[hash]).await;
-                self.store.write(vec![group]).await?;
+                if let Err(error) = self.store.write(vec![group]).await {
+                    // A client that is cut off while it sends would never read the reason.
+                    while length <= MAX_FILE_BYTES
+                        && let Ok(Some(rest)) = body.try_next().await
+                    {
+                        length += rest.len() as u64;
+                    }
+                    return Err(error.into());
+                }
                 index += 1;
             }
         }
@@ -51,13 +59,15 @@ impl Files {
         }
         let mut group = vec![(file.chunk_key(config, index), Some(buffer.freeze()))];
         if index > 0 {
-            // The record must not outlive its chunks.
+            // A crash must not keep the record and lose the chunks, so they become durable first.
             self.store.sync(recoveries).await?;
             group.push((file.key(config), None));
         }
         file.length = Some(length);
         group.push(file.record(config));
-        Ok(self.store.write(vec![group]).await?)
+        self.store.write(vec![group]).await?;
+        self.caches.copies.remove(&(config.clone(), hash));
+        Ok(())
     }
 
     /// Stores files of one chunk each, in one write.
@@ -77,8 +87,11 @@ impl Files {
                 file.record(config),
             ]
         };
-        self.store
-            .write(hashes.into_iter().zip(contents).map(group).collect())
-            .await
+        let groups = hashes.iter().copied().zip(contents).map(group).collect();
+        self.store.write(groups).await?;
+        for hash in hashes {
+            self.caches.copies.remove(&(config.clone(), hash));
+        }
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use axum::Json;
 use quorate_api::{Code, Problem};
 use quorate_policies::{
-    releases::{FileEntry, Listing, Publish, Published, Terms, check_signature_form, rules},
+    releases::{FileEntry, Listing, Publish, Published, Terms, check_signature_form},
     values::ConfigName,
 };
 
@@ -48,7 +48,8 @@ async fn check_rules(
                 .block_on(files.read(&config, file.hash))
                 .map_err(|error| std::io::Error::other(outage.insert(Problem::from(error)).clone()))
         };
-        let terms = rules::check(&listing, read);
+        let terms = quorate_rule_check::check(&listing, read)
+            .map_err(|error| Problem::new(Code::Unavailable, error.to_string()))?;
         terms.map_err(|violations| {
             outage.unwrap_or_else(|| Problem::new(Code::InvalidBundle, violations.to_string()))
         })

@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `live/…` | what a leader loads when it starts, as JSON |
 //! | `archive/…` | history, read on demand, as JSON |
-//! | `tokens/…` | who may call the API, as JSON |
+//! | `tokens/…`, `pins/…` | who may call the API, and what each may report, as JSON |
 //! | `files/…`, `chunks/…` | the content of bundles; see [`crate::files`] |
 
 mod embedded;
@@ -20,22 +20,26 @@ use quorate_api::{Code, Problem};
 use quorate_policies::values::Revision;
 
 pub use embedded::Embedded;
-pub use etcd::{Election, Etcd, EtcdSettings, EtcdUrl, Poll};
+pub use etcd::{Compaction, Election, Etcd, EtcdSettings, EtcdUrl, Poll};
 
 /// The layout of keys and records that this program reads and writes.
 pub const FORMAT: u32 = 1;
 
+/// The prefix of the keys that hold bundles' content. Their readers check them by hash and a publish
+/// replaces them, so a wrong value there does not make the store itself damaged.
+pub const CONTENT: &str = "chunks/";
+
 pub type Entry = (String, Bytes);
 pub type Entries = BoxStream<'static, Result<Entry, StoreError>>;
-/// A few keys that change together or not at all. `None` deletes.
+/// A few keys that change together or not at all. A value of `None` deletes its key.
 pub type Group = Vec<(String, Option<Bytes>)>;
 
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// One consistent view of the keys under `prefix`, in key order. What it shows is durable.
+    /// Reads the keys under `prefix` in order, all as of one moment. What it returns is durable.
     async fn scan(&self, prefix: &str) -> Result<(Revision, Entries), StoreError>;
 
-    /// [`Store::scan`], collected.
+    /// Does a [`Store::scan`] and collects its entries.
     async fn load(&self, prefix: &str) -> Result<(Revision, Vec<Entry>), StoreError> {
         let (revision, entries) = self.scan(prefix).await?;
         Ok((revision, entries.try_collect().await?))
@@ -43,8 +47,8 @@ pub trait Store: Send + Sync {
 
     async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError>;
 
-    /// The `limit` greatest keys under `prefix`, descending. With `before`, which is a whole key,
-    /// only those less than it.
+    /// Returns the `limit` greatest keys under `prefix`, greatest first. With `before`, which is a
+    /// whole key, it returns only keys that are less than that.
     async fn last(
         &self,
         prefix: &str,
@@ -56,7 +60,9 @@ pub trait Store: Send + Sync {
     async fn commit(&self, batch: Batch) -> Commit;
 
     /// Writes groups in order, without checking or advancing the revision. A crash may lose them
-    /// until the next commit, scan or [`Store::sync`]. One that failed may still land later.
+    /// until the next commit, scan or [`Store::sync`], and a write that failed may still land later.
+    ///
+    /// It refuses to add [`CONTENT`] once the store is nearly full, so that commits still fit.
     async fn write(&self, groups: Vec<Group>) -> Result<(), StoreError>;
 
     /// How often the store has recovered from a failure by dropping writes that were not durable.
@@ -67,7 +73,7 @@ pub trait Store: Send + Sync {
     /// Makes earlier writes durable, or fails if some may have been dropped. `recoveries` is what
     /// [`Store::recoveries`] said before the first of them.
     async fn sync(&self, recoveries: u64) -> Result<(), StoreError> {
-        // Any scan makes them durable, so this one is of no keys.
+        // Any scan makes them durable, so this one reads a prefix that has no keys.
         drop(self.scan("none/").await?);
         let lost = "the store failed while writing: check its disk, and try again";
         (self.recoveries() == recoveries)
@@ -76,7 +82,8 @@ pub trait Store: Send + Sync {
     }
 }
 
-/// Groups land in order. A batch without any is a barrier: no earlier batch can land after it.
+/// Writes that are applied in order, on condition of the store's revision. A batch without any
+/// groups is a barrier: once it is applied, no earlier batch can land.
 #[derive(Debug, Clone, Default)]
 pub struct Batch {
     pub expected: Revision,
@@ -105,7 +112,9 @@ pub enum StoreError {
     NewerFormat { what: String, found: u32 },
     #[error("the store is out of space ({0}): free some, and writes resume by themselves")]
     Full(String),
-    #[error("the store is damaged ({0}): restore a backup")]
+    #[error("the store keeps its last room for aborts and rollbacks, and takes no upload; {0}")]
+    NoRoom(String),
+    #[error("the store is damaged ({0}): restore a backup, with --replace")]
     Damaged(String),
     #[error("{0}")]
     Unavailable(String),
@@ -113,7 +122,11 @@ pub enum StoreError {
 
 impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
-        Self::new(Code::Unavailable, error.to_string())
+        let code = match error {
+            StoreError::NoRoom(_) => Code::LimitReached,
+            _ => Code::Unavailable,
+        };
+        Self::new(code, error.to_string())
     }
 }
 
@@ -129,7 +142,17 @@ pub(crate) fn check_format(what: &str, marker: &str) -> Result<(), StoreError> {
     }
 }
 
-/// The least key above everything under `prefix`, or `before` if that is less.
+/// About how many bytes `groups` add to the store, if they upload any of a bundle's content.
+fn content_bytes(groups: &[Group]) -> Option<u64> {
+    /// Each chunk comes with a file record, and with the store's own keys and bookkeeping for both.
+    const OVERHEAD: usize = 512;
+    let writes = groups.iter().flatten();
+    let chunks = writes.filter(|(key, _)| key.starts_with(CONTENT));
+    let sizes = chunks.filter_map(|(_, value)| Some((value.as_ref()?.len() + OVERHEAD) as u64));
+    sizes.reduce(|sum, size| sum + size)
+}
+
+/// The end of a range that covers `prefix`: the least key above it, or `before` if that is less.
 fn upper_bound(prefix: &str, before: Option<&str>) -> String {
     let end = format!("{prefix}{}", char::MAX);
     before

@@ -3,7 +3,9 @@
 #![allow(clippy::unwrap_used, reason = "in a test it is an assertion")]
 
 mod backup;
+mod compaction;
 mod conformance;
+mod damage;
 mod embedded;
 mod etcd;
 mod files;

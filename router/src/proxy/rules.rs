@@ -3,7 +3,6 @@
 use std::{collections::HashSet, sync::Arc};
 
 use http::HeaderValue;
-use quorate_policies::values::Weight;
 
 use super::caching;
 use crate::{
@@ -60,9 +59,9 @@ impl Rules {
         }
     }
 
-    /// The share of new traces to record, if spans are exported at all.
-    pub fn trace_sample(&self) -> Option<Weight> {
-        self.settings.otlp.as_ref().map(|otlp| otlp.sample)
+    /// Decides which traces to record, if spans are exported at all.
+    pub fn trace_sample(&self) -> Option<crate::trace::Sampler> {
+        crate::trace::Sampler::of(&self.settings)
     }
 }
 

@@ -83,9 +83,9 @@ pub struct TlsSettings {
 pub struct OtlpSettings {
     /// Where a collector takes OTLP over HTTP, with its `/v1/traces`.
     pub url: Url,
-    /// Of requests that bring no `traceparent`.
-    #[serde(default)]
-    pub sample: Weight,
+    /// The share to record of the requests that bring no `traceparent`. Without it,
+    /// `OTEL_TRACES_SAMPLER` decides.
+    pub sample: Option<Weight>,
 }
 
 /// An address, or a range of them.

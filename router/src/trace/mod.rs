@@ -2,6 +2,10 @@
 //! `quorate explain`. None of them can hold up a request.
 
 mod access_log;
+mod collector;
+mod context;
+mod environment;
+mod export;
 mod record;
 mod spans;
 
@@ -13,21 +17,23 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
+pub use context::{Sampler, TRACEPARENT};
 use parking_lot::Mutex;
 pub use record::{AttemptEntry, CUT, Entry, Record};
-pub use spans::TRACEPARENT;
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
+use self::{context::Trace, environment::ENVIRONMENT, export::Export};
 use crate::{Settings, SettingsError, metrics::Metrics};
 
-/// Per thread, of requests that went well and again of those that did not.
+/// Each thread remembers this many requests that went well, and as many that did not.
 const REMEMBERED: usize = 4096;
 const QUEUE: usize = 16_384;
+/// How long a router that is stopping waits for its last log lines and spans to be written.
 const LAST_WRITES: Duration = Duration::from_secs(2);
 
 pub struct RequestRecorder {
-    /// A thread takes only its own lock, so it meets none but a rare search there.
+    /// The latest records of each thread. Only that thread and `quorate explain` take each lock.
     recent: Vec<Mutex<[VecDeque<Record>; 2]>>,
     destinations: ArcSwap<Destinations>,
     writers: TaskTracker,
@@ -57,7 +63,8 @@ impl RequestRecorder {
         }
     }
 
-    /// Also reopens the access log, for rotation. On an error nothing changes.
+    /// Sends records to where `settings` say from now on. It opens the access log again, which is how
+    /// a log is rotated. On an error nothing changes.
     pub fn configure(&self, settings: &Settings) -> Result<(), SettingsError> {
         let mut destinations = Destinations::default();
         if let Some(path) = &settings.access_log {
@@ -73,12 +80,15 @@ impl RequestRecorder {
             thread.spawn(write).map_err(unusable)?;
             destinations.log = Some(sender);
         }
-        if let Some(otlp) = &settings.otlp {
-            let (sender, queue) = mpsc::channel(QUEUE);
-            let dropped = self.metrics.dropped_spans.clone();
-            self.writers
-                .spawn(spans::export(otlp.url.clone(), queue, dropped));
-            destinations.spans = Some(sender);
+        match Sampler::of(settings).map(|_| Export::new(settings.otlp.as_ref())) {
+            Some(Ok(export)) => {
+                let (sender, queue) = mpsc::channel(ENVIRONMENT.queue);
+                let dropped = self.metrics.dropped_spans.clone();
+                self.writers.spawn(export.run(queue, dropped));
+                destinations.spans = Some(sender);
+            }
+            Some(Err(why)) => tracing::warn!("no spans are exported: {why}"),
+            None => {}
         }
         self.destinations.store(Arc::new(destinations));
         Ok(())
@@ -94,7 +104,7 @@ impl RequestRecorder {
 
     fn store(&self, thread: usize, record: Record) {
         let destinations = self.destinations.load();
-        let traced = record.trace.as_ref().is_some_and(spans::Trace::is_recorded);
+        let traced = record.trace.as_ref().is_some_and(Trace::is_recorded);
         for (destination, dropped) in [
             (destinations.log.as_ref(), &self.metrics.dropped_log_lines),
             (

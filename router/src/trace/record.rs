@@ -12,18 +12,18 @@ use std::{
 use http::{HeaderValue, Method, StatusCode, request::Parts};
 use quorate_policies::{
     requests::Bucket,
-    values::{BootId, ConfigName, Digest, Generation, InstanceName, Timestamp, Weight},
+    values::{BootId, ConfigName, Digest, Generation, InstanceName, Timestamp},
 };
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::spans::Trace;
+use super::{Sampler, context::Trace};
 use crate::{
     relay::authority,
     table::{Instance, ServedGeneration, Target},
 };
 
-/// How a request ends unless its handler lives to say otherwise.
+/// The code that a record starts with. It stays only if the handler is dropped before it finishes.
 pub const CUT: &str = "cut_at_drain_deadline";
 const LONGEST_HOST: usize = 260;
 const LONGEST_PATH: usize = 1024;
@@ -38,7 +38,7 @@ pub struct Record {
     pub attempts: SmallVec<[Attempt; 1]>,
     pub status: Option<StatusCode>,
     pub code: Option<&'static str>,
-    /// Received and sent.
+    /// How many bytes of body were received from the client, and how many were sent to it.
     pub body_bytes: (u64, u64),
     pub trace: Option<Trace>,
     client: IpAddr,
@@ -78,10 +78,10 @@ impl Record {
         }
     }
 
-    /// `sample` is set if spans are wanted.
-    pub fn describe(&mut self, request: &Parts, sample: Option<Weight>) {
+    /// Notes the request's method, host, path and trace. There is a `sampler` if spans are exported.
+    pub fn describe(&mut self, request: &Parts, sampler: Option<Sampler>) {
         let (host, path) = (authority(request).unwrap_or(b""), request.uri.path());
-        self.trace = Trace::of(&request.headers, sample);
+        self.trace = Trace::of(&request.headers, sampler);
         self.method = Some(request.method.clone());
         self.host_length = host.len().min(LONGEST_HOST);
         self.text.extend_from_slice(&host[..self.host_length]);
@@ -110,7 +110,7 @@ impl Record {
         }
     }
 
-    /// For the latest attempt, where the router's own span must stand in for the client's.
+    /// The `traceparent` for the latest attempt, if the router's own span replaces the client's.
     pub fn traceparent(&self) -> Option<HeaderValue> {
         self.trace.as_ref()?.parent_for(self.attempts.len())
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use quorate_api::{Backoff, Client, ClientError};
 use quorate_policies::{
     protocol::{Assigned, Enclosure},
-    releases::{Release, rules, verify_signature},
+    releases::{Release, verify_signature},
 };
 
 use crate::{
@@ -63,10 +63,7 @@ impl Preparation {
         }
         let (settings, unchecked) = (self.settings.clone(), bundle.clone());
         let check = move || terms::check(&unchecked, &settings);
-        let (validator, resolved) = match rules::file_in(bundle.listing()) {
-            Some(_) => blocking(Stage::Validate, check).await?,
-            None => check()?,
-        };
+        let (validator, resolved) = blocking(Stage::Validate, check).await?;
         *secrets = Arc::new(resolved);
         bundle.secrets = secrets.clone();
         let config = host.load(&bundle).await?;

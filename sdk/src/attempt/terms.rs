@@ -1,12 +1,14 @@
 //! Checks a bundle against its rules, and this instance against what those rules ask of it.
 
-use quorate_policies::releases::{Terms, Validator, rules};
+use quorate_policies::releases::{Terms, Validator};
 
 use crate::{Bundle, Fault, Secrets, Settings, Stage};
 
 /// The terms come from the files, which the digest and signature cover, and not from the release.
 pub(super) fn check(bundle: &Bundle, settings: &Settings) -> Result<(Validator, Secrets), Fault> {
-    let terms = rules::check(bundle.listing(), |file| bundle.content(file).map(Vec::from))
+    let read = |file: &_| bundle.content(file).map(Vec::from);
+    let terms = quorate_rule_check::check(bundle.listing(), read)
+        .map_err(|error| Fault::of(Stage::Validate, "check_failed", &error))?
         .map_err(|violations| {
             let fault = Fault::new(Stage::Validate, "invalid_bundle", &violations);
             match violations.listed.first() {

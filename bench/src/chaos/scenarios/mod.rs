@@ -6,6 +6,7 @@ mod evidence;
 mod links;
 mod mix;
 mod processes;
+mod stores;
 
 use clap::ValueEnum;
 pub use mix::random_mix;
@@ -54,6 +55,10 @@ pub enum Scenario {
     TwoPublishers,
     /// The wall clock jumps days forwards and backwards.
     ClockJumps,
+    /// A bit flips in the stored copy of an active file, and a new instance needs it.
+    DamagedFile,
+    /// An upload would fill etcd's quota, and then a rollback is needed.
+    FullStore,
     /// Several faults at once, drawn from the seed.
     RandomMix,
 }
@@ -80,6 +85,8 @@ impl Scenario {
             Self::OneIdentityTwice => processes::one_identity_twice(world).await,
             Self::TwoPublishers => commits::two_publishers(world).await,
             Self::ClockJumps => processes::clock_jumps(world).await,
+            Self::DamagedFile => stores::damaged_file(world).await,
+            Self::FullStore => stores::full_store(world).await,
             Self::RandomMix => random_mix(world, true).await,
         }
     }

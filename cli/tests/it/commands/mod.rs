@@ -2,8 +2,10 @@
 
 mod bundles;
 mod compare;
+mod costly_rules;
 mod folders;
 mod input;
+mod ruled_values;
 mod steering;
 mod waiting;
 

@@ -3,6 +3,7 @@
 mod balancing;
 mod breaker;
 mod dead;
+mod exporting;
 mod feed;
 mod generations;
 mod observing;

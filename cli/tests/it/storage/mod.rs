@@ -2,9 +2,11 @@
 
 mod backup;
 mod cluster;
+mod damage;
 mod format;
 mod outage;
 mod scale;
+mod shared_etcd;
 
 use quorate_bench::{CONFIG, Fleet, SdkApp};
 use serde_json::Value;

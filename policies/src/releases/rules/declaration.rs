@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::{document::Format, pointer::Pointer};
 use crate::releases::{AppValidator, BundlePath, SecretRef, SecretSource};
 
-/// Each is matched against every path.
+/// Each rule is matched against every path in the bundle, so their number is bounded.
 const MAX_RULES: usize = 1000;
 
 #[derive(Default, Deserialize)]
@@ -28,7 +28,7 @@ pub struct FileRule {
     pub path: Files,
     #[serde(default)]
     pub optional: bool,
-    /// Overrides the file's extension.
+    /// How to parse the file, whatever its extension says.
     pub format: Option<Format>,
     pub schema: Option<BundlePath>,
     #[serde(default)]
@@ -50,7 +50,8 @@ pub struct RecordSet {
     pub optional: bool,
     #[serde(default = "Pointer::each")]
     pub at: Pointer,
-    /// Absent: a record goes by the name or index that a closing `*` took, or else by its file.
+    /// The field that identifies a record. Without it, a record goes by its name in its map or its
+    /// index in its list, or by its file if `at` does not end in `*`.
     pub key: Option<Pointer>,
     #[serde(default)]
     pub unique: Vec<Fields>,
@@ -130,14 +131,14 @@ impl TryFrom<SecretKeys> for Secret {
     }
 }
 
-/// Safe as a file name and as the name of an environment variable.
+/// Whether `text` is safe both as a file name and as the name of an environment variable.
 fn is_name(text: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
     (1..=128).contains(&text.len()) && text.bytes().all(allowed)
 }
 
 impl Rules {
-    /// Where the rules contradict each other, which no single key shows.
+    /// Lists the mistakes that parsing cannot find, such as a reference to a set that is not declared.
     pub fn faults(&self) -> impl Iterator<Item = String> {
         let secrets = self.secrets.keys().filter(|name| !is_name(name));
         let secrets = secrets.map(|name| {

@@ -8,7 +8,7 @@ use serde::{
 };
 use serde_json::{Map, Value};
 
-use super::{Violation, ViolationCode};
+use super::{Violation, ViolationCode, yaml};
 use crate::{
     releases::{BundlePath, FileEntry, Listing},
     values::TomlError,
@@ -33,13 +33,14 @@ impl Format {
         }
     }
 
-    fn parse(self, bytes: &[u8]) -> Result<Vec<Value>, Box<dyn std::error::Error>> {
+    /// Returns each document of the file, with `None` for a YAML document that is left blank.
+    fn parse(self, bytes: &[u8]) -> Result<Vec<Option<Value>>, Box<dyn std::error::Error>> {
         let text = str::from_utf8(bytes).map_err(|_| TomlError::NotUtf8)?;
         let text = text.trim_start_matches('\u{feff}');
         Ok(match self {
-            Self::Json => vec![serde_json::from_str::<Unambiguous>(text)?.0],
-            Self::Yaml => yaml(text)?,
-            Self::Toml => vec![from_toml(crate::values::from_toml(bytes)?)],
+            Self::Json => vec![Some(serde_json::from_str::<Unambiguous>(text)?.0)],
+            Self::Yaml => yaml::documents(text)?,
+            Self::Toml => vec![Some(from_toml(crate::values::from_toml(bytes)?))],
         })
     }
 }
@@ -47,7 +48,7 @@ impl Format {
 /// The content of a file, or one of the several documents in a YAML file.
 pub struct Document<'a> {
     pub file: &'a BundlePath,
-    /// Counts from 1 in a file that has several.
+    /// Its place in a file that has several documents, counted from 1.
     pub number: Option<usize>,
     pub value: Value,
 }
@@ -75,7 +76,7 @@ impl Source<'_> {
             .map_err(|error| Violation::new(ViolationCode::Unreadable, &file.path, error))
     }
 
-    /// Never empty: a file without a document reads as null, so that its rules still apply.
+    /// Reads and parses a file. One without any document reads as null, so that its rules still apply.
     pub fn documents<'f>(
         &mut self,
         file: &'f FileEntry,
@@ -86,9 +87,13 @@ impl Source<'_> {
         let format = format.or_else(|| Format::of(&file.path)).ok_or_else(|| {
             refuse(&"it is not named .json, .yaml or .toml: set `format` in a [[file]] rule")
         })?;
-        let mut values = format.parse(&self.bytes(file)?).map_err(|e| refuse(&e))?;
+        let parsed = format.parse(&self.bytes(file)?).map_err(|e| refuse(&e))?;
+        let numbered = parsed.into_iter().zip(1..);
+        let mut values: Vec<_> = numbered
+            .filter_map(|(value, number)| Some((value?, number)))
+            .collect();
         if values.is_empty() {
-            values.push(Value::Null);
+            values.push((Value::Null, 1));
         }
         let several = values.len() > 1;
         let document = |(value, number)| Document {
@@ -96,39 +101,17 @@ impl Source<'_> {
             number: several.then_some(number),
             value,
         };
-        Ok(values.into_iter().zip(1..).map(document).collect())
+        Ok(values.into_iter().map(document).collect())
     }
 }
 
-fn yaml(text: &str) -> Result<Vec<Value>, Box<dyn std::error::Error>> {
-    // What aliases may expand to grows with the file, and never faster.
-    let most = text.len() * 4 + 1_000_000;
-    let options = serde_saphyr::options! {
-        // YAML 1.2: `no` is a string, and Norway's code.
-        strict_booleans: true,
-        with_snippet: false,
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: most },
-        budget: serde_saphyr::budget! {
-            max_events: most,
-            max_nodes: most,
-            max_aliases: most,
-            max_anchors: most,
-            max_merge_keys: most,
-            max_documents: most,
-            enforce_alias_anchor_ratio: false,
-        },
-    };
-    Ok(serde_saphyr::from_str_multiple_with_options::<Value, _>(
-        text, options,
-    )?)
-}
-
-/// JSON has no dates, so a schema sees one as its RFC 3339 text.
+/// JSON has no dates, `inf` or `nan`, so a schema sees each of those as its text.
 fn from_toml(value: toml::Value) -> Value {
     match value {
         toml::Value::String(text) => text.into(),
         toml::Value::Integer(number) => number.into(),
-        toml::Value::Float(number) => number.into(),
+        toml::Value::Float(number) if number.is_finite() => number.into(),
+        toml::Value::Float(number) => number.to_string().to_lowercase().into(),
         toml::Value::Boolean(truth) => truth.into(),
         toml::Value::Datetime(moment) => moment.to_string().into(),
         toml::Value::Array(items) => items.into_iter().map(from_toml).collect(),

@@ -9,6 +9,7 @@ mod schema;
 #[cfg(test)]
 mod tests;
 mod violation;
+mod yaml;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,14 +26,16 @@ use self::{
 };
 use crate::releases::{BundlePath, FileEntry, Listing, Schema, Terms, Validator};
 
-/// At the top of a bundle. Without it, the bundle's files are opaque bytes.
+/// The file at the top of a bundle that holds its rules. Without it, no file's content is checked.
 pub const RULES_FILE: &str = "quorate.toml";
 const MAX_RULES_BYTES: u64 = 1 << 20;
-/// Every release carries them, and a glob multiplies them.
+/// Each release stores its dependencies, and one rule with a glob can declare thousands of them.
 const MAX_DEPENDENCIES: usize = 100_000;
 
-/// Calls `read` only for the rules file, schemas and ruled files, and holds one ruled file at a
-/// time.
+/// Returns what the bundle's rules ask of instances, or everything that breaks them. It calls `read`
+/// only for the rules file, schemas and ruled files, and holds one ruled file at a time.
+///
+/// Nothing here bounds time or memory. Programs call it through `quorate_rule_check`, which does.
 pub fn check(
     listing: &Listing,
     mut read: impl FnMut(&FileEntry) -> io::Result<Vec<u8>>,
@@ -86,7 +89,7 @@ pub fn check(
     ))
 }
 
-/// The rules file, in any letter case. Without one, [`check`] reads nothing.
+/// Finds the rules file in any letter case, so that a misspelt one is refused and not ignored.
 pub fn file_in(listing: &Listing) -> Option<&FileEntry> {
     let mut files = listing.files().iter();
     let misspelt = || files.find(|file| file.path.as_str().eq_ignore_ascii_case(RULES_FILE));
@@ -106,7 +109,7 @@ fn read_rules<'a>(source: &mut Source<'a>) -> Result<Option<(&'a FileEntry, Rule
     }
     let bytes = source.bytes(file)?;
     if bytes.trim_ascii().is_empty() {
-        // More likely a failed write than a wish to check nothing.
+        // An empty file is more likely a failed write than a wish to check nothing.
         return Err(refuse("it is empty: write its rules, or remove it".to_owned()).into());
     }
     let rules: Rules =

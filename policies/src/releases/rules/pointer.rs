@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde_json::Value;
 
-/// Written `items/*/product`. With `?` at the end, it may lead nowhere.
+/// A path such as `items/*/product`. With `?` at the end, the field may be absent.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(from = "String")]
 pub struct Pointer {
@@ -61,7 +61,7 @@ impl Pointer {
         self.steps == other.steps
     }
 
-    /// If it ends in `*`, which entry it took to reach `place` in `root`.
+    /// For a pointer that ends in `*`, returns the entry that this `*` took to reach `place` in `root`.
     pub fn entry(&self, root: &Value, place: &str) -> Option<Entry> {
         self.steps.last().filter(|step| *step == "*")?;
         let pointer = format!("/{place}");

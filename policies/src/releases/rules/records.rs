@@ -19,7 +19,7 @@ struct Set<'a> {
     name: &'a str,
     rule: &'a RecordSet,
     records: Vec<Record<'a>>,
-    /// Indexes `records`, as do the maps in `unique`.
+    /// The index in `records` of the first record with each key. The maps in `unique` do the same.
     keys: HashMap<String, usize>,
     unique: Vec<HashMap<Vec<String>, usize>>,
     references: Vec<Reference<'a>>,
@@ -185,7 +185,7 @@ impl<'a> Set<'a> {
         self.check_unique(index, value, found);
     }
 
-    /// Says so if no record has `key`, unless a failure that is already listed explains it.
+    /// Returns a message if no record has `key`, unless a failure that is already listed explains that.
     fn lacks(&self, key: &str) -> Option<String> {
         let keyless = self.keys.is_empty() && !self.records.is_empty();
         if self.incomplete || keyless || self.keys.contains_key(key) {

@@ -16,7 +16,8 @@ use super::{
 };
 use crate::releases::{BundlePath, FileEntry};
 
-/// Not `/`, where a `..` that leaves the bundle would be dropped without a word.
+/// The address of the bundle's top folder. If it were `/`, a `..` that leaves the bundle would be
+/// dropped silently instead of being refused.
 const ROOT: &str = "file:///bundle/";
 /// The longest chain of schema files that refer to each other.
 const MAX_DEPTH: usize = 32;
@@ -46,7 +47,7 @@ impl<'a> Schemas<'a> {
         loaded.map(|(path, (file, _))| (*path, *file)).collect()
     }
 
-    /// A schema that did not compile has been reported already.
+    /// Reports where `document` breaks `schema`. A schema that did not compile was reported earlier.
     pub fn validate(&self, schema: &BundlePath, document: &Document, found: &mut Violations) {
         let validator = self.compiled.get(schema).into_iter();
         let failing = validator.filter(|validator| !validator.is_valid(&document.value));
@@ -143,7 +144,8 @@ fn split_record(place: &str) -> (&str, &str) {
     ("", place)
 }
 
-/// A schema with an `$id` refers to its neighbours under that address. Pairs it with their folder.
+/// A schema with an `$id` refers to its neighbours under that address. This returns the address's
+/// folder, and the folder in the bundle that it stands for.
 fn own_folder(schema: &Value, path: &BundlePath) -> Option<(String, String)> {
     let folder = |text: &str| text[..text.rfind('/').map_or(0, |at| at + 1)].to_owned();
     let id = schema
@@ -175,7 +177,7 @@ impl Retrieve for InBundle {
             return Ok(Value::clone(schema));
         }
         self.lacking.send(path)?;
-        // Lets this round go on, to learn of all that it lacks at once.
+        // A schema that accepts anything lets this round go on and find the other files that it lacks.
         Ok(Value::Bool(true))
     }
 }

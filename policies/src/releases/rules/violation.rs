@@ -2,14 +2,14 @@
 
 use std::fmt::{self, Display};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Failures beyond this many are counted and not listed.
 const MAX_LISTED: usize = 1000;
 /// Messages quote values, and a value can be as long as its file.
 const MAX_TEXT_CHARS: usize = 400;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ViolationCode {
     BadRules,
@@ -22,11 +22,13 @@ pub enum ViolationCode {
     DuplicateKey,
     DanglingReference,
     Cycle,
+    /// The check reached its limit of memory or time.
+    TooCostly,
 }
 
 crate::values::text::display_as_serialized!(ViolationCode);
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Violation {
     pub code: ViolationCode,
     pub file: String,
@@ -45,7 +47,7 @@ fn clipped(text: impl Display) -> String {
 }
 
 impl Violation {
-    pub(super) fn new(code: ViolationCode, file: impl Display, message: impl Display) -> Self {
+    pub fn new(code: ViolationCode, file: impl Display, message: impl Display) -> Self {
         Self {
             code,
             file: file.to_string(),
@@ -83,10 +85,10 @@ impl Display for Violation {
 }
 
 /// Everything that is wrong with a bundle. As an error it is never empty.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Violations {
     pub listed: Vec<Violation>,
-    /// How many more there are.
+    /// How many more were found after the list was full.
     pub more: u64,
 }
 

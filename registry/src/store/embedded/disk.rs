@@ -1,37 +1,39 @@
-//! The redb file: blocking reads and writes, and recovery from a failed one.
+//! Blocking reads and writes on the redb file, which is opened again after one has failed.
 
 use std::{
     fs::File,
     io::ErrorKind,
     path::{Path, PathBuf},
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use quorate_policies::values::Revision;
-use redb::{
-    Database, Durability, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
-    backends::FileBackend,
-};
+use redb::{Database, Durability, Error, ReadableDatabase, ReadableTable};
 
-use super::folder::{claim, open_private};
-use crate::store::{Batch, Commit, Entry, Group, StoreError};
+use super::{
+    damage::{catch_damage, open_checked},
+    folder::{check_room, claim},
+    tables::{self, ENTRIES, REVISION, begin_durable, entry, revision_in},
+};
+use crate::store::{Batch, Commit, Entry, Group, StoreError, content_bytes};
 
 pub const DATABASE_FILE: &str = "store.redb";
-const ENTRIES: TableDefinition<&str, &[u8]> = TableDefinition::new("entries");
-const REVISION: TableDefinition<(), u64> = TableDefinition::new("revision");
-/// The leader decides from memory, and the kernel caches the file.
-const CACHE_BYTES: usize = 8 << 20;
 
 pub struct Disk {
     path: PathBuf,
-    /// `None` after an IO error, which redb recovers from only by being opened again.
+    /// `None` after an IO error or a damaged page. redb recovers only by being opened again.
     database: RwLock<Option<Database>>,
-    /// Held while writing. True while some write is not yet durable.
+    /// Set once the file has proved to be beyond repair, so that it is not read through each time.
+    damage: OnceLock<StoreError>,
+    /// Locked while writing. The value is true while some write is not yet durable.
     unsynced: Mutex<bool>,
     pub recoveries: AtomicU64,
-    /// The data folder's lock; `None` once closed.
+    /// Keeps other processes out of the data folder. It is `None` once the store is closed.
     lock: Mutex<Option<File>>,
 }
 
@@ -41,67 +43,62 @@ impl Disk {
             lock: Mutex::new(Some(claim(folder)?)),
             path: folder.join(DATABASE_FILE),
             database: RwLock::new(None),
+            damage: OnceLock::new(),
             unsynced: Mutex::new(false),
             recoveries: AtomicU64::new(0),
         };
-        disk.with(|database| {
-            // A store that exists needs no space to be opened.
-            if database.begin_read()?.open_table(ENTRIES).is_ok() {
-                return Ok(());
-            }
-            let transaction = database.begin_write()?;
-            transaction.open_table(ENTRIES)?;
-            transaction.open_table(REVISION)?;
-            transaction.commit()?;
-            Ok(File::open(folder)?.sync_all()?)
-        })?;
+        disk.open()?;
         Ok(disk)
     }
 
     pub fn close(&self) {
-        let mut database = self.database.write();
-        *database = None;
+        let mut slot = self.database.write();
+        discard(slot.take());
         *self.lock.lock() = None;
     }
 
-    fn with<T>(
-        &self,
-        work: impl FnOnce(&Database) -> Result<T, redb::Error>,
-    ) -> Result<T, StoreError> {
+    /// Opens the file unless it is open.
+    fn open(&self) -> Result<(), StoreError> {
+        let mut slot = self.database.write();
+        if self.lock.lock().is_none() {
+            let closed = "the store is closed: try again";
+            return Err(StoreError::Unavailable(closed.to_owned()));
+        } else if let Some(damage) = self.damage.get() {
+            return Err(damage.clone());
+        } else if slot.is_none() {
+            let opened = catch_damage(|| open_checked(&self.path));
+            *slot = Some(opened.map_err(|error| match explain(&self.path, error) {
+                damage @ StoreError::Damaged(_) => self.damage.get_or_init(|| damage).clone(),
+                other => other,
+            })?);
+        }
+        Ok(())
+    }
+
+    /// Runs `work` on the open file, and closes the file if redb cannot go on after it.
+    fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T, Error>) -> Result<T, StoreError> {
         let outcome = loop {
             if let Some(database) = &*self.database.read() {
-                break work(database);
+                break catch_damage(|| work(database));
             }
-            let mut slot = self.database.write();
-            if self.lock.lock().is_none() {
-                return Err(StoreError::Unavailable(
-                    "the store is closed: try again".to_owned(),
-                ));
-            } else if slot.is_none() {
-                *slot = Some(self.open().map_err(|error| explain(&self.path, error))?);
-            }
+            self.open()?;
         };
-        if let Err(redb::Error::Io(_) | redb::Error::PreviousIo) = outcome {
+        if let Err(
+            Error::Io(_) | Error::PreviousIo | Error::Corrupted(_) | Error::LockPoisoned(_),
+        ) = outcome
+        {
             let mut slot = self.database.write();
             self.recoveries.fetch_add(1, Ordering::SeqCst);
-            *slot = None;
+            discard(slot.take());
         }
         outcome.map_err(|error| explain(&self.path, error))
     }
 
-    fn open(&self) -> Result<Database, redb::Error> {
-        let backend = FileBackend::new(open_private(&self.path)?);
-        let mut builder = Database::builder();
-        Ok(builder
-            .set_cache_size(CACHE_BYTES)
-            .create_with_backend(backend)?)
-    }
-
-    /// The view outlives the call, and holds up no writer.
+    /// Makes earlier writes durable and begins to read. The rows come from a view that outlives
+    /// this call and holds up no writer.
     pub fn scan(
         &self,
-        start: &str,
-        end: &str,
+        prefix: &str,
     ) -> Result<
         (
             Revision,
@@ -112,17 +109,19 @@ impl Disk {
         let mut unsynced = self.unsynced.lock();
         let (revision, rows) = self.with(|database| {
             if *unsynced {
-                database.begin_write()?.commit()?;
+                begin_durable(database)?.commit()?;
                 *unsynced = false;
             }
             let view = database.begin_read()?;
-            let rows = view.open_table(ENTRIES)?.range_owned(start..end)?;
-            Ok((revision_in(&view.open_table(REVISION)?)?, rows))
+            let revision = revision_in(&view.open_table(REVISION)?)?;
+            Ok((revision, tables::scan(&view, prefix)?))
         })?;
-        let path = self.path.clone();
-        let entries = rows.map(move |row| match row {
-            Ok((key, value)) => Ok(entry(key.value(), value.value())),
-            Err(error) => Err(explain(&path, error.into())),
+        let (path, mut rows) = (self.path.clone(), Some(rows));
+        let entries = std::iter::from_fn(move || {
+            let mut rest = rows.take()?;
+            let row = catch_damage(|| rest.next().transpose()).transpose()?;
+            rows = row.is_ok().then_some(rest);
+            Some(row.map_err(|error| explain(&path, error)))
         });
         Ok((revision, entries))
     }
@@ -146,25 +145,28 @@ impl Disk {
 
     pub fn write(&self, groups: &[Group]) -> Result<(), StoreError> {
         let mut unsynced = self.unsynced.lock();
+        if let Some(bytes) = content_bytes(groups) {
+            check_room(&self.path, bytes)?;
+        }
         *unsynced = true;
         self.with(|database| {
             let mut transaction = database.begin_write()?;
             transaction.set_durability(Durability::None)?;
-            apply(transaction, groups)
+            tables::apply(&transaction, groups)?;
+            Ok(transaction.commit()?)
         })
     }
 
     pub fn commit(&self, batch: &Batch) -> Commit {
         let mut unsynced = self.unsynced.lock();
         let outcome = self.with(|database| {
-            let transaction = database.begin_write()?;
-            let mut revision = transaction.open_table(REVISION)?;
-            if revision_in(&revision)? != batch.expected {
+            let transaction = begin_durable(database)?;
+            if revision_in(&transaction.open_table(REVISION)?)? != batch.expected {
                 return Ok(Commit::Conflict);
             }
-            revision.insert((), batch.expected.next().get())?;
-            drop(revision);
-            apply(transaction, &batch.groups)?;
+            tables::set_revision(&transaction, batch.expected.next())?;
+            tables::apply(&transaction, &batch.groups)?;
+            transaction.commit()?;
             *unsynced = false;
             Ok(Commit::Applied)
         });
@@ -178,36 +180,30 @@ impl Disk {
     }
 }
 
-fn explain(path: &Path, error: redb::Error) -> StoreError {
+/// Closes the file. redb writes to it once more, and may meet the damage again as it does.
+fn discard(database: Option<Database>) {
+    let _ = catch_damage(|| {
+        drop(database);
+        Ok(())
+    });
+}
+
+fn explain(path: &Path, error: Error) -> StoreError {
     use ErrorKind::*;
     let text = format!("{}: {error}", path.display());
     match error {
-        redb::Error::Io(error) => match error.kind() {
+        Error::Io(error) => match error.kind() {
             StorageFull | QuotaExceeded | FileTooLarge => StoreError::Full(text),
-            InvalidData => StoreError::Damaged(text),
+            InvalidData | UnexpectedEof => StoreError::Damaged(text),
             _ => StoreError::Unavailable(text),
         },
-        redb::Error::Corrupted(_) => StoreError::Damaged(text),
+        // quorate always writes the same tables, in one version of redb's format.
+        Error::Corrupted(_)
+        | Error::UpgradeRequired(_)
+        | Error::TableDoesNotExist(_)
+        | Error::TableIsMultimap(_)
+        | Error::TableTypeMismatch { .. }
+        | Error::TypeDefinitionChanged { .. } => StoreError::Damaged(text),
         _ => StoreError::Unavailable(text),
     }
-}
-
-fn revision_in(table: &impl ReadableTable<(), u64>) -> Result<Revision, redb::Error> {
-    Ok(Revision::new(table.get(())?.map_or(0, |row| row.value())))
-}
-
-fn apply(transaction: WriteTransaction, groups: &[Group]) -> Result<(), redb::Error> {
-    let mut table = transaction.open_table(ENTRIES)?;
-    for (key, value) in groups.iter().flatten() {
-        match value {
-            Some(value) => table.insert(key.as_str(), &value[..])?,
-            None => table.remove(key.as_str())?,
-        };
-    }
-    drop(table);
-    Ok(transaction.commit()?)
-}
-
-fn entry(key: &str, value: &[u8]) -> Entry {
-    (key.to_owned(), Bytes::copy_from_slice(value))
 }

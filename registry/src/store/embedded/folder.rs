@@ -1,4 +1,4 @@
-//! Takes hold of a data folder.
+//! Locks the data folder, checks its format, and watches the space left on its disk.
 
 use std::{
     fs::{DirBuilder, File, OpenOptions, TryLockError},
@@ -6,6 +6,8 @@ use std::{
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
 };
+
+use nix::sys::statvfs::statvfs;
 
 use crate::store::{FORMAT, StoreError, check_format};
 
@@ -41,4 +43,22 @@ pub fn open_private(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
     options.read(true).write(true).create(true).mode(0o600);
     options.open(path)
+}
+
+/// Refuses an upload of `bytes` to `file` that would leave too little of the disk for commits.
+pub fn check_room(file: &Path, bytes: u64) -> Result<(), StoreError> {
+    const RESERVE_BYTES: u64 = 64 << 20;
+    // Some network file systems give no figures. There a write fails only once the disk is full.
+    let Some(disk) = statvfs(file).ok().filter(|disk| disk.blocks() > 0) else {
+        return Ok(());
+    };
+    let [size, free] = [disk.blocks(), disk.blocks_available()].map(|n| n * disk.fragment_size());
+    if free >= bytes + RESERVE_BYTES.min(size / 4) {
+        return Ok(());
+    }
+    Err(StoreError::NoRoom(format!(
+        "the disk of {} has {} MiB left: free some space, or enlarge it",
+        file.display(),
+        free >> 20
+    )))
 }

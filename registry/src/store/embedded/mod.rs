@@ -1,7 +1,9 @@
 //! The store of a single node: one redb file in the data folder, used from blocking threads.
 
+mod damage;
 mod disk;
 mod folder;
+mod tables;
 
 use std::{
     path::Path,
@@ -23,7 +25,7 @@ use disk::{DATABASE_FILE, Disk};
 /// How many entries a scan reads ahead of its consumer.
 const READ_AHEAD: usize = 32;
 const READERS: usize = 4;
-/// redb takes one at a time; the second is ready when the first has finished.
+/// redb takes one writer at a time. A second thread is ready as soon as the first has finished.
 const WRITERS: usize = 2;
 
 #[derive(Clone)]
@@ -43,7 +45,23 @@ impl Embedded {
         })
     }
 
-    /// Lets go of the folder now, though a slow download may still hold a clone.
+    /// Opens the store for a restore that replaces it. A file that is too damaged to open is
+    /// renamed to `store.damaged`, and an empty store takes its place.
+    pub fn open_to_replace(folder: &Path) -> Result<Self, StoreError> {
+        match Self::open(folder) {
+            Err(StoreError::Damaged(_)) => {
+                let _lock = folder::claim(folder)?;
+                let file = folder.join(DATABASE_FILE);
+                std::fs::rename(&file, file.with_extension("damaged")).map_err(|error| {
+                    StoreError::Unavailable(format!("cannot move {}: {error}", file.display()))
+                })?;
+            }
+            opened => return opened,
+        }
+        Self::open(folder)
+    }
+
+    /// Releases the folder now, even though a slow download may still hold a clone of the store.
     pub fn close(&self) {
         self.disk.close();
     }
@@ -52,7 +70,8 @@ impl Embedded {
         folder.join(DATABASE_FILE).exists()
     }
 
-    /// Queues for a turn first, since each thread that waited for redb would keep a heap of its own.
+    /// Runs `work` on a blocking thread once one of `turns` is free. Callers queue here and not in
+    /// redb, because each thread that waited there would keep a heap of its own.
     async fn blocking<T: Send + 'static>(
         &self,
         turns: &Arc<Semaphore>,
@@ -68,8 +87,8 @@ impl Embedded {
 #[async_trait]
 impl Store for Embedded {
     async fn scan(&self, prefix: &str) -> Result<(Revision, Entries), StoreError> {
-        let (start, end) = (prefix.to_owned(), upper_bound(prefix, None));
-        let begin = move |disk: &Disk| disk.scan(&start, &end);
+        let prefix = prefix.to_owned();
+        let begin = move |disk: &Disk| disk.scan(&prefix);
         let (revision, mut rows) = self.blocking(&self.writers, begin).await?;
         let (sender, mut receiver) = mpsc::channel(READ_AHEAD);
         spawn_blocking(move || rows.all(|row| sender.blocking_send(row).is_ok()));

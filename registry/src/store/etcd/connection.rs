@@ -7,9 +7,10 @@ use parking_lot::Mutex;
 use quorate_policies::values::ParseError;
 use tokio::sync::OnceCell;
 
+use super::Compaction;
 use crate::store::StoreError;
 
-/// Above the largest page that a scan asks for.
+/// The limit on one answer from etcd. It is above the largest page that a scan asks for.
 const LARGEST_ANSWER: usize = 32 << 20;
 
 /// `etcd://host:port,host:port/prefix`. Registries with different prefixes share a cluster.
@@ -38,7 +39,7 @@ impl FromStr for EtcdUrl {
             let rest = text.strip_prefix("etcd://")?;
             let (members, name) = rest.split_once('/').unwrap_or((rest, ""));
             let name = Some(name.trim_end_matches('/')).filter(|name| !name.is_empty());
-            // One plain part, so that no registry's keys lie inside another's.
+            // The name may hold no slash, so that no registry's keys lie inside another's.
             let name: quorate_policies::values::ConfigName =
                 name.unwrap_or("quorate").parse().ok()?;
             Some(Self {
@@ -61,8 +62,7 @@ pub struct EtcdSettings {
     pub identity: Option<(String, String)>,
     /// A name and its password.
     pub user: Option<(String, String)>,
-    /// Whether to compact etcd's history, which etcd itself does not do by default.
-    pub compact: bool,
+    pub compaction: Compaction,
 }
 
 impl From<EtcdUrl> for EtcdSettings {
@@ -72,7 +72,7 @@ impl From<EtcdUrl> for EtcdSettings {
             ca: None,
             identity: None,
             user: None,
-            compact: true,
+            compaction: Compaction::default(),
         }
     }
 }
@@ -98,12 +98,12 @@ impl Connection {
         }
     }
 
-    /// One of this registry's keys.
+    /// The full key in etcd for `name`, under this registry's prefix.
     pub fn key(&self, name: &str) -> String {
         format!("{}{name}", self.settings.url.prefix)
     }
 
-    /// One attempt, on the current member.
+    /// Makes one attempt on the current member. If that fails, the next call goes to the next member.
     pub async fn once<T, F>(
         &self,
         patience: Duration,
@@ -127,7 +127,8 @@ impl Connection {
         };
         if cause.contains("database space exceeded") {
             return Err(StoreError::Full(
-                "etcd is at its quota: compact and defragment it, then disarm its alarm".to_owned(),
+                "etcd is at its quota: raise its --quota-backend-bytes, then disarm its alarm"
+                    .to_owned(),
             ));
         }
         let mut current = self.current.lock();
@@ -142,8 +143,8 @@ impl Connection {
         )))
     }
 
-    /// For a call that is safe to repeat: an attempt on each member, and one more in case the
-    /// first only found its old connection dead.
+    /// Repeats a call that is safe to repeat. It tries each member, and then the first again in case
+    /// that one had only lost its old connection.
     pub async fn any<T, F>(
         &self,
         patience: Duration,
@@ -158,6 +159,22 @@ impl Connection {
             }
         }
         self.once(patience, call).await
+    }
+
+    /// Reads the current member's page of metrics, which etcd serves on its client port.
+    pub async fn metrics(&self, patience: Duration) -> reqwest::Result<String> {
+        let member = &self.settings.url.members[self.current.lock().member];
+        let authorities = self.settings.ca.as_deref().unwrap_or_default();
+        let authorities = reqwest::Certificate::from_pem_bundle(authorities.as_bytes())?;
+        let mut client = quorate_api::http_client().tls_certs_only(authorities);
+        if let Some((certificate, key)) = &self.settings.identity {
+            let pem = format!("{certificate}\n{key}");
+            client = client.identity(reqwest::Identity::from_pem(pem.as_bytes())?);
+        }
+        let scheme = self.settings.ca.as_ref().map_or("http", |_| "https");
+        let request = client.build()?.get(format!("{scheme}://{member}/metrics"));
+        let response = request.timeout(patience).send().await?;
+        response.error_for_status()?.text().await
     }
 
     fn options(&self) -> ConnectOptions {
@@ -180,4 +197,9 @@ impl Connection {
 
 pub(super) fn kv(client: &Client) -> KvClient {
     client.kv_client().max_decoding_message_size(LARGEST_ANSWER)
+}
+
+/// Whether etcd refused the call because its user lacks the right to make it.
+pub(super) fn is_denied(error: &Error) -> bool {
+    matches!(error, Error::GRpcStatus(status) if status.message().contains("permission denied"))
 }

@@ -4,27 +4,27 @@
 
 use std::time::Duration;
 
-use etcd_client::{
-    Client, Compare, CompareOp, Error, GetOptions, PutOptions, SortOrder, SortTarget,
-};
+use etcd_client::{Client, Compare, CompareOp, GetOptions, PutOptions, SortOrder, SortTarget};
 use tokio::time::Instant;
 
-use super::{Connection, Etcd, StoreError};
+use super::{
+    Connection, Etcd, StoreError,
+    lease::{LEASE, Renewals},
+};
 
 pub const PREFIX: &str = "election/";
-/// etcd looks for expired leases twice a second, so a dead leader is replaced within four.
-const LEASE: Duration = Duration::from_secs(3);
-/// Leaves time to try another member before the lease runs out.
+/// How long one poll may take. It leaves time to try another member before the lease runs out.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// One node's candidacy.
 pub struct Election {
     etcd: Etcd,
-    /// Apart from the store's, so that no renewal queues behind an upload.
+    /// A connection of its own, so that no renewal of the lease queues behind an upload.
     connection: Connection,
-    /// What the other nodes learn of this one.
+    /// What the other nodes learn of this one: the value of its key.
     card: Vec<u8>,
     lease: Option<i64>,
+    renewals: Option<Renewals>,
 }
 
 pub struct Poll {
@@ -45,6 +45,7 @@ impl Election {
             connection: Connection::new(etcd.connection.settings.clone()),
             card,
             lease: None,
+            renewals: None,
         }
     }
 
@@ -52,9 +53,10 @@ impl Election {
     pub async fn poll(&mut self) -> Result<Poll, StoreError> {
         let until = Instant::now() + LEASE;
         let prefix = self.connection.key(PREFIX);
-        let (kept, card) = (&mut self.lease, &self.card);
+        let (kept, card, open) = (&mut self.lease, &self.card, self.renewals.take());
         let round = |mut client: Client| async move {
-            let lease = renew(&mut client, kept).await?;
+            let renewals = Renewals::renew(&mut client, kept, open).await?;
+            let lease = renewals.lease();
             let key = format!("{prefix}{lease:x}");
             let oldest_first = GetOptions::new()
                 .with_prefix()
@@ -65,22 +67,23 @@ impl Election {
                     .await?
                     .take_kvs();
                 if nodes.iter().any(|node| node.lease() == lease) {
-                    return Ok((lease, nodes));
+                    return Ok((renewals, nodes));
                 }
                 let options = PutOptions::new().with_lease(lease);
                 client.put(&*key, card.clone(), Some(options)).await?;
             }
         };
-        let (lease, nodes) = self.connection.once(PATIENCE, round).await?;
+        let (renewals, nodes) = self.connection.once(PATIENCE, round).await?;
+        let lease = self.renewals.insert(renewals).lease();
         let leading = nodes.first().filter(|node| node.lease() == lease);
         Ok(Poll {
             leading: leading.map(|node| Etcd {
-                connection: self.etcd.connection.clone(),
                 fence: vec![Compare::create_revision(
                     node.key(),
                     CompareOp::Equal,
                     node.create_revision(),
                 )],
+                ..self.etcd.clone()
             }),
             cards: nodes.iter().map(|node| node.value().to_vec()).collect(),
             lease,
@@ -88,27 +91,21 @@ impl Election {
         })
     }
 
-    /// Hands over at once. If etcd does not hear this, the lease runs out instead.
+    /// Gives up the lease, so that another node leads at once. If etcd does not hear this, the lease
+    /// runs out by itself.
     pub async fn resign(&mut self) {
         if let Some(lease) = self.lease.take() {
-            let revoke = |mut client: Client| async move { client.lease_revoke(lease).await };
+            let open = self.renewals.take();
+            let revoke = |mut client: Client| async move {
+                client.lease_revoke(lease).await?;
+                if let Some(renewals) = open {
+                    renewals.close().await;
+                }
+                Ok(())
+            };
             if let Err(error) = self.connection.once(PATIENCE, revoke).await {
                 tracing::debug!(%error, "could not give up the lease");
             }
         }
     }
-}
-
-async fn renew(client: &mut Client, kept: &mut Option<i64>) -> Result<i64, Error> {
-    if let Some(lease) = *kept {
-        // Opening the stream sends one renewal and reads its answer.
-        match client.lease_keep_alive(lease).await {
-            Err(Error::LeaseKeepAliveError(_)) => {}
-            outcome => return outcome.map(|_| lease),
-        }
-    }
-    let lease = client
-        .lease_grant(LEASE.as_secs().cast_signed(), None)
-        .await?;
-    Ok(*kept.insert(lease.id()))
 }

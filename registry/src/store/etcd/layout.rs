@@ -14,11 +14,11 @@ use quorate_policies::values::Revision;
 use super::connection::Connection;
 use crate::store::{Group, StoreError};
 
-/// One of etcd's 128 is left for advancing the revision.
+/// etcd allows 128 operations in a transaction. One is left for advancing the revision.
 const MOST_OPERATIONS: usize = 127;
 const MOST_BYTES: usize = 1 << 20;
 const PART_BYTES: usize = 500 << 10;
-/// Bounds the size of a page of keys.
+/// The largest value that lies in its head. This bounds the size of a page of keys in a scan.
 const INLINE_BYTES: usize = 16 << 10;
 /// Below this, compression gains less than it costs.
 const PLAIN_BYTES: usize = 256;
@@ -30,7 +30,7 @@ const IN_PARTS: u8 = b'p';
 /// What lies at `data/<key>`.
 pub enum Head {
     Whole(Bytes),
-    /// The keys of the parts, which [`inflate`] takes joined.
+    /// The keys of the parts. Joined in this order, their values are the input of [`inflate`].
     InParts(Vec<String>),
 }
 
@@ -79,12 +79,12 @@ pub fn transactions(
     Ok(packer.full)
 }
 
-/// A head, and the bytes for its parts.
+/// Returns a value's head, and the bytes that go into its parts.
 fn encode(value: &[u8], stamp: &str) -> Result<(Vec<u8>, Vec<u8>), StoreError> {
     if value.len() < PLAIN_BYTES {
         return Ok(([&[PLAIN], value].concat(), Vec::new()));
     }
-    let compressed = zstd::bulk::compress(value, 0)
+    let compressed = compress(value)
         .map_err(|error| StoreError::Unavailable(format!("cannot compress a value: {error}")))?;
     if compressed.len() <= INLINE_BYTES {
         return Ok(([&[COMPRESSED], &compressed[..]].concat(), Vec::new()));
@@ -94,7 +94,14 @@ fn encode(value: &[u8], stamp: &str) -> Result<(Vec<u8>, Vec<u8>), StoreError> {
     Ok((head.into_bytes(), compressed))
 }
 
-/// Fills one transaction after another.
+/// etcd does not notice a changed byte in its file, so each compressed value carries a checksum.
+fn compress(value: &[u8]) -> std::io::Result<Vec<u8>> {
+    let mut compressor = zstd::bulk::Compressor::new(0)?;
+    compressor.include_checksum(true)?;
+    compressor.compress(value)
+}
+
+/// Packs writes into as few transactions as etcd's limits allow, and keeps their order.
 #[derive(Default)]
 struct Packer {
     full: Vec<Vec<TxnOp>>,

@@ -1,33 +1,44 @@
-//! The store that several nodes share.
+//! The store that several nodes share, kept in etcd under one prefix.
 
+mod compaction;
 mod connection;
 mod election;
 mod layout;
+mod lease;
 mod reads;
+mod room;
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp};
+use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, Txn, TxnOp};
+use futures::TryStreamExt;
+use parking_lot::Mutex;
 use quorate_policies::values::Revision;
 
 use super::{
-    Batch, Commit, Entries, Entry, FORMAT, Group, Store, StoreError, check_format, upper_bound,
+    Batch, Commit, Entries, Entry, FORMAT, Group, Store, StoreError, check_format, content_bytes,
+    upper_bound,
 };
+pub use compaction::Compaction;
 use connection::{Connection, kv};
 pub use connection::{EtcdSettings, EtcdUrl};
 pub use election::{Election, Poll};
 use reads::read_at;
+use room::Room;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Etcd {
     connection: Arc<Connection>,
-    /// The condition on every write that this node still leads. Empty for `restore` and
-    /// `token recover`, which are no node.
+    /// The condition, added to every write, that this node still leads. It is empty for `restore`
+    /// and `token recover`, which take no part in the election.
     fence: Vec<Compare>,
+    room: Arc<Room>,
+    /// Why the last compaction was left out, so that the log says it only once.
+    compaction_obstacle: Arc<Mutex<Option<&'static str>>>,
 }
 
 impl Etcd {
@@ -35,6 +46,8 @@ impl Etcd {
         Self {
             connection: Arc::new(Connection::new(settings)),
             fence: Vec::new(),
+            room: Arc::default(),
+            compaction_obstacle: Arc::default(),
         }
     }
 
@@ -73,20 +86,17 @@ impl Etcd {
         }
     }
 
-    /// Discards the history before `revision` and returns the current one, for the next call.
-    /// Without this, every overwritten value counts against etcd's quota for ever.
-    pub async fn compact(&self, revision: Option<i64>) -> Result<i64, StoreError> {
-        if let Some(revision) = revision.filter(|_| self.connection.settings.compact) {
-            let compact = |mut client: etcd_client::Client| async move {
-                match client.compact(revision, None).await {
-                    // Someone else went further already.
-                    Err(error) if error.to_string().contains("has been compacted") => Ok(()),
-                    outcome => outcome.map(drop),
-                }
-            };
-            self.connection.any(PATIENCE, compact).await?;
+    /// Prepares a restore that replaces the store. If any record cannot be read, it deletes them all.
+    pub async fn clear_if_damaged(&self) -> Result<(), StoreError> {
+        let (_, entries) = self.scan("").await?;
+        match entries.try_for_each(async |_| Ok(())).await {
+            Err(StoreError::Damaged(_)) => {}
+            outcome => return outcome,
         }
-        Ok(self.revisions().await?.1)
+        let all = || Some(DeleteOptions::new().with_prefix());
+        let deletes =
+            ["data/", "parts/"].map(|name| TxnOp::delete(self.connection.key(name), all()));
+        self.transact(Vec::new(), deletes.into()).await.map(drop)
     }
 
     /// Applies `operations` if `conditions` and the fence hold, and says whether they did.
@@ -171,6 +181,10 @@ impl Store for Etcd {
     }
 
     async fn write(&self, groups: Vec<Group>) -> Result<(), StoreError> {
+        let _reservation = match content_bytes(&groups) {
+            Some(bytes) => Some(self.room.reserve(&self.connection, bytes).await?),
+            None => None,
+        };
         for operations in self.transactions(groups, Revision::default()).await? {
             if !self.transact(Vec::new(), operations).await? {
                 return Err(deposed());

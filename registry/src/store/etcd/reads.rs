@@ -1,5 +1,6 @@
 //! Reads keys and ranges from etcd, and puts their values together again.
 
+use bytes::Bytes;
 use etcd_client::{GetOptions, GetResponse, KeyValue, SortOrder, SortTarget};
 use futures::{StreamExt, TryStreamExt, stream};
 use quorate_policies::values::Revision;
@@ -9,9 +10,9 @@ use super::{
     connection::kv,
     layout::{self, Head},
 };
-use crate::store::{Entries, Entry, StoreError, upper_bound};
+use crate::store::{CONTENT, Entries, Entry, StoreError, upper_bound};
 
-/// Keys in one answer.
+/// How many keys a scan asks for at a time.
 const PAGE: i64 = 1000;
 
 impl Etcd {
@@ -75,7 +76,7 @@ impl Etcd {
         end: &str,
         limit: usize,
     ) -> Result<(Vec<KeyValue>, i64), StoreError> {
-        // 0 would mean no limit.
+        // To etcd, a limit of 0 would mean no limit.
         let limit = limit.clamp(1, i32::MAX as usize) as i64;
         let start = self.data_key(prefix);
         let ascending = GetOptions::new()
@@ -93,7 +94,7 @@ impl Etcd {
         let shortcut = least.and_then(|key| skip_ahead(&start, key, first.count() - limit));
         if let Some(shortcut) = shortcut {
             let mut answer = self.range(&shortcut, descending.clone()).await?;
-            // Fewer only if the keys are not all numbers of one width.
+            // It finds fewer only if the keys are not all numbers of one width.
             if answer.kvs().len() as i64 == limit {
                 return Ok((answer.take_kvs(), at));
             }
@@ -104,19 +105,25 @@ impl Etcd {
     /// Decodes a head, with its parts as they were at etcd's revision `at`.
     pub(super) async fn entry(&self, head: &KeyValue, at: i64) -> Result<Entry, StoreError> {
         let key = String::from_utf8_lossy(&head.key()[self.data_key("").len()..]).into_owned();
-        let value = match Head::parse(&self.connection, &key, head.value())? {
-            Head::Whole(value) => value,
-            Head::InParts(parts) => {
-                let mut joined = Vec::new();
-                for part in parts {
-                    let options = GetOptions::new().with_revision(at);
-                    let answer = self.range(&part, options).await?;
-                    joined.extend_from_slice(answer.kvs().first().map_or(&[], KeyValue::value));
-                }
-                layout::inflate(&key, &joined)?
-            }
+        match self.value(&key, head.value(), at).await {
+            // The reader of a bundle's content finds the damage by hash, and knows the remedy.
+            Err(StoreError::Damaged(_)) if key.starts_with(CONTENT) => Ok((key, Bytes::new())),
+            value => Ok((key, value?)),
+        }
+    }
+
+    async fn value(&self, key: &str, head: &[u8], at: i64) -> Result<Bytes, StoreError> {
+        let parts = match Head::parse(&self.connection, key, head)? {
+            Head::Whole(value) => return Ok(value),
+            Head::InParts(parts) => parts,
         };
-        Ok((key, value))
+        let mut joined = Vec::new();
+        for part in parts {
+            let options = GetOptions::new().with_revision(at);
+            let answer = self.range(&part, options).await?;
+            joined.extend_from_slice(answer.kvs().first().map_or(&[], KeyValue::value));
+        }
+        layout::inflate(key, &joined)
     }
 }
 
