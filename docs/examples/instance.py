@@ -88,32 +88,43 @@ class Instance:
         # The current generation and all held ones, replaced together so that requests need no lock.
         self.serving: tuple[int | None, dict[int, Snapshot]] = (None, {})
         self.staged: dict[int, Snapshot] = {}
-        self.rejected: dict[int, Json] = {}
+        self.rejected: dict[tuple[int, str], Json] = {}
+        # It serves what an earlier store assigned, since the present one has no active generation.
+        self.inherits = False
         self.applies = self.sequence = 0
         self.presence = "serving"
         self.supersedes: str | None = None
         self.last_error: str | None = None
 
     def follow(self, assignment: Json) -> None:
-        if "version" in self.assignment and order(assignment) < order(self.assignment):
+        version, seen = assignment["version"], self.assignment.get("version")
+        if seen and version.get("store") == seen.get("store") and order(version) < order(seen):
             time.sleep(0.5)
             return
         self.assignment = assignment
+        is_break = seen is not None and seen["incarnation"] != version["incarnation"]
+        self.inherits = (self.inherits or is_break) and assignment["active"] is None
         current, held = self.serving[0], dict(self.serving[1])
         goals = {it["generation"]: it["goal"] for it in assignment["generations"]}
         for assigned in assignment["generations"]:
             generation = assigned["generation"]
-            may_try = generation not in self.rejected or generation == assignment["active"]
+            staged = self.staged.get(generation)
+            if staged and staged.digest != assigned["digest"] and not self.inherits:
+                # Another store has given this number to other content.
+                del self.staged[generation]
+                held.pop(generation, None)
+            release = (generation, assigned["digest"])
+            may_try = release not in self.rejected or generation == assignment["active"]
             if generation not in self.staged and may_try:
                 try:
                     self.staged[generation] = load(generation, assigned["digest"])
                 except Rejected as error:
-                    self.rejected[generation] = error.failure
+                    self.rejected[release] = error.failure
             if goals[generation] == "apply" and generation in self.staged.keys() - held.keys():
                 self.applies += 1
                 staged = self.staged[generation]
                 held[generation] = replace(staged, sequence=self.applies, since=time.monotonic())
-        if assignment["current"] in held:
+        if assignment["current"] in held and not self.inherits:
             current = assignment["current"]
             held = {key: value for key, value in held.items() if goals.get(key) == "apply"}
             self.staged = {key: value for key, value in self.staged.items() if key in goals}
@@ -123,8 +134,9 @@ class Instance:
         generation, window = assigned["generation"], assigned["health_window_ms"]
         status = {"generation": generation, "digest": assigned["digest"]}
         if generation not in self.staged:
-            failure = self.rejected.get(generation)
+            failure = self.rejected.get((generation, assigned["digest"]))
             return status | {"state": "REJECTED" if failure else "DISCOVERED", "failure": failure}
+        status["digest"] = self.staged[generation].digest
         status["validator"] = self.staged[generation].validator
         if (snapshot := self.serving[1].get(generation)) is None:
             return status | {"state": "STAGED"}
@@ -191,8 +203,8 @@ class Instance:
         return snapshot if snapshot.digest == digest else "wrong_digest"
 
 
-def order(assignment: Json) -> tuple[int, int]:
-    return assignment["version"]["incarnation"], assignment["version"]["revision"]
+def order(version: Json) -> tuple[int, int]:
+    return version["incarnation"], version["revision"]
 
 
 INSTANCE = Instance()

@@ -7,9 +7,9 @@ use std::{
 };
 
 use quorate_api::{Backoff, ClientError};
-use quorate_policies::protocol::{Feed, RouterReport};
+use quorate_policies::protocol::{Feed, FeedMismatch, RouterReport};
 
-use crate::{Core, table::FeedMismatch};
+use crate::Core;
 
 /// How long the registry may hold a call: briefly while the promoter needs figures.
 const BUSY_WAIT_MS: u64 = 250;
@@ -32,7 +32,8 @@ impl Core {
             name: self.name.clone(),
             boot: self.boot.clone(),
             configs: views.collect(),
-            applied: table.version,
+            applied: table.position.version(),
+            kept: table.position.kept(),
             resync: resync || !table.is_whole(),
             wait_ms: if moving { BUSY_WAIT_MS } else { QUIET_WAIT_MS },
             leaving: false,
@@ -43,13 +44,23 @@ impl Core {
         self.registry.load_full().0.sync_router(report).await
     }
 
-    /// `confirmed` is when the registry vouched for `feed`.
+    /// Applies news from the registry, or a saved table. `confirmed` is when the registry sent it.
     pub(crate) fn apply(&self, feed: Feed, confirmed: SystemTime) -> Result<(), FeedMismatch> {
         let mut table = self.table.lock();
-        let is_news = !feed.configs.is_empty() || table.version.is_none();
+        let before = table.position.clone();
+        let is_first = before.version().is_none();
+        let is_news = is_first || !feed.configs.is_empty() || feed.withheld != *before.withheld();
         let left = table.apply(feed)?;
-        self.ready.fetch_or(table.is_whole(), Relaxed);
-        *self.confirmed.lock() = confirmed;
+        for (config, withheld) in table.position.withheld() {
+            if before.withheld().get(config) != Some(withheld) {
+                tracing::warn!("keeping the table of {config}: {}", withheld.reason);
+            }
+        }
+        self.ready.fetch_or(table.is_usable(), Relaxed);
+        // The table is as old as its oldest part, so its age grows while a config is withheld.
+        if is_first || table.position.withheld().is_empty() {
+            *self.confirmed.lock() = confirmed;
+        }
         if is_news {
             self.table_changed.notify_one();
         }
@@ -102,7 +113,8 @@ impl Core {
         }
     }
 
-    /// Also notes a refusal that leaves the router with no table and no hope of one.
+    /// Puts a failed call into words. If the router has no table and the refusal will last, such as
+    /// that of a wrong token, it also tells the daemon to give up.
     fn describe(&self, error: ClientError) -> String {
         let causes = std::iter::successors(error.source(), |cause| (*cause).source());
         let text = causes

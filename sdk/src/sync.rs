@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use quorate_api::{Backoff, Client, ClientError, Code};
 use quorate_policies::{
     protocol::{Assignment, InstanceReport, Presence},
-    values::BootId,
+    values::{BootId, Version},
 };
 use tokio::{sync::mpsc, time::Instant};
 
@@ -76,13 +76,14 @@ impl Link {
             }
             let version = answer.as_ref().ok().map(|assignment| assignment.version);
             self.deliver(answer).await;
-            // A registry that is behind answers at once, since its version differs from `seen`.
-            if version.is_none() || version < report.seen {
+            let is_behind =
+                |version: Version| report.seen.is_some_and(|seen| version.precedes(seen));
+            if version.is_none_or(is_behind) {
                 backoff.wait().await;
                 continue;
             }
             backoff.reset();
-            if version > report.seen {
+            if version != report.seen {
                 let lease = self.lease.unwrap_or_default();
                 self.settle(COALESCE_UPDATE.min(lease / 10)).await;
             }

@@ -87,7 +87,7 @@ impl Instance {
         Self::start(
             self.name.clone(),
             self.profile.clone(),
-            self.machine.assignment().cloned(),
+            self.machine.lasting_assignment().cloned(),
             scene,
         )
     }

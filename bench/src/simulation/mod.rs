@@ -92,6 +92,16 @@ mod tests {
             "instance crashes",
             "messages dropped",
             "superseded boots that stopped",
+            "instances from another store",
+            "routers from another store",
+            "lies to the config",
+            "lies to another config",
+            "starts on an empty store",
+            "starts on a wrong store",
+            "restores",
+            "confirmations",
+            "aborts and rollbacks of a frozen config",
+            "tables sent beside a frozen config",
         ] {
             assert!(counts.get(what) > Some(&0), "no {what} in {counts:#?}");
         }

@@ -93,7 +93,7 @@ pub fn act(truth: &mut Truth, scene: &mut Scene) {
         publish(nature, plan, scene.chance(0.2), truth, scene);
         return;
     }
-    let action = match scene.pick(&[0, 1, 1, 1, 2, 3, 3, 4, 5, 5, 6]) {
+    let action = match scene.pick(&[0, 1, 1, 1, 2, 3, 3, 4, 5, 5, 6, 7]) {
         0 => Action::Weight {
             weight,
             expires_after: scene.chance(0.5).then_some(Span::from_secs(1)),
@@ -103,7 +103,8 @@ pub fn act(truth: &mut Truth, scene: &mut Scene) {
         3 => Action::Resume,
         4 => Action::Abort,
         5 => Action::Rollback { to: None },
-        _ => Action::Waive,
+        6 => Action::Waive,
+        _ => Action::Confirm { to: None },
     };
     order(action, scene);
 }

@@ -2,6 +2,7 @@
 
 use quorate_policies::{
     control::{Control, ControlSettings, keys},
+    protocol::{Action, Refusal},
     releases::{PublishOutcome, Published, Terms},
     values::Timestamp,
 };
@@ -115,6 +116,11 @@ fn take(
                 })
                 .is_ok()
         }
+        Call::Lie(config, report) => {
+            let name = "liar".parse().expect("a name");
+            let _ = control.hear_instance(config, &name, (**report).clone(), now);
+            false
+        }
         Call::Router(report) => control.hear_router(report, now).is_ok(),
         Call::Publish(publish) => {
             let answer = control.publish(&config, publish, Terms::default(), "operator", now);
@@ -126,8 +132,28 @@ fn take(
             false
         }
         Call::Order(order) => {
-            // A refusal is as good an outcome as any: the operator picks orders blindly.
-            let _ = control.order(&config, order, "operator", now);
+            // The operator picks orders blindly, so most refusals are right.
+            match control.order(&config, order, "operator", now) {
+                Ok(done) if done.warnings.iter().any(|one| one.contains("was frozen")) => {
+                    scene.count("aborts and rollbacks of a frozen config");
+                }
+                Err(Refusal::Frozen(_)) => {
+                    let rollout = control
+                        .status(&config, now)
+                        .ok()
+                        .and_then(|status| status.rollout);
+                    let has_candidate = rollout.is_some_and(|one| {
+                        !one.state.has_ended() && Some(one.generation.get()) != truth.active
+                    });
+                    let is_due = matches!(order.action, Action::Rollback { .. })
+                        || order.action == Action::Abort && has_candidate;
+                    scene.require(
+                        !is_due,
+                        format_args!("a freeze kept an operator from {:?}", order.action),
+                    );
+                }
+                _ => {}
+            }
             false
         }
     }
@@ -140,10 +166,9 @@ fn answer(call: Call, control: &Control, scene: &mut Scene) {
             scene.send(Message::Assignment(report.boot, assignment));
         }
         Call::Router(report) => {
-            if let Ok(feed) = control.feed(&report) {
-                scene.send(Message::Feed(report.boot, feed));
-            }
+            let feed = control.feed(&report);
+            scene.send(Message::Feed(report.boot, feed));
         }
-        Call::Publish(_) | Call::Order(_) => {}
+        Call::Lie(..) | Call::Publish(_) | Call::Order(_) => {}
     }
 }

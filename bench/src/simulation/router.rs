@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use quorate_policies::{
-    protocol::{Endpoint, Feed, RouterReport, RouterView, Routing, Traffic},
+    protocol::{Endpoint, Feed, FeedPosition, RouterReport, RouterView, Routing, Traffic},
     requests::{Attestation, Demand, Denial, RawStamp, Requirement, Stamp},
-    values::{BootId, Digest, Generation, InstanceName, RouterName, Span, Timestamp, Version},
+    values::{BootId, Digest, Generation, InstanceName, RouterName, Span, Timestamp},
 };
 use rand::RngExt;
 
@@ -29,7 +29,7 @@ pub struct Router {
     name: RouterName,
     pub boot: BootId,
     pub cut_off_until: Timestamp,
-    version: Option<Version>,
+    position: FeedPosition,
     pub routing: Arc<Routing>,
     endpoints: BTreeMap<InstanceName, Arc<Endpoint>>,
     resync: bool,
@@ -44,7 +44,7 @@ impl Router {
             name: name.parse().expect("a name"),
             boot: scene.fresh().into(),
             cut_off_until: Timestamp::default(),
-            version: None,
+            position: FeedPosition::default(),
             routing: Arc::default(),
             endpoints: BTreeMap::new(),
             resync: true,
@@ -62,17 +62,25 @@ impl Router {
         self.waiting.clear();
     }
 
-    pub fn hear(&mut self, feed: Feed, scene: &mut Scene) {
-        let fits = feed.since.is_none() || feed.since == self.version;
-        if scene.now < self.cut_off_until || Some(feed.version) < self.version || !fits {
+    /// Restarts with the table that `other` has saved.
+    pub fn restart_as(&mut self, other: &Self, scene: &mut Scene) {
+        self.restart(scene);
+        (self.position, self.routing) = (other.position.clone(), other.routing.clone());
+        self.endpoints = other.endpoints.clone();
+    }
+
+    pub fn hear(&mut self, mut feed: Feed, scene: &mut Scene) {
+        if scene.now < self.cut_off_until || self.position.advance(&feed).is_err() {
             return;
         }
-        if feed.since.is_none() {
-            self.endpoints.clear();
-            self.resync = false;
-        }
-        self.version = Some(feed.version);
-        for news in feed.configs.into_values() {
+        self.resync &= feed.since.is_some();
+        if let Some(news) = feed.configs.remove(&scene.config) {
+            if feed.withheld.contains_key(&scene.bystander) {
+                scene.count("tables sent beside a frozen config");
+            }
+            if feed.since.is_none() {
+                self.endpoints.clear();
+            }
             if news.routing != self.routing {
                 let Routing {
                     active,
@@ -239,8 +247,13 @@ impl Router {
         scene.send(Message::Call(Call::Router(Box::new(RouterReport {
             name: self.name.clone(),
             boot: self.boot.clone(),
-            configs: [(scene.config.clone(), view)].into(),
-            applied: self.version,
+            configs: [
+                (scene.config.clone(), view),
+                (scene.bystander.clone(), RouterView::default()),
+            ]
+            .into(),
+            applied: self.position.version(),
+            kept: self.position.kept(),
             resync: self.resync,
             wait_ms: 0,
             leaving: false,
@@ -261,7 +274,8 @@ fn check_unmixed(
         Some(Requirement::AtLeast(least)) => ran >= least,
         Some(Requirement::Digest(wanted)) => digest == wanted,
     };
-    let is_genuine = truth.contents.get(&ran) == Some(&digest);
+    let is_genuine =
+        truth.contents.get(&ran) == Some(&digest) || truth.foreign.contains(&(ran, digest));
     scene.require(
         is_met && is_genuine,
         format_args!("a request for {requirement:?} ran on generation {ran} with {digest}"),

@@ -16,6 +16,8 @@ const TRACE_SHOWN: usize = 120;
 #[derive(Debug, Clone)]
 pub enum Call {
     Instance(InstanceName, Box<InstanceReport>),
+    /// A report to this config that claims a version that was never issued.
+    Lie(ConfigName, Box<InstanceReport>),
     Router(Box<RouterReport>),
     Publish(Box<Publish>),
     Order(Box<Order>),
@@ -68,6 +70,8 @@ impl std::error::Error for Violation {}
 
 pub struct Scene {
     pub config: ConfigName,
+    /// A second config that the routers route. Nobody publishes it, and nobody ever unfreezes it.
+    pub bystander: ConfigName,
     pub now: Timestamp,
     pub dice: StdRng,
     /// The chance of each message being dropped, and likewise repeated or long delayed.
@@ -84,6 +88,7 @@ impl Scene {
     pub fn new(seed: u64, is_traced: bool) -> Self {
         Self {
             config: "checkout".parse().expect("a name"),
+            bystander: "pricing".parse().expect("a name"),
             now: START,
             dice: StdRng::seed_from_u64(seed),
             mishap: 0.0,
@@ -93,6 +98,18 @@ impl Scene {
             numbers: 0,
             trace: is_traced.then(Vec::new),
             violation: None,
+        }
+    }
+
+    /// The scene of another installation, which shares no name, boot or bundle with this one. Its store
+    /// is older or younger.
+    pub fn elsewhere(&mut self) -> Self {
+        let start = self.pick(&[START.millis() - 3_600_000, START.millis() + 3_600_000]);
+        Self {
+            now: Timestamp::from_millis(start),
+            numbers: 1 << 32,
+            seed: self.seed,
+            ..Self::new(self.dice.random(), false)
         }
     }
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use quorate_policies::{
-    control::keys::Write,
+    control::keys::{INCARNATION, Write},
     values::{Revision, Timestamp},
 };
 use rand::RngExt;
@@ -67,6 +67,17 @@ impl Store {
         }
         scene.count("commits that ended unknown");
         Commit::Unknown
+    }
+
+    /// Replaces everything with `backup` as `quorate restore` does: under a new incarnation, and with
+    /// revisions that start again.
+    pub fn restore(&mut self, mut backup: BTreeMap<String, Vec<u8>>, now: Timestamp) {
+        backup.insert(INCARNATION.to_owned(), now.millis().to_string().into());
+        *self = Self {
+            records: backup,
+            mishap: self.mishap,
+            ..Self::default()
+        };
     }
 
     pub fn step(&mut self, truth: &mut Truth, scene: &mut Scene) {

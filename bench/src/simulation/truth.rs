@@ -17,11 +17,15 @@ pub enum Nature {
     FailsRequests,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Truth {
     pub natures: BTreeMap<Digest, Nature>,
     /// The content of each generation, as it was first stored.
     pub contents: BTreeMap<Generation, Digest>,
+    /// The generations of another installation, which strays from there may go on serving.
+    pub foreign: BTreeSet<(Generation, Digest)>,
+    /// The store has been restored, or a peer of the config has lied. Nothing else may freeze it.
+    pub may_freeze: bool,
     /// What each honest boot has applied.
     pub applied: BTreeSet<(BootId, Digest)>,
     /// When a registry last heard from each boot.
@@ -42,6 +46,13 @@ fn text(value: &Value) -> &str {
 }
 
 impl Truth {
+    /// The store goes back to how it was at `earlier`. The numbers given out since stay used.
+    pub fn rewind(&mut self, earlier: Self) {
+        (self.active, self.receipts) = (earlier.active, earlier.receipts);
+        (self.revoked, self.promoted) = (earlier.revoked, earlier.promoted);
+        self.may_freeze = true;
+    }
+
     /// Checks one atomic group as it lands. `decided_at` is when its commit was sent.
     pub fn inspect(
         &mut self,
@@ -82,7 +93,11 @@ impl Truth {
                 );
             }
         }
-        for ledger in records("live/ledger/") {
+        for ledger in records("live/ledger/checkout") {
+            scene.require(
+                self.may_freeze || ledger["frozen"].is_null(),
+                format_args!("the config froze without cause: {}", ledger["frozen"]),
+            );
             let is_receipted = ledger["active"]["generation"].as_u64() == self.active;
             scene.require(
                 is_receipted,
@@ -104,6 +119,12 @@ impl Truth {
             scene.require(
                 self.promoted.insert(to),
                 format_args!("generation {to} was promoted twice"),
+            );
+        } else if receipt["kind"] == "confirmation" {
+            scene.count("confirmations");
+            scene.require(
+                self.active == Some(to),
+                format_args!("a confirmation moved the pointer to {to}"),
             );
         } else {
             scene.count("rollbacks");

@@ -13,6 +13,7 @@ mod harness;
 mod help;
 mod instances;
 mod metrics;
+mod peers;
 mod proxy;
 mod rollouts;
 mod routing;

@@ -25,7 +25,7 @@ impl Control {
         Ok(self.config(name)?.is_revoked(generation))
     }
 
-    /// Of the running rollout.
+    /// The budget of the running rollout, if there is one.
     pub fn budget(&self, name: &ConfigName) -> Result<Option<&Budget>, Refusal> {
         Ok(self.config(name)?.budget())
     }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::routers::Routers;
-use crate::values::{ConfigName, Generation, Incarnation, Revision, Span, Timestamp, Version};
+use super::{lineage::Lineage, routers::Routers};
+use crate::values::{ConfigName, Generation, Revision, Span, Timestamp, Version};
 
 /// The registry's own options that bear on decisions.
 #[derive(Debug, Clone)]
@@ -29,14 +29,14 @@ pub(crate) struct Env<'a> {
     pub now: Timestamp,
     pub settings: &'a ControlSettings,
     pub committed: Version,
-    /// What the next commit will make it.
+    /// The version that the next commit will have.
     pub pending: Version,
-    pub origin: Incarnation,
+    pub lineage: &'a Lineage,
     /// When this process took over or came out of a stall. No lease expires until one lease time
     /// after it.
     pub awake_since: Timestamp,
     pub routers: &'a Routers,
-    /// Of each config that has been published.
+    /// The active generation of each config that has been published.
     pub pointers: &'a BTreeMap<ConfigName, Generation>,
     /// Why the store takes no writes.
     pub outage: Option<&'a str>,
@@ -54,6 +54,6 @@ impl Env<'_> {
     pub fn routers_have(&self, config: &ConfigName, revision: Revision) -> bool {
         self.routers
             .of(config)
-            .all(|(_, router)| router.has_applied(self.version_at(revision)))
+            .all(|(_, router)| router.has_applied(config, self.version_at(revision)))
     }
 }

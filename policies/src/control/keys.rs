@@ -6,8 +6,9 @@ use crate::values::{ConfigName, InstanceName, RouterName};
 
 pub const LIVE: &str = "live/";
 pub const INCARNATION: &str = "live/incarnation";
-/// The store's first incarnation. A peer that knows an earlier one knew another store.
+/// The store's first incarnation, which is also its identity.
 pub(crate) const ORIGIN: &str = "live/origin";
+pub(crate) const LINEAGE: &str = "live/lineage";
 
 /// A record to put or, without a value, to delete.
 pub type Write = (String, Option<Vec<u8>>);
@@ -36,12 +37,12 @@ pub(crate) fn router(name: &RouterName) -> String {
 /// A numbered series of records, one series per config.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Archive {
-    /// By generation.
+    /// Numbered by generation.
     Release,
-    /// By generation: each rollout as it ended.
+    /// Each rollout as it ended, numbered by generation.
     Rollout,
     Receipt,
-    /// By the number of their receipt.
+    /// The evidence of each promotion, under the number of its receipt.
     Grounds,
     Event,
 }
@@ -58,7 +59,7 @@ impl Archive {
         format!("archive/{series}/{config}/")
     }
 
-    /// Padded, so that keys sort as their numbers do.
+    /// The number is padded with zeros, so that keys sort as their numbers do.
     pub fn key(self, config: &ConfigName, number: u64) -> String {
         format!("{}{number:020}", self.prefix(config))
     }

@@ -8,6 +8,7 @@ mod changes;
 mod config;
 mod env;
 pub mod keys;
+mod lineage;
 mod peers;
 mod records;
 mod routers;
@@ -36,7 +37,7 @@ const MAX_CONFIGS: usize = 10_000;
 pub struct Control {
     world: world::World,
     configs: BTreeMap<ConfigName, Config>,
-    /// The version that this process took over at. It can serve no delta from before.
+    /// The version at which this process took over. A router whose table is older needs a snapshot.
     loaded: Version,
     /// The store has no record of its incarnation yet.
     is_new: bool,
@@ -58,7 +59,8 @@ impl Control {
             .ok_or_else(|| Refusal::UnknownConfig(name.clone()))
     }
 
-    /// Runs a decision on a config, which comes into being if need be.
+    /// Runs a decision on a config. An unknown config is created for it, and dropped again if the
+    /// decision leaves it blank.
     fn decide<T>(
         &mut self,
         name: &ConfigName,
@@ -70,7 +72,7 @@ impl Control {
                 "the registry has reached its limit of 10,000 configs".to_owned(),
             ));
         }
-        let blank = || Config::new(name.clone(), self.world.incarnation);
+        let blank = || Config::new(name.clone(), self.world.lineage.present());
         let config = self.configs.entry(name.clone()).or_insert_with(blank);
         let answer = decision(config, &self.world.at(now));
         self.world.note_pointer(name, config);
@@ -100,7 +102,7 @@ impl Control {
         publish: &Publish,
         now: Timestamp,
     ) -> Result<Published, Refusal> {
-        let blank = Config::new(name.clone(), self.world.incarnation);
+        let blank = Config::new(name.clone(), self.world.lineage.present());
         self.configs
             .get(name)
             .unwrap_or(&blank)
@@ -118,6 +120,9 @@ impl Control {
             self.config(name)?;
         }
         let mut done = self.decide(name, now, |config, env| config.order(order, by, env))?;
+        if let Some(confirmed) = self.configs.get(name).and_then(Config::confirmed) {
+            self.world.lineage.raise(confirmed, self.world.committed);
+        }
         if matches!(order.action, Action::Rollback { .. } | Action::Abort) {
             done.warnings.extend(self.broken_dependencies(name));
         }
@@ -143,13 +148,14 @@ impl Control {
         let world = &mut self.world;
         let gap = now - std::mem::replace(&mut world.ticked_at, now);
         if gap.millis() > world.settings.lease.millis() / 2 {
-            // This process stalled, so nobody else is to blame for the silence.
+            // This process stalled and could hear nobody, so every lease starts again from now.
             world.awake_since = now;
         }
         world
             .routers
             .expire(world.settings.lease, world.awake_since, now);
-        // A config that a router routes stays, since the router may still be due its last delta.
+        // A blank config stays while a router routes it, because that router may not yet have heard
+        // that its last instance is gone.
         self.configs
             .retain(|name, config| !config.is_blank() || world.routers.of(name).next().is_some());
         for (name, config) in &mut self.configs {
@@ -161,7 +167,8 @@ impl Control {
         }
     }
 
-    /// When the promoter has work next. Leases want a tick several times a second in any case.
+    /// When the promoter has work next. The caller must also tick several times a second, for the
+    /// leases.
     pub fn next_step(&self) -> Option<Timestamp> {
         self.configs.values().filter_map(Config::next_step).min()
     }

@@ -1,16 +1,15 @@
 //! Hears instances and routers, and works out what to tell them.
 
-use super::Control;
+use std::collections::BTreeMap;
+
+use super::{Control, MAX_CONFIGS};
 use crate::{
-    control::config::Config,
-    protocol::{Assignment, Feed, InstanceReport, Refusal, RouterReport},
-    values::{ConfigName, Incarnation, InstanceName, Revision, Span, Timestamp, Version},
+    protocol::{Assignment, Feed, InstanceReport, Refusal, RouterReport, RouterView, Withheld},
+    values::{ConfigName, InstanceName, Revision, Timestamp, Version},
 };
 
-/// Incarnations are readings of a clock, and no clock is wrong by more than this.
-const CLOCK_ERROR: Span = Span::from_secs(365 * 86_400);
-
 impl Control {
+    /// Takes in an instance's report. It can affect no config but the one that it is sent to.
     pub fn hear_instance(
         &mut self,
         config: &ConfigName,
@@ -18,68 +17,41 @@ impl Control {
         report: InstanceReport,
         now: Timestamp,
     ) -> Result<(), Refusal> {
-        let seen = report.seen;
-        let known = report
-            .status
-            .generations
-            .iter()
-            .map(|status| status.generation)
-            .max()
-            .unwrap_or_default();
-        self.freeze_if_behind(name.as_str(), seen, now)?;
-        self.decide(config, now, |config, env| {
-            config.hear(name, report, env)?;
-            seen.inspect(|seen| config.check_peer(name.as_str(), *seen, known, env));
-            Ok(())
-        })
+        self.decide(config, now, |config, env| config.hear(name, report, env))
     }
 
+    /// Takes in a router's report. It can affect only the configs that it lists.
     pub fn hear_router(&mut self, report: &RouterReport, now: Timestamp) -> Result<(), Refusal> {
-        let name = report.name.as_str();
-        self.freeze_if_behind(name, report.applied, now)?;
+        if report.configs.len().max(report.kept.len()) > MAX_CONFIGS {
+            return Err(Refusal::Invalid(
+                "a router may route at most 10,000 configs".to_owned(),
+            ));
+        }
+        // The generation numbers in any other table may stand for other content.
+        let own = self.version();
+        let follows = |config: &ConfigName| {
+            !report.kept.contains_key(config)
+                && report
+                    .applied
+                    .is_none_or(|applied| applied.shares_store(own))
+        };
         self.world
             .routers
             .hear(report, now, |config, generation, traffic| {
-                if let Some(config) = self.configs.get_mut(config) {
+                if let Some(config) = self.configs.get_mut(config).filter(|_| follows(config)) {
                     config.observe(generation, traffic);
                 }
             })?;
         for (config, view) in &report.configs {
-            if let Some(applied) = report.applied.filter(|_| view.latest.get() > 0) {
+            let Some(seen) = report.version_of(config) else {
+                continue;
+            };
+            if view.latest.get() > 0 || own.precedes(seen) {
                 self.decide(config, now, |config, env| {
-                    config.check_peer(name, applied, view.latest, env);
-                    Ok(())
+                    config.check_peer(report.name.as_str(), seen, view.latest, env)
                 })?;
             }
         }
-        Ok(())
-    }
-
-    /// A peer that is ahead of the store proves that the store is an old copy. It then starts an
-    /// incarnation that the peer will follow, and freezes every config as a restore does.
-    fn freeze_if_behind(
-        &mut self,
-        peer: &str,
-        seen: Option<Version>,
-        now: Timestamp,
-    ) -> Result<(), Refusal> {
-        let own = Version {
-            incarnation: self.world.incarnation,
-            ..self.world.committed
-        };
-        let Some(seen) = seen.filter(|seen| *seen > own) else {
-            return Ok(());
-        };
-        if seen.incarnation.get() > (now + CLOCK_ERROR).millis().max(own.incarnation.get()) {
-            return Err(Refusal::Invalid(format!(
-                "no registry has issued version {seen}"
-            )));
-        }
-        self.world.incarnation = seen.incarnation.next().max(Incarnation::new(now.millis()));
-        let why = format!("{peer} is ahead of the store, at version {seen}");
-        self.configs
-            .values_mut()
-            .for_each(|config| config.freeze(&why, &self.world.at(now)));
         Ok(())
     }
 
@@ -94,7 +66,9 @@ impl Control {
             .configs
             .get(config)
             .and_then(|config| config.assignment_version(name, self.version()));
-        version.is_none() || version > seen
+        !seen
+            .zip(version)
+            .is_some_and(|(seen, version)| seen.has_reached(version))
     }
 
     /// The assignment for `boot`, unless another boot has taken the name.
@@ -109,38 +83,60 @@ impl Control {
             .assignment(name, boot, &self.world.at(now))
     }
 
-    fn routed<'a>(&'a self, report: &'a RouterReport) -> impl Iterator<Item = &'a Config> {
-        report
+    /// The configs of which this router should keep the table that it has.
+    fn withheld(&self, report: &RouterReport) -> BTreeMap<ConfigName, Withheld> {
+        let withhold = |(name, view): (&ConfigName, &RouterView)| {
+            let kept = report.version_of(name).unwrap_or_default();
+            let is_foreign = view.latest.get() > 0 && !kept.shares_store(self.version());
+            let reason = match self.configs.get(name) {
+                Some(config) => config.check_routable(is_foreign).err()?,
+                None => is_foreign.then(|| Refusal::UnknownConfig(name.clone()))?,
+            };
+            let reason = reason.to_string();
+            Some((name.clone(), Withheld { reason, kept }))
+        };
+        report.configs.iter().filter_map(withhold).collect()
+    }
+
+    /// The revision that a delta for this router starts from. It needs a snapshot if there is none,
+    /// which is also the case whenever a config begins or ceases to be withheld.
+    fn delta_base(
+        &self,
+        report: &RouterReport,
+        withheld: &BTreeMap<ConfigName, Withheld>,
+    ) -> Option<Revision> {
+        let (applied, own) = (report.applied?, self.version());
+        let mut routed = report
             .configs
             .keys()
-            .filter_map(|name| self.configs.get(name))
+            .filter_map(|name| self.configs.get(name));
+        let is_logged = applied.incarnation == own.incarnation
+            && applied.has_reached(self.loaded)
+            && own.has_reached(applied)
+            && routed.all(|config| config.has_deltas_since(applied.revision));
+        let is_settled = !report.resync && report.kept.keys().eq(withheld.keys());
+        (is_logged && is_settled).then_some(applied.revision)
     }
 
-    /// The revision that a delta for this router starts from, if one will do.
-    fn delta_base(&self, report: &RouterReport) -> Option<Revision> {
-        let applied = report
-            .applied
-            .filter(|applied| applied.incarnation == self.version().incarnation)?;
-        let is_logged = applied.revision >= self.loaded.revision
-            && self
-                .routed(report)
-                .all(|config| config.has_deltas_since(applied.revision));
-        (is_logged && !report.resync).then_some(applied.revision)
-    }
-
+    /// Whether a router should be answered without waiting.
     pub fn has_news_for_router(&self, report: &RouterReport) -> bool {
-        let since = self.delta_base(report);
-        since.is_none_or(|since| {
-            self.routed(report)
-                .any(|config| config.table_changed_since(since))
-        })
+        let withheld = self.withheld(report);
+        let offered = report
+            .configs
+            .keys()
+            .filter(|name| !withheld.contains_key(*name));
+        let mut offered = offered.filter_map(|name| self.configs.get(name));
+        let since = self.delta_base(report, &withheld);
+        since.is_none_or(|since| offered.any(|config| config.table_changed_since(since)))
     }
 
-    pub fn feed(&self, report: &RouterReport) -> Result<Feed, Refusal> {
-        self.routed(report).try_for_each(Config::check_routable)?;
-        let since = self.delta_base(report);
+    /// A snapshot or a delta of the tables that a router asks for.
+    pub fn feed(&self, report: &RouterReport) -> Feed {
+        let withheld = self.withheld(report);
+        let since = self.delta_base(report, &withheld);
         let news = |name: &ConfigName| {
             let feed = match (self.configs.get(name), since) {
+                _ if withheld.contains_key(name) => None,
                 (Some(config), Some(since)) => config
                     .table_changed_since(since)
                     .then(|| config.feed(Some(since))),
@@ -149,10 +145,11 @@ impl Control {
             };
             Some((name.clone(), feed?))
         };
-        Ok(Feed {
+        Feed {
             version: self.version(),
             since: since.and(report.applied),
             configs: report.configs.keys().filter_map(news).collect(),
-        })
+            withheld,
+        }
     }
 }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Control, ControlSettings, config::Config, world::World};
+use serde::de::DeserializeOwned;
+
+use super::{Control, ControlSettings, config::Config, lineage::Lineage, world::World};
 use crate::{
     control::{changes::Changes, keys},
-    values::{ConfigName, Incarnation, Revision, Timestamp, Version},
+    values::{ConfigName, Incarnation, Revision, StoreId, Timestamp, Version},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -13,6 +15,19 @@ use crate::{
 pub struct UnreadableRecord {
     key: String,
     cause: String,
+}
+
+fn unreadable(key: &str, cause: impl ToString) -> UnreadableRecord {
+    let (key, cause) = (key.to_owned(), cause.to_string());
+    UnreadableRecord { key, cause }
+}
+
+fn read<T: DeserializeOwned>(
+    records: &BTreeMap<&str, &[u8]>,
+    key: &str,
+) -> Result<Option<T>, UnreadableRecord> {
+    let stored = records.get(key).map(|json| serde_json::from_slice(json));
+    stored.transpose().map_err(|error| unreadable(key, error))
 }
 
 impl Control {
@@ -25,31 +40,19 @@ impl Control {
         now: Timestamp,
     ) -> Result<Self, UnreadableRecord> {
         let records: BTreeMap<_, _> = records.into_iter().collect();
-        let unreadable = |key: &str, cause| UnreadableRecord {
-            key: key.to_owned(),
-            cause,
-        };
-        let incarnation_at = |key| {
-            let stored = records
-                .get(key)
-                .map(|json| serde_json::from_slice::<Incarnation>(json));
-            stored
-                .transpose()
-                .map_err(|error| unreadable(key, error.to_string()))
-        };
-        let origin = incarnation_at(keys::ORIGIN)?;
-        // Taken from the clock, so that a wiped store starts above the one that it replaces.
+        // Taken from the clock, so that no two stores start with the same.
         let incarnation =
-            incarnation_at(keys::INCARNATION)?.unwrap_or(Incarnation::new(now.millis()));
+            read(&records, keys::INCARNATION)?.unwrap_or(Incarnation::new(now.millis()));
+        let origin: Option<StoreId> = read(&records, keys::ORIGIN)?;
         let loaded = Version {
+            store: Some(origin.unwrap_or(StoreId::new(incarnation.get()))),
             incarnation,
             revision,
         };
         let world = World {
             settings,
             committed: loaded,
-            incarnation,
-            origin: origin.unwrap_or(incarnation),
+            lineage: Lineage::resume(read(&records, keys::LINEAGE)?, incarnation),
             awake_since: now,
             ticked_at: now,
             routers: Default::default(),
@@ -68,7 +71,7 @@ impl Control {
         for (key, json) in records {
             control
                 .load_record(key, json)
-                .map_err(|cause| unreadable(key, cause.to_string()))?;
+                .map_err(|cause| unreadable(key, cause))?;
         }
         for (name, config) in &mut control.configs {
             config.take_over(&control.world.at(now));
@@ -87,7 +90,7 @@ impl Control {
             }
             (Some(kind @ ("ledger" | "membership" | "instance")), Some(name)) => {
                 let name: ConfigName = name.parse()?;
-                let blank = || Config::new(name.clone(), self.world.incarnation);
+                let blank = || Config::new(name.clone(), self.world.lineage.present());
                 let config = self.configs.entry(name.clone()).or_insert_with(blank);
                 config.load(
                     kind,
@@ -102,18 +105,18 @@ impl Control {
 
     /// Whether a report to `config` did more than renew a lease.
     pub fn has_changes(&self, config: &ConfigName) -> bool {
-        self.world.incarnation != self.world.committed.incarnation
-            || self.configs.get(config).is_some_and(Config::has_changes)
+        self.configs.get(config).is_some_and(Config::has_changes)
     }
 
     /// Collects everything that was decided since the last commit.
     pub fn seal(&mut self, now: Timestamp) -> Changes {
         let mut changes = Changes::default();
         let world = &mut self.world;
-        if self.is_new || world.incarnation != world.committed.incarnation {
+        if self.is_new || world.lineage.present() != world.committed.incarnation {
             changes.groups.push(vec![
-                keys::put(keys::INCARNATION, &world.incarnation),
-                keys::put(keys::ORIGIN, &world.origin),
+                keys::put(keys::INCARNATION, &world.lineage.present()),
+                keys::put(keys::ORIGIN, &world.committed.store),
+                keys::put(keys::LINEAGE, &world.lineage),
             ]);
         }
         self.configs

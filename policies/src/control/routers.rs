@@ -18,12 +18,17 @@ pub(crate) struct Router {
     /// Unset until it reports to this registry process.
     pub heard_at: Option<Timestamp>,
     applied: Option<Version>,
+    /// The configs that it routes by an older table, because their news was withheld from it.
+    kept: BTreeSet<ConfigName>,
     views: BTreeMap<ConfigName, RouterView>,
 }
 
 impl Router {
-    pub fn has_applied(&self, version: Version) -> bool {
-        self.applied.is_some_and(|applied| applied >= version)
+    pub fn has_applied(&self, config: &ConfigName, version: Version) -> bool {
+        !self.kept.contains(config)
+            && self
+                .applied
+                .is_some_and(|applied| applied.has_reached(version))
     }
 
     pub fn was_heard_within(&self, span: Span, now: Timestamp) -> bool {
@@ -109,7 +114,11 @@ impl Routers {
             self.changed.insert(name.clone());
         }
         router.heard_at = Some(now);
-        router.applied = router.applied.max(report.applied);
+        let versions = report.applied.zip(router.applied);
+        if !versions.is_some_and(|(reported, known)| reported.precedes(known)) {
+            router.applied = report.applied;
+            router.kept = report.kept.keys().cloned().collect();
+        }
         let mut earlier = std::mem::replace(&mut router.views, report.configs.clone());
         for (config, view) in &mut router.views {
             // Totals from before the first report could be of any age, so they are not judged.

@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use super::{ControlSettings, config::Config, routers::Routers};
+use super::{ControlSettings, config::Config, lineage::Lineage, routers::Routers};
 use crate::{
     control::env::Env,
-    values::{ConfigName, Generation, Incarnation, Timestamp, Version},
+    values::{ConfigName, Generation, Timestamp, Version},
 };
 
 #[derive(Debug)]
 pub(super) struct World {
     pub settings: ControlSettings,
     pub committed: Version,
-    /// Greater than the committed one while a commit is to raise it.
-    pub incarnation: Incarnation,
-    pub origin: Incarnation,
+    /// Its present incarnation is greater than the committed one while a commit is to raise that.
+    pub lineage: Lineage,
     pub awake_since: Timestamp,
     pub ticked_at: Timestamp,
     pub routers: Routers,
@@ -29,7 +28,7 @@ impl World {
             settings: &self.settings,
             committed: self.committed,
             pending: self.pending(),
-            origin: self.origin,
+            lineage: &self.lineage,
             awake_since: self.awake_since,
             routers: &self.routers,
             pointers: &self.pointers,
@@ -46,7 +45,8 @@ impl World {
 
     pub fn pending(&self) -> Version {
         Version {
-            incarnation: self.incarnation,
+            store: self.committed.store,
+            incarnation: self.lineage.present(),
             revision: self.committed.revision.next(),
         }
     }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// An instance's whole assignment. It drops any generation that is not listed, once it has
-/// applied `current`, and ignores an assignment of a lower version than the one it follows.
+/// applied `current`, and ignores an assignment whose version precedes the one that it follows.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Assignment {
@@ -20,19 +20,22 @@ pub struct Assignment {
     pub rollout_epoch: RolloutEpoch,
     /// The generation that the pointer names.
     pub active: Option<Generation>,
-    /// Where unstamped requests run; for an in-place instance, the one generation to hold.
+    /// The generation that requests without a router's stamp run on. For an in-place instance it is
+    /// the one generation to hold.
     pub current: Option<Generation>,
-    /// Most important first.
+    /// The generations to hold, the most important first.
     pub generations: Vec<Assigned>,
     /// Every live router knows that this instance is draining or leaving.
     pub drain_confirmed: bool,
-    /// A held answer comes within half of this, so a silence this long means a dead link.
+    /// How long the instance may stay silent. The registry answers a waiting report well within
+    /// this time, so no answer for this long means that the link is dead.
     pub lease_ms: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub enclosure: Option<Arc<Enclosure>>,
 }
 
-/// A small update, sent along to spare a fleet its downloads. It is checked as they would be.
+/// A small release with its changed files, sent with an assignment so that the instance need not
+/// download them. The instance verifies them as it would a download.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Enclosure {

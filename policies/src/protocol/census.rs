@@ -1,4 +1,4 @@
-//! A whole fleet in few bytes, for the dashboard and for metrics.
+//! A compact summary of a config's instances, for the dashboard and for metrics.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Census {
-    /// Every instance that has not left is in one. Sorted by zone.
+    /// Sorted by zone. Every instance that has not left is in exactly one cohort.
     pub cohorts: Vec<Cohort>,
     pub attempts: AttemptCount,
 }
@@ -35,11 +35,11 @@ pub struct Cohort {
 pub struct GenerationState {
     pub generation: Generation,
     pub state: String,
-    /// Of an applied generation: `wrong_digest` or `unhealthy`.
+    /// What is wrong with an applied generation, if anything: `wrong_digest` or `unhealthy`.
     pub fault: Option<NoEvidence>,
 }
 
-/// The ends of update attempts that instances have reported since the leader loaded its state.
+/// How many update attempts have ended in each way since the leader loaded its state.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct AttemptCount {
@@ -48,12 +48,12 @@ pub struct AttemptCount {
 }
 
 impl AttemptCount {
-    /// Counts what ended between two reports of one boot.
+    /// Counts the attempts that ended between two reports of one boot.
     pub(crate) fn add(&mut self, before: &InstanceStatus, after: &InstanceStatus) {
         for status in &after.generations {
             let was = before.of(status.generation).map(|status| &status.state);
             match &status.state {
-                // A repeated rejection names a new attempt.
+                // A rejection that differs from the last one comes from a new attempt.
                 state @ Lifecycle::Rejected { .. } if was != Some(state) => self.rejected += 1,
                 state if state.is_applied() && !was.is_some_and(Lifecycle::is_applied) => {
                     self.applied += 1;

@@ -48,7 +48,8 @@ pub struct Profile {
     pub program_artifact: Option<String>,
     /// How many generations it can apply together. With 1 it converts in place.
     pub max_generations: u8,
-    /// Its only proof of a switch is a command's exit code.
+    /// The instance has only a command's exit code as proof that its application switched
+    /// generation.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub proof_by_exit_code: bool,
     /// It stops running the predecessor after the guard, so a rollback has to start that again.
@@ -111,7 +112,8 @@ impl InstanceStatus {
 pub enum Presence {
     #[default]
     Serving,
-    /// Takes no new requests for now: it is about to switch in place, or is unready.
+    /// The instance takes no new requests for now, because it is about to switch in place or is not
+    /// ready.
     Draining,
     /// Takes no new requests and is about to exit: a graceful departure.
     Leaving,

@@ -32,7 +32,8 @@ pub enum Lifecycle {
     Downloaded,
     Validated,
     Staged,
-    /// Serving, and inside its health window or outside good health.
+    /// It serves requests, but is unhealthy or has not yet been healthy for the whole health
+    /// window.
     Applied {
         healthy: bool,
     },
@@ -78,7 +79,7 @@ impl Lifecycle {
     }
 }
 
-/// The part of the evidence that the rest of a report does not already give.
+/// An instance's word that it has stayed healthy on a generation for the whole health window.
 ///
 /// An instance that has stayed healthy repeats it at once under new epochs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,10 +101,10 @@ pub struct Failure {
     pub attempt: String,
     /// Where it failed: `manifest`, `download`, `verify`, `validate`, `apply`, `commit`, `health`.
     pub stage: String,
-    /// Stable, for programs: `hash_mismatch`, `reload_failed` and the like.
+    /// A stable code for programs to match on, such as `hash_mismatch` or `reload_failed`.
     pub code: String,
     pub message: String,
-    /// From the nearest cause to the root.
+    /// The chain of underlying errors, from the nearest cause to the root.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub causes: Vec<String>,
     /// The file, and the record or field where known.

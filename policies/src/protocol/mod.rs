@@ -4,6 +4,7 @@ mod assignment;
 mod census;
 mod event;
 mod exits;
+mod feed_position;
 mod instance;
 mod lifecycle;
 mod order;
@@ -16,6 +17,7 @@ pub use assignment::{Assigned, Assignment, Enclosure, Goal};
 pub use census::{AttemptCount, Census, Cohort, GenerationState};
 pub use event::{Event, EventKind};
 pub use exits::{Exit, Exits};
+pub use feed_position::{FeedMismatch, FeedPosition};
 pub use instance::{InstanceReport, InstanceStatus, Presence, Profile};
 pub use lifecycle::{Ack, Failure, GenerationStatus, Lifecycle};
 pub use order::{Action, Done, Order, Retiree};
@@ -26,6 +28,6 @@ pub use status::{
 };
 pub use table::{
     Candidate, ConfigFeed, Endpoint, Feed, Holding, Outgoing, Routable, RouterReport, RouterView,
-    Routing,
+    Routing, Withheld,
 };
 pub use traffic::{LATENCY_BUCKETS, Traffic, bucket_end, latency_bucket};

@@ -16,7 +16,8 @@ pub struct Order {
     pub reason: Option<String>,
     /// Refuses unless `Status::revision` is still this.
     pub expect_revision: Option<Revision>,
-    /// Refuses unless this is the generation being rolled out or, without a rollout, the active one.
+    /// Refuses unless this is the generation being rolled out or, without a rollout, the active
+    /// one.
     pub expect_generation: Option<Generation>,
 }
 
@@ -45,11 +46,14 @@ pub enum Action {
     Advance,
     Pause,
     Resume,
+    /// Ends the rollout and revokes its candidate. It also unfreezes a frozen config.
     Abort,
+    /// Returns the pointer to the predecessor, or to `to`. It also unfreezes a frozen config.
     Rollback {
         to: Option<Generation>,
     },
-    /// Lets the pointer move without the minimum sample. Nothing waives quorum.
+    /// Lets the candidate be promoted before it has served the plan's minimum of requests. It still
+    /// needs its quorum.
     Waive,
     Retire(Retiree),
     /// Stores the plan for publishes that bring none; null returns to the built-in one.

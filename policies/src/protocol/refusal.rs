@@ -18,7 +18,7 @@ pub enum Refusal {
     RolloutRunning(Generation),
     #[error("no rollout is running: publish a change first")]
     NoRollout,
-    /// The order does not fit the state; the text names the one that does.
+    /// The order does not fit the config's state. The text says which order would.
     #[error("{0}")]
     WrongState(String),
     #[error("expected generation {expected}, but it is {actual}: check `quorate status`")]

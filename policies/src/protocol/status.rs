@@ -17,23 +17,24 @@ use crate::{
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Status {
     pub config: ConfigName,
-    /// Of the last decision about this config's pointer or rollout.
+    /// The revision of the last decision about this config's pointer or rollout.
     pub revision: Revision,
     pub active: Option<ActiveStatus>,
     /// The running rollout, or else the last one.
     pub rollout: Option<RolloutStatus>,
     pub membership_epoch: MembershipEpoch,
     pub rollout_epoch: RolloutEpoch,
-    /// Why nothing changes until `quorate confirm`.
+    /// Why the config is frozen, if it is. It then stays as it is until an operator confirms,
+    /// aborts or rolls back.
     pub frozen: Option<String>,
     /// Generations whose files are kept.
     pub retained: Vec<Generation>,
     pub default_plan: Option<Plan>,
     /// Live instances, counted by zone, generation and state.
     pub fleet: Vec<FleetCount>,
-    /// Instances whose lease expired.
+    /// How many instances have let their lease run out.
     pub silent: u64,
-    /// Instances whose only proof of a switch is an exit code.
+    /// How many live instances have only a command's exit code as proof that they switched.
     pub proof_by_exit_code: u64,
     /// The commonest warnings of live instances.
     #[serde(default)]
@@ -77,20 +78,21 @@ pub struct RolloutStatus {
     pub generation: Generation,
     pub digest: Digest,
     pub state: RolloutState,
-    /// Why it paused or ended.
+    /// Why the rollout paused or ended.
     pub reason: Option<String>,
     pub started_at: Timestamp,
     pub stages: Vec<Stage>,
-    /// Index into `stages`, while in one.
+    /// The index in `stages` of the stage that the rollout is in, if any.
     pub stage: Option<usize>,
     pub requested_weight: Weight,
     pub effective_weight: Weight,
-    /// Why the two weights differ.
+    /// Why the effective weight differs from the requested one.
     pub weight_reason: Option<String>,
     /// What is left of the bake or the guard.
     pub remaining: Option<Span>,
     pub deadline_in: Option<Span>,
-    /// Over the whole membership, as promotion counts it; once ended, as it stood then.
+    /// The quorum over the whole membership, as promotion counts it. For a rollout that has ended,
+    /// it is the last count.
     pub quorum: QuorumReport,
     pub verdict: Verdict,
     /// What stands between the rollout and its next step; for a failed one, what stopped it.
@@ -108,12 +110,12 @@ pub enum RolloutState {
     Paused,
     /// The store did not say whether the promotion landed. The registry is finding out.
     PromotionUnknown,
-    /// Active, with budgets still armed.
+    /// The generation is active, and a breach of its budgets can still roll it back.
     Guard,
     Complete,
-    /// By an operator or a controller.
+    /// An operator or a controller ended it.
     Aborted,
-    /// By a breach, by rejections or by the deadline.
+    /// The promoter ended it for a breach, for rejections or for missing its deadline.
     Failed,
     Superseded,
     RolledBack,
@@ -149,7 +151,7 @@ pub struct Blocker {
     pub need: u64,
     /// The first few instances concerned.
     pub instances: Vec<Concern>,
-    /// How many more there are.
+    /// How many more instances are concerned than those listed.
     pub more: u64,
     /// The command that would clear it, where one can.
     pub remedy: Option<String>,
@@ -167,7 +169,7 @@ pub enum BlockerCode {
     Converting,
     Baking,
     Paused,
-    /// Paused by a breach or the deadline.
+    /// The promoter paused the rollout for a breach or for missing its deadline.
     Breached,
     ReportsMissing,
     SampleTooSmall,

@@ -35,7 +35,7 @@ pub struct Routing {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Candidate {
     pub generation: Generation,
-    /// The effective weight: buckets below it go to the candidate.
+    /// The effective weight. A user whose bucket is below it goes to the candidate.
     pub weight: Weight,
     /// It has taken live traffic, so it can be required and can serve as a fallback.
     pub live: bool,
@@ -47,7 +47,8 @@ pub struct Candidate {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Outgoing {
     pub generation: Generation,
-    /// Buckets below this spill to it, salted with its generation and counted as fallbacks.
+    /// While too few instances hold the active generation, this share of users overflows to the
+    /// outgoing one. Their requests count as fallbacks.
     pub spill: Weight,
 }
 
@@ -70,9 +71,11 @@ pub struct Endpoint {
     pub weight: u32,
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
-    /// Applied with the right digest; empty while it drains. Ignore any that `Routing` lacks.
+    /// The generations that it has applied with the right digest. The list is empty while it
+    /// drains. Routers ignore any generation that `Routing` does not list.
     pub holds: Vec<Holding>,
-    /// Its lease expired. It stays routable until the router's own checks fail too.
+    /// Its lease has run out. It may only be cut off from the registry, so a router goes on using
+    /// it while it passes that router's own checks.
     pub lapsed: bool,
 }
 
@@ -94,6 +97,9 @@ pub struct RouterReport {
     pub configs: BTreeMap<ConfigName, RouterView>,
     /// The version of the table that it routes by, which may be a saved one.
     pub applied: Option<Version>,
+    /// For each config that the last feed withheld, the version of the table that it has kept.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub kept: BTreeMap<ConfigName, Version>,
     /// Asks for a snapshot: at start, after a silent stream, and when `configs` changed.
     #[serde(default)]
     pub resync: bool,
@@ -103,6 +109,13 @@ pub struct RouterReport {
     /// It is about to exit, so nobody should wait for it.
     #[serde(default)]
     pub leaving: bool,
+}
+
+impl RouterReport {
+    /// The version of the table that the router routes `config` by.
+    pub fn version_of(&self, config: &ConfigName) -> Option<Version> {
+        self.kept.get(config).copied().or(self.applied)
+    }
 }
 
 /// What a router has seen of one config.
@@ -126,9 +139,21 @@ pub struct RouterView {
 pub struct Feed {
     pub version: Version,
     /// Set for a delta, which applies only to a table of this version. Otherwise this is a
-    /// snapshot, with every config that was asked for.
+    /// snapshot, with every config that was asked for and is not withheld.
     pub since: Option<Version>,
     pub configs: BTreeMap<ConfigName, ConfigFeed>,
+    /// The configs that the registry cannot vouch for at present. The router keeps its tables of
+    /// them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub withheld: BTreeMap<ConfigName, Withheld>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Withheld {
+    pub reason: String,
+    /// The version of the table that the router keeps, which it repeats in its next report.
+    pub kept: Version,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

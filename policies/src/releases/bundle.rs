@@ -32,7 +32,8 @@ impl FromStr for BundlePath {
         let remedy = if text.split('/').any(|part| matches!(part, "" | "." | "..")) {
             "it must stay inside the bundle, so no leading '/' and no empty, '.' or '..' part"
         } else if text.contains(|c: char| c.is_control() || c == '\\') {
-            // `sha256sum` escapes these, so it could not check the digest.
+            // `sha256sum` escapes these characters, so it could not be used to check the bundle's
+            // digest.
             "rename it without backslashes or control characters"
         } else if text.len() > MAX_PATH_BYTES || text.split('/').any(|p| p.len() > MAX_PART_BYTES) {
             "keep it within 1,024 bytes, and each part within 255"

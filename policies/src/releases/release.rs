@@ -34,7 +34,8 @@ pub struct Release {
     pub signature: Option<String>,
     /// The least generation of each other config that must be active first.
     pub requires: BTreeMap<ConfigName, Generation>,
-    /// Older generations whose requests this one may serve. Never transitive.
+    /// A request that requires one of these older generations may run on this one. That does not
+    /// extend to the generations which those stand in for.
     pub stands_in_for: BTreeSet<Generation>,
     pub predecessor: Option<Generation>,
     pub membership_epoch: MembershipEpoch,
@@ -52,7 +53,7 @@ pub struct Release {
 pub struct Publish {
     pub files: Listing,
     pub operation: Option<OperationId>,
-    /// Absent: the config's default plan.
+    /// Without a plan, the config's default plan applies.
     pub plan: Option<Plan>,
     pub signature: Option<String>,
     #[serde(default)]
@@ -90,9 +91,9 @@ pub struct Published {
 #[serde(rename_all = "snake_case")]
 pub enum PublishOutcome {
     Started,
-    /// It equals the candidate, whose rollout goes on.
+    /// The published content equals the candidate's, whose rollout goes on.
     Attached,
-    /// It equals the active release.
+    /// The published content equals the active release's.
     NoChange,
 }
 

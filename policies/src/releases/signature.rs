@@ -39,7 +39,7 @@ impl SigningKey {
         key.map(Self).map_err(|_| SignatureError::BadPrivateKey)
     }
 
-    /// In base64.
+    /// Returns the signature in base64.
     pub fn sign(&self, config: &ConfigName, digest: Digest) -> String {
         BASE64_STANDARD.encode(self.0.sign(message(config, digest).as_bytes()).to_bytes())
     }
@@ -56,7 +56,8 @@ impl TrustedKey {
     }
 }
 
-/// Without trusted keys anything passes. With any, only a signature by one of them does.
+/// Requires a signature by one of the trusted keys. If there are no trusted keys, every release
+/// passes.
 pub fn verify_signature(
     trusted: &[TrustedKey],
     config: &ConfigName,
@@ -76,7 +77,7 @@ pub fn verify_signature(
         .ok_or(SignatureError::Untrusted)
 }
 
-/// All that the registry can check: it holds no keys.
+/// Checks that a signature is well formed. The registry holds no keys, so it can check no more.
 pub fn check_signature_form(signature: &str) -> Result<(), SignatureError> {
     decode(signature).map(drop)
 }

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{releases::BundlePath, values::Digest};
 
-/// Derived from the bundle alone, so the CLI, the registry and each instance arrive at the same.
+/// The terms follow from the bundle alone, so the CLI, the registry and each instance arrive at the
+/// same.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Terms {
@@ -24,7 +25,8 @@ pub struct Terms {
     pub secrets: BTreeMap<String, SecretRef>,
 }
 
-/// What judged a bundle fit. The right content under another validator is no evidence.
+/// Names the rules that a bundle was checked with. An ACK counts only if it names the expected
+/// validator.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]

@@ -17,7 +17,8 @@ pub enum Attestation {
 }
 
 impl<T: PartialEq> Stamp<T> {
-    /// Judges an echo by every value that it gives for each field.
+    /// Compares an instance's echo with this stamp. If a header is repeated, each of its values
+    /// must match.
     pub fn verify(&self, echo: Stamp<impl IntoIterator<Item = T>>) -> Attestation {
         let judge = |stamped: &T, echoed: &mut dyn Iterator<Item = T>| {
             echoed.map(|value| value == *stamped).min()

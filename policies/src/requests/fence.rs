@@ -30,7 +30,8 @@ pub enum Fenced {
 crate::values::text::display_as_serialized!(Fenced);
 
 impl Fenced {
-    /// No router sent an unstamped request, and its sender knows what a 503 means.
+    /// The status of the refusal. A router understands 421. An unstamped request comes from some
+    /// other client, which gets a 503.
     pub fn status(self, is_stamped: bool) -> u16 {
         match self {
             Self::NotReady | Self::AppDown if !is_stamped => 503,

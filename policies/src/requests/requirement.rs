@@ -11,7 +11,7 @@ const LONGEST: usize = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Requirement {
-    /// That generation, or a newer one that declares it may stand in.
+    /// That generation, or a newer one whose release declares that it may stand in for it.
     Exactly(Generation),
     AtLeast(Generation),
     Digest(Digest),

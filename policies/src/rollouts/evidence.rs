@@ -1,4 +1,4 @@
-//! When an ACK counts toward quorum.
+//! Decides whether an instance's acknowledgement of a generation, its ACK, counts toward quorum.
 
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +56,7 @@ pub enum NoEvidence {
 crate::values::text::display_as_serialized!(NoEvidence);
 
 impl NoEvidence {
-    /// Whether a healthy rollout clears it without anyone's help.
+    /// Whether this reason goes away by itself in a healthy rollout.
     pub fn passes_with_time(self) -> bool {
         use NoEvidence::{InHealthWindow, NotApplied, NotHeardFrom, NotStaged, OldEpoch};
         matches!(
@@ -84,7 +84,8 @@ impl Expected {
         }
     }
 
-    /// Checks that `status` is an ACK for exactly this generation, here and now.
+    /// Checks that `status` is an ACK for exactly this generation and content, under the present
+    /// epochs.
     pub fn acknowledged(&self, status: Option<&GenerationStatus>) -> Result<(), NoEvidence> {
         self.staged(status)?;
         match status.map(|status| &status.state) {

@@ -12,11 +12,11 @@ use crate::{
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Membership {
-    /// Keyed by identity, so that nobody counts twice.
+    /// The members are keyed by name, so that no instance counts twice.
     pub members: BTreeMap<InstanceName, Member>,
     /// Zones that must reach their threshold even with no member in them.
     pub zones: BTreeSet<Zone>,
-    /// Likewise for roles.
+    /// Roles that must reach their threshold even with no member in them.
     pub roles: BTreeSet<Role>,
 }
 

@@ -11,6 +11,8 @@ use crate::{
 
 pub(crate) const MAX_STAGES: usize = 50;
 const MAX_GATES: usize = 16;
+/// Below this, a bundle that most instances reject could be promoted.
+const LEAST_THRESHOLD: Weight = Weight::percent(50);
 
 /// A plan file. Every key is optional and unknown keys are refused.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,6 +67,16 @@ impl Plan {
             return invalid(format!(
                 "it may have at most {MAX_STAGES} stages and {MAX_GATES} gates"
             ));
+        }
+        let QuorumPolicy {
+            zone, role, weight, ..
+        } = self.quorum;
+        for (key, stated) in [("zone", zone), ("role", role), ("weight", weight)] {
+            if let Some(stated) = stated.filter(|stated| *stated < LEAST_THRESHOLD) {
+                return invalid(format!(
+                    "quorum.{key} is {stated}: a threshold must be {LEAST_THRESHOLD} or more"
+                ));
+            }
         }
         let mut is_applied = false;
         for (number, stage) in (1..).zip(self.stages()) {

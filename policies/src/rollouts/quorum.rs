@@ -24,7 +24,7 @@ pub struct GroupReport {
     pub group: Group,
     pub have: u64,
     pub need: u64,
-    /// Members, or their traffic weight.
+    /// How many members the group has or, for the weight group, their total traffic weight.
     pub total: u64,
 }
 
@@ -75,7 +75,8 @@ impl Tally {
         self.have += if counts { size } else { 0 };
     }
 
-    /// No group is ever satisfied by nobody, whatever its size or threshold.
+    /// Works out how much the group needs. That is always at least one member, whatever its size or
+    /// threshold.
     fn report(&self, group: Group, stated: Option<Weight>) -> GroupReport {
         let relaxed = || {
             DEFAULT_THRESHOLD

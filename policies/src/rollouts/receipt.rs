@@ -23,7 +23,7 @@ pub struct Receipt {
     pub at: Timestamp,
     pub by: String,
     pub reason: Option<String>,
-    /// Of a promotion; a rollback needs none.
+    /// The quorum that a promotion reached. Other moves of the pointer need none.
     pub quorum: Option<QuorumReport>,
     pub verdict: Option<Verdict>,
 }

@@ -8,14 +8,15 @@ use crate::values::text::{ParseError, as_text};
 /// with TLS. The host is a DNS name, an IPv4 address or a bracketed IPv6 one.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Address {
-    /// Without brackets.
+    /// An IPv6 address is stored without its brackets.
     pub host: String,
     pub port: u16,
     pub tls: bool,
     pub http2: bool,
 }
 
-/// Each scheme with whether it means TLS and HTTP/2. The last is the one left unwritten.
+/// Each scheme, with whether it means TLS and whether it means HTTP/2. The last is no scheme at
+/// all.
 const SCHEMES: [(&str, bool, bool); 5] = [
     ("https://", true, false),
     ("h2://", true, true),

@@ -59,8 +59,15 @@ counter! {
     Revision, "a revision"
 }
 counter! {
-    /// Counts the store's lives: a restore starts a greater one.
+    /// Rises when a store goes back to an older state, as in a restore, so that instances and
+    /// routers follow it although its revision is lower. It is a reading of the clock, in
+    /// milliseconds.
     Incarnation, "an incarnation"
+}
+counter! {
+    /// Tells one store from another, such as production's from staging's. It is the store's first
+    /// incarnation, so a restore keeps it.
+    StoreId, "a store id"
 }
 counter! {
     /// Rises with each change to the set of instances that quorum is counted over.
@@ -69,22 +76,6 @@ counter! {
 counter! {
     /// Rises with each rollout and rollback, which voids the ACKs before it.
     RolloutEpoch, "a rollout epoch"
-}
-
-/// Orders assignments and tables. Generations cannot: a rollback goes from 84 to 83.
-#[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct Version {
-    pub incarnation: Incarnation,
-    pub revision: Revision,
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}.{}", self.incarnation, self.revision)
-    }
 }
 
 /// A name is safe as it stands in a URL path, a header, a metric label, a file name and a shell.
@@ -100,7 +91,7 @@ fn check_name(text: &str, what: &'static str, longest: usize) -> Result<(), Pars
     Err(ParseError::new(text, what, remedy))
 }
 
-// Short names lie inline, so a walk over a fleet follows no pointer to compare them.
+// `SmolStr` stores short names inline, which makes comparing the names of a large fleet faster.
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident, $what:literal, $longest:literal, $example:literal) => {
         $(#[$doc])*

@@ -1,6 +1,6 @@
-//! Values that users write as text: one parser serves flags, files and JSON.
+//! Support for values that users write as text, so that one parser serves flags, files and JSON.
 
-/// Text that is not the value it should be.
+/// The error for text that does not parse as the value that it should be.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not {what}: {remedy}")]
 pub struct ParseError {

@@ -14,7 +14,8 @@ pub struct Span(u64);
 
 impl Span {
     pub const ZERO: Self = Self(0);
-    /// Far above real use, and small enough that no sum of spans overflows a date.
+    /// The longest span that parses. It is far above real use, yet no sum of spans can overflow a
+    /// date.
     const LONGEST: Self = Self::from_secs(100 * 365 * 86_400);
 
     pub const fn from_millis(millis: u64) -> Self {
@@ -54,7 +55,7 @@ impl ops::Add for Span {
     }
 }
 
-/// Stops at zero.
+/// The difference is zero if the second span is the longer one.
 impl ops::Sub for Span {
     type Output = Self;
 
@@ -67,7 +68,7 @@ impl FromStr for Span {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        // The parser takes `5M` for five months.
+        // `humantime` would take `5M` for five months, where the user probably means minutes.
         if text.contains(char::is_uppercase) {
             let remedy = "write its unit in lower case, such as 30s, 5m or 1h";
             return Err(ParseError::new(text, "a duration", remedy));
@@ -121,7 +122,7 @@ impl ops::Add<Span> for Timestamp {
     }
 }
 
-/// Zero when `earlier` is in fact later.
+/// The difference is zero if `earlier` is in fact later, as it can be after the clock has stepped.
 impl ops::Sub for Timestamp {
     type Output = Span;
 

@@ -15,7 +15,7 @@ impl Weight {
     pub const ZERO: Self = Self(0);
     pub const FULL: Self = Self(MILLION);
 
-    /// Stops at 100%.
+    /// Makes a weight from parts per million. Anything above a million becomes 100%.
     pub const fn from_ppm(ppm: u32) -> Self {
         Self(if ppm < MILLION { ppm } else { MILLION })
     }
@@ -24,7 +24,7 @@ impl Weight {
         Self::from_ppm(percent as u32 * PER_PERCENT)
     }
 
-    /// `part` of `whole`, rounded down; zero of nothing.
+    /// The share that `part` is of `whole`, rounded down. It is 0% if `whole` is zero.
     pub fn ratio(part: u64, whole: u64) -> Self {
         let ppm = (u128::from(part.min(whole)) * u128::from(MILLION)).checked_div(whole.into());
         Self(ppm.unwrap_or(0) as u32)

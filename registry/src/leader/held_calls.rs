@@ -98,7 +98,7 @@ impl HeldCalls {
             held.name == report.name && held.boot == report.boot
         });
         if report.leaving || report.wait_ms == 0 || control.has_news_for_router(&report) {
-            return drop(reply.send(control.feed(&report).map_err(Problem::from)));
+            return drop(reply.send(Ok(control.feed(&report))));
         }
         self.routers.push((
             now + Span::from_millis(report.wait_ms).min(self.longest),
@@ -116,7 +116,7 @@ impl HeldCalls {
             .routers
             .extract_if(.., |(due, report, _)| is_due(*due, report))
         {
-            drop(reply.send(control.feed(&report).map_err(Problem::from)));
+            drop(reply.send(Ok(control.feed(&report))));
         }
     }
 

@@ -14,41 +14,42 @@ use std::{collections::BTreeMap, sync::Arc};
 pub use config_table::{ConfigTable, Entry, SelectionKey};
 pub use instance::{GenerationHolder, Instance};
 use quorate_policies::{
-    protocol::Feed,
-    values::{ConfigName, Version},
+    protocol::{Feed, FeedMismatch, FeedPosition},
+    values::ConfigName,
 };
 pub use view::{RoutedConfig, Selection, ServedGeneration, Target, View};
 
 use crate::metrics::Metrics;
 
 pub struct Table {
-    pub version: Option<Version>,
+    pub position: FeedPosition,
     pub configs: BTreeMap<ConfigName, ConfigTable>,
     metrics: Arc<Metrics>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum FeedMismatch {
-    #[error("the feed skipped a version")]
-    Gap,
-    #[error(
-        "the registry is at version {offered}, behind this router's table at {held}, so the table stays; \
-         see `quorate status`, or empty the router's data folder if this is a new registry"
-    )]
-    Behind { offered: Version, held: Version },
 }
 
 impl Table {
     pub fn new(metrics: Arc<Metrics>) -> Self {
         Self {
-            version: None,
+            position: FeedPosition::default(),
             configs: BTreeMap::new(),
             metrics,
         }
     }
 
+    /// Whether it has every config's table, apart from those that the registry withholds.
     pub fn is_whole(&self) -> bool {
-        self.version.is_some() && self.configs.values().all(|config_table| config_table.whole)
+        let is_withheld = |name| self.position.withheld().contains_key(name);
+        self.position.version().is_some()
+            && self
+                .configs
+                .iter()
+                .all(|(name, table)| table.whole || is_withheld(name))
+    }
+
+    /// Whether it is whole and has something to route by, which it lacks if all was withheld.
+    pub fn is_usable(&self) -> bool {
+        self.is_whole()
+            && (self.configs.is_empty() || self.configs.values().any(|table| table.whole))
     }
 
     pub fn selection(&mut self, config: &ConfigName, key: SelectionKey) -> Arc<Selection> {
@@ -71,20 +72,14 @@ impl Table {
 
     /// Returns the generations that left the table.
     pub fn apply(&mut self, feed: Feed) -> Result<Vec<Arc<ServedGeneration>>, FeedMismatch> {
-        let offered = feed.version;
-        if let Some(held) = self.version.filter(|held| offered < *held) {
-            return Err(FeedMismatch::Behind { offered, held });
-        }
-        if feed.since.is_some() && feed.since != self.version {
-            return Err(FeedMismatch::Gap);
-        }
+        self.position.advance(&feed)?;
         let mut left = Vec::new();
         for (name, news) in feed.configs {
             if let Some(config_table) = self.configs.get_mut(&name) {
                 left.extend(config_table.apply(news, feed.since.is_none(), &self.metrics));
             }
         }
-        self.version = Some(offered);
+
         Ok(left)
     }
 
@@ -94,7 +89,8 @@ impl Table {
             .iter()
             .filter(|(_, config_table)| config_table.whole);
         Some(Feed {
-            version: self.version?,
+            version: self.position.version()?,
+            withheld: self.position.withheld().clone(),
             since: None,
             configs: whole
                 .map(|(name, config_table)| (name.clone(), config_table.snapshot()))

@@ -170,14 +170,23 @@ impl<H: Host> Driver<H> {
                 if was_cut_off {
                     tracing::info!("the registry answers again");
                 }
-                let lasting = Some(Assignment {
-                    drain_confirmed: false,
-                    ..assignment.clone()
-                });
+                if self
+                    .machine
+                    .seen()
+                    .is_some_and(|seen| !seen.shares_store(assignment.version))
+                {
+                    tracing::warn!(
+                        "the registry has another store than before; what is held stays until that has an active generation"
+                    );
+                }
                 if !self.machine.assign(assignment) {
                     return;
                 }
                 *self.shared.heard_at.lock() = std::time::Instant::now();
+                let lasting = self.machine.lasting_assignment().map(|lasting| Assignment {
+                    drain_confirmed: false,
+                    ..lasting.clone()
+                });
                 if *self.saved.borrow() != lasting {
                     self.saved.send_replace(lasting);
                 }

@@ -1,6 +1,7 @@
 //! The update machine's decisions, free of IO: assignments, the results of work and the time go
 //! in; work to do and the instance's status come out.
 
+mod follow;
 mod slot;
 mod standby;
 mod step;
@@ -95,6 +96,8 @@ pub struct Machine {
     confirm_timeout: Span,
     on_failure: OnFailure,
     assignment: Option<Assignment>,
+    /// The last assignment of an earlier store, while the present store has no active generation.
+    inherited: Option<Assignment>,
     slots: BTreeMap<Generation, Slot>,
     /// Where unstamped requests last ran, and so what a failed switch returns to.
     pointer: Option<Generation>,
@@ -121,15 +124,6 @@ impl Machine {
             on_failure,
             ..Self::default()
         }
-    }
-
-    /// Follows `assignment` unless it is older than the one followed. Says whether it does.
-    pub fn assign(&mut self, assignment: Assignment) -> bool {
-        let follows = self.seen() <= Some(assignment.version);
-        if follows {
-            self.assignment = Some(assignment);
-        }
-        follows
     }
 
     /// Takes in news of an attempt. With `Ready` this is the commit, which compares the attempt

@@ -3,7 +3,7 @@
 use quorate_policies::{
     protocol::{Ack, Assigned, Assignment, Exits, Failure, GenerationStatus, Lifecycle},
     releases::Validator,
-    values::{Incarnation, Span, Timestamp},
+    values::{Span, Timestamp, Version},
 };
 
 use super::{Attempt, Outcome, standby::Standby};
@@ -35,8 +35,8 @@ pub(super) struct Slot {
     pub assigned: Assigned,
     pub attempt: Attempt,
     pub phase: Phase,
-    /// The store incarnation of the last assignment that listed it.
-    pub incarnation: Incarnation,
+    /// The version of the last assignment that listed it.
+    pub listed_at: Version,
     /// Stays through retries, until one of them is applied.
     pub rejection: Option<Box<Failure>>,
     /// The attempt has been applied, so applying the generation again is a new one.
@@ -56,7 +56,7 @@ impl Slot {
                 number: 0,
             },
             phase: Phase::Idle(Timestamp::default()),
-            incarnation: Incarnation::default(),
+            listed_at: Version::default(),
             rejection: None,
             spent: false,
             standby: Standby::default(),

@@ -81,7 +81,7 @@ impl Machine {
             }
             slot.assigned = *assigned;
             slot.standby.follow(assigned.goal, self.now);
-            slot.incarnation = assignment.version.incarnation;
+            slot.listed_at = assignment.version;
             // A rejected candidate stays rejected. Without the active generation, though, an
             // instance is of no use, and the cause may be its own and pass.
             let may_try = slot.rejection.is_none() || assignment.active == Some(generation);
@@ -102,7 +102,7 @@ impl Machine {
         assignment: &Assignment,
         work: &mut Vec<Work>,
     ) -> Vec<Generation> {
-        let first = to_apply(assignment).next().or(self.inherited(assignment));
+        let first = to_apply(assignment).next();
         let target = first.and_then(|first| {
             let mut choices = [Some(first), self.pointer, assignment.active]
                 .into_iter()
@@ -227,7 +227,8 @@ impl Machine {
             };
             work.push(Work::Cancel(slot.attempt, reason));
         }
-        if unapplied || slot.rejection.is_some() {
+        let is_of_this_store = slot.listed_at.shares_store(assignment.version);
+        if is_of_this_store && (unapplied || slot.rejection.is_some()) {
             self.remember(slot.status(assignment, self.now));
         }
         self.trouble
@@ -236,16 +237,9 @@ impl Machine {
     }
 
     fn runs_current(&self, assignment: &Assignment) -> bool {
-        match assignment.current {
-            Some(current) => self.is(current, Slot::is_applied),
-            None => self.inherited(assignment).is_none(),
-        }
-    }
-
-    /// What an earlier store assigned stays in service until the present one names a successor.
-    fn inherited(&self, assignment: &Assignment) -> Option<Generation> {
-        let is_older = |slot: &Slot| slot.incarnation < assignment.version.incarnation;
-        self.pointer.filter(|&pointer| self.is(pointer, is_older))
+        assignment
+            .current
+            .is_none_or(|current| self.is(current, Slot::is_applied))
     }
 
     fn running(&self) -> usize {

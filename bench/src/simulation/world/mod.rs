@@ -1,6 +1,7 @@
 //! One seed's run: set a fleet up, let faults loose on it, heal it, and require it to converge.
 
 mod faults;
+mod mixups;
 mod settling;
 
 use quorate_policies::{
@@ -34,11 +35,15 @@ pub struct World {
     routers: Vec<Router>,
     /// Faults strike only the registry, its store and the network, so no request may fail.
     is_gentle: bool,
+    mixups: mixups::Mixups,
 }
 
 impl World {
     pub fn new(seed: u64, is_traced: bool) -> Self {
-        let mut scene = Scene::new(seed, is_traced);
+        Self::on(Scene::new(seed, is_traced))
+    }
+
+    fn on(mut scene: Scene) -> Self {
         let kinds = scene.pick(&[[3, 3, 2], [1, 1, 1], [1, 3, 3]]);
         let mut seats = Vec::new();
         for zone in ["a", "b", "c"] {
@@ -69,6 +74,7 @@ impl World {
                 .map(|name| Router::start(name, &mut scene))
                 .into(),
             is_gentle: scene.chance(0.3),
+            mixups: Default::default(),
             scene,
         }
     }
@@ -80,6 +86,8 @@ impl World {
                 .map(|(_, profile)| profile.zone.to_string()),
         );
         self.settle("the first release", true)?;
+        self.add_bystander();
+        let mixup_pace = self.scene.pick(&[0.0, 0.01, 0.02]);
         let levels: &[f64] = if self.is_gentle {
             &[0.0, 0.02]
         } else {
@@ -94,6 +102,9 @@ impl World {
             }
             if self.scene.chance(pace) {
                 self.strike();
+            }
+            if self.scene.chance(mixup_pace) {
+                self.mix_up()?;
             }
             self.step()?;
         }
@@ -114,6 +125,9 @@ impl World {
         scene.now = scene.now + STEP;
         while let Some(message) = scene.arrival() {
             match message {
+                Message::Call(call) if self.mixups.is_on_wrong_store(scene) => {
+                    self.mixups.divert(call)
+                }
                 Message::Call(call) => {
                     let index = scene.dice.random_range(0..self.registries.len());
                     self.registries[index].inbox.push(call);
@@ -131,6 +145,7 @@ impl World {
             }
         }
         store.step(truth, scene);
+        self.mixups.step(scene);
         self.registries
             .iter_mut()
             .for_each(|registry| registry.step(store, truth, scene));

@@ -2,6 +2,7 @@
 
 use quorate_policies::{
     protocol::{Action, RolloutState, Status},
+    requests::RawStamp,
     values::InstanceName,
 };
 
@@ -48,6 +49,10 @@ impl World {
         let (mut wanted, mut has_resumed) = (None, false);
         for round in 0..STEPS_TO_CONVERGE / 5 {
             (0..5).try_for_each(|_| self.step())?;
+            if self.status().is_some_and(|status| status.frozen.is_some()) {
+                operator::order(Action::Confirm { to: None }, &mut self.scene);
+                continue;
+            }
             if publishes && wanted.is_none() && self.is_staffed() {
                 let plan = operator::plan(Some(Vec::new()));
                 wanted = Some(operator::publish(
@@ -111,7 +116,12 @@ impl World {
 
     fn has_converged(&self, status: &Status) -> bool {
         let active = status.active.as_ref().map(|active| active.generation);
+        let content = status
+            .active
+            .as_ref()
+            .map(|active| (active.generation, active.digest));
         active.is_some()
+            && status.routers_applied
             && status
                 .rollout
                 .as_ref()
@@ -123,6 +133,6 @@ impl World {
             && self
                 .instances
                 .iter()
-                .all(|instance| instance.machine.current() == active)
+                .all(|instance| instance.execute(RawStamp::default()).ok() == content)
     }
 }

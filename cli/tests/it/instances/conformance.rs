@@ -6,8 +6,8 @@ use std::{net::SocketAddr, process::Command};
 use axum::{Extension, Json, Router};
 use quorate_bench::{CONFIG, Cli, Fleet, Process, free_address, get, listening, python, until};
 use quorate_policies::{
-    protocol::{Goal, Lifecycle, Presence},
-    values::{Digest, Revision, RolloutEpoch},
+    protocol::{Assignment, Goal, InstanceReport, Lifecycle, Presence},
+    values::{Digest, Incarnation, Revision, RolloutEpoch, StoreId, Version},
 };
 use quorate_sdk::{Instance, Snapshot};
 use serde_json::{Value, json};
@@ -104,6 +104,7 @@ for_both!(
     a_bad_bundle_is_rejected_while_the_old_one_serves,
     a_broken_download_is_visible_and_retried,
     acks_follow_the_epochs_and_an_older_assignment_is_ignored,
+    another_store_is_followed_once_it_has_an_active_generation,
     a_departure_is_announced,
     a_release_is_promoted_routed_and_rolled_back,
     a_superseded_boot_stops,
@@ -237,6 +238,38 @@ async fn acks_follow_the_epochs_and_an_older_assignment_is_ignored(kind: Kind) {
     })
     .await;
     assert_eq!(marker(subject.address).await, "v1");
+}
+
+async fn another_store_is_followed_once_it_has_an_active_generation(kind: Kind) {
+    let (registry, subject) = kind.serving().await;
+    let move_to = async |store: u64| {
+        let version = Version {
+            store: Some(StoreId::new(store)),
+            incarnation: Incarnation::new(store),
+            revision: Revision::new(0),
+        };
+        registry.script().assignment = Assignment {
+            version,
+            ..Assignment::default()
+        };
+        let follows = |report: &InstanceReport| (report.seen == Some(version)).then_some(());
+        registry.hears("the new version", follows).await;
+        assert_eq!(marker(subject.address).await, "v1");
+    };
+    move_to(9).await;
+    // A first release is loaded and acknowledged, and takes over nothing.
+    registry.assign_first(registry.store(V2));
+    registry.acknowledged(2).await;
+    assert_eq!(marker(subject.address).await, "v1");
+
+    // An older store, in which generation 1 has other content.
+    move_to(5).await;
+    registry.script().releases.clear();
+    registry.assign(&[registry.store(V2)]);
+    until("the new content", async || {
+        marker(subject.address).await == "v2"
+    })
+    .await;
 }
 
 async fn a_departure_is_announced(kind: Kind) {

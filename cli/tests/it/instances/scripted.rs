@@ -108,12 +108,12 @@ impl Scripted {
 
     /// Assigns `generations`, of which the first is active and current.
     pub fn assign(&self, generations: &[u64]) {
-        self.assign_under(generations[0], generations);
+        self.assign_under(Some(generations[0]), generations);
     }
 
     /// Makes `candidate` current while generation 1 stays active, as for an in-place instance.
     pub fn convert(&self, candidate: u64) {
-        self.assign_under(1, &[candidate, 1]);
+        self.assign_under(Some(1), &[candidate, 1]);
     }
 
     /// Drops the faults and what a boot that was killed has said, or has still on its way.
@@ -123,7 +123,12 @@ impl Scripted {
         script.dead = script.report.take().map(|report| report.boot);
     }
 
-    fn assign_under(&self, active: u64, generations: &[u64]) {
+    /// Assigns a first release, which is current while nothing is active.
+    pub fn assign_first(&self, candidate: u64) {
+        self.assign_under(None, &[candidate]);
+    }
+
+    fn assign_under(&self, active: Option<u64>, generations: &[u64]) {
         let assigned = |&generation: &u64| Assigned {
             generation: Generation::new(generation),
             digest: self.digest(generation).parse().unwrap(),
@@ -133,7 +138,7 @@ impl Scripted {
         let generations: Vec<_> = generations.iter().map(assigned).collect();
         let assignment = &mut self.script().assignment;
         assignment.version.revision = assignment.version.revision.next();
-        assignment.active = Some(Generation::new(active));
+        assignment.active = active.map(Generation::new);
         assignment.current = Some(generations[0].generation);
         assignment.generations = generations;
     }

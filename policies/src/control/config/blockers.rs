@@ -75,7 +75,8 @@ impl Config {
 
     fn stage_blockers(&self, rollout: &Rollout, advanced: bool, env: &Env) -> Vec<Blocker> {
         if advanced && rollout.is_manual() {
-            // The operator's word ends a manual stage; the pointer still waits for evidence.
+            // `quorate advance` ends a manual stage at once. Promotion still waits for its own
+            // quorum.
             return Vec::new();
         }
         let mut blockers = self.unready(rollout, env);
@@ -109,7 +110,7 @@ impl Config {
         blockers
     }
 
-    /// What keeps a stage from baking or from ending, whatever the time.
+    /// The blockers that keep a stage from starting its bake, and from ending once it has baked.
     pub(super) fn unready(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
         let is_shadow = rollout.is_shadow();
         let mut blockers = self.shortfalls(rollout, &self.phase_count(rollout, env), !is_shadow);

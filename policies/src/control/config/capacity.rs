@@ -1,4 +1,6 @@
-//! Weight follows capacity: how much traffic each generation's holders can and must take.
+//! Works out the share of traffic that a generation gets from the instances that hold it. For
+//! example, a candidate that one of four equal instances holds gets at most 25%, whatever was
+//! requested.
 
 use std::collections::BTreeMap;
 
@@ -14,9 +16,11 @@ pub(super) type Capacity = BTreeMap<Role, u64>;
 
 /// The bounds that the fleet puts on a candidate's weight.
 pub(super) struct Bounds {
-    /// In-place instances serve nothing else once converted, so this much must go to them.
+    /// The least weight. In-place instances serve nothing else once they are converted, so their
+    /// share of the traffic must go to the candidate.
     floor: Weight,
-    /// What the holders of the scarcest role can carry.
+    /// The greatest weight. It is the holders' share of the capacity in the role where that is
+    /// smallest.
     ceiling: Weight,
     scarcest: Option<Role>,
 }
@@ -26,7 +30,7 @@ impl Bounds {
         requested.max(self.floor).min(self.ceiling)
     }
 
-    /// Why the weight is not the requested one.
+    /// Says why the effective weight differs from the requested one, if it does.
     pub fn explain(&self, requested: Weight) -> Option<String> {
         let effective = self.clamp(requested);
         if effective > requested {
@@ -89,7 +93,7 @@ impl Config {
         }
     }
 
-    /// The bounds as the fleet stands.
+    /// The bounds that follow from the instances that serve the candidate at present.
     pub(super) fn present_bounds(&self, capacity: &Capacity, candidate: Generation) -> Bounds {
         self.bounds(capacity, |_, instance| {
             let is_meant =
@@ -117,8 +121,9 @@ impl Config {
         }
     }
 
-    /// Keeps the outgoing generation routable while some instance has nothing newer to serve, and
-    /// spills to it whatever would load the active one's holders past twice their share.
+    /// Keeps the outgoing generation routable while some instance holds it and not the active one.
+    /// While the active one's holders would get more than twice their usual load, the outgoing one
+    /// serves the overflow.
     pub(super) fn wind_down_outgoing(&mut self) {
         let (Some(Outgoing { generation, .. }), Some(active)) =
             (self.ledger.outgoing, self.ledger.active())

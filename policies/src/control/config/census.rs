@@ -1,4 +1,5 @@
-//! Sorts a config's instances into cohorts.
+//! Groups a config's instances by zone and condition, so that a large fleet can be shown in a few
+//! rows.
 
 use std::collections::BTreeMap;
 

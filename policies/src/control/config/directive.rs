@@ -15,7 +15,8 @@ pub(super) struct Directive {
     rollout_epoch: RolloutEpoch,
     active: Option<Generation>,
     candidate: Option<(Generation, Reach)>,
-    /// Kept by the instances that hold them, and started by none.
+    /// Generations on their way out. An instance that holds one keeps it, but no instance starts
+    /// one.
     leaving: Vec<Generation>,
     predecessor: Option<Generation>,
 }
@@ -119,8 +120,9 @@ impl Config {
             let is_retained = |pinned: &Generation| self.ledger.retained.contains_key(pinned);
             return instance.record.pinned.filter(is_retained).or(active);
         }
-        // A first release is current before it is active. Not so after a wiped store: with no current
-        // generation, an instance keeps what the earlier store gave it.
+        // A first release is current before it is active, since there is nothing else to serve.
+        // After a restore there may be, so an instance gets no current generation and keeps what it
+        // has.
         let is_first = self.ledger.confirmed.is_none();
         let candidate = self.directive.candidate_for(instance);
         active.or(candidate

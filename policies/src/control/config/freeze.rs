@@ -1,4 +1,8 @@
-//! Holds a config still when the store may be behind its fleet, until an operator confirms it.
+//! Holds a config still when its store may be an old copy, until an operator says what is active.
+//!
+//! A restore freezes every config. A store that was put back by other means gives itself away when
+//! an instance or a router follows a version, or knows a generation, that the store has never
+//! issued. That freezes only the config that the peer reports on, since the peer may be wrong.
 
 use super::{
     Author, Config,
@@ -6,18 +10,21 @@ use super::{
 };
 use crate::{
     control::env::Env,
-    protocol::{EventKind, Refusal, RolloutState},
-    values::{Generation, Version},
+    protocol::{EventKind, InstanceReport, Refusal, RolloutState},
+    values::{Generation, Incarnation, InstanceName, Span, Version},
 };
 
 /// Numbers skipped beyond the highest that anyone has reported, for peers that are out of touch.
 const SKIPPED: u64 = 100;
-/// A peer that claims to be further ahead than this is broken, and is not believed.
+/// A peer that claims to be more generations ahead than this is broken, and is not believed.
 const FURTHEST_AHEAD: u64 = 1_000_000;
+/// Incarnations are readings of a clock, and no clock is wrong by more than this.
+const CLOCK_ERROR: Span = Span::from_secs(365 * 86_400);
 
 impl Config {
-    pub fn freeze(&mut self, why: &str, env: &Env) {
-        self.ledger.freeze(why, env);
+    /// The incarnation under which an operator last unfroze the config.
+    pub fn confirmed(&self) -> Option<Incarnation> {
+        self.ledger.confirmed
     }
 
     pub(super) fn check_not_frozen(&self) -> Result<(), Refusal> {
@@ -27,41 +34,118 @@ impl Config {
             .map_or(Ok(()), |why| Err(Refusal::Frozen(why)))
     }
 
-    /// Refuses while routers should keep the table that they have: after a wiped store, that is
-    /// until it has a pointer of its own.
-    pub fn check_routable(&self) -> Result<(), Refusal> {
+    /// Refuses while a router should keep the table that it has. If that table `is_foreign`, which
+    /// means from another store, it stays until this one has something to serve in its place.
+    pub fn check_routable(&self, is_foreign: bool) -> Result<(), Refusal> {
         self.check_not_frozen()?;
-        match self.ledger.confirmed {
-            Some(_) if self.ledger.active.is_none() => Err(Refusal::WrongState(format!(
-                "{} has no active generation yet: publish it",
-                self.name
-            ))),
-            _ => Ok(()),
-        }
+        let is_served = |active| {
+            let mut instances = self.roster.values();
+            instances.any(|one| one.heard_at.is_some() && one.serves(active))
+        };
+        let fault = match self.ledger.active() {
+            None if is_foreign || self.ledger.confirmed.is_some() => {
+                "this store has no active generation of it yet".to_owned()
+            }
+            Some(active) if is_foreign && !is_served(active) => {
+                format!("no instance serves this store's active generation {active} yet")
+            }
+            _ => return Ok(()),
+        };
+        Err(Refusal::WrongState(fault))
     }
 
-    /// Freezes the config if a peer knows a generation that this store never issued. `seen` is the
-    /// version that the peer follows, and `known` its highest generation.
-    pub fn check_peer(&mut self, peer: &str, seen: Version, known: Generation, env: &Env) {
-        let is_beyond =
-            known > self.ledger.latest && known.get() - self.ledger.latest.get() < FURTHEST_AHEAD;
-        let is_foreign = seen.incarnation < env.origin && known > Generation::default();
-        let was_confirmed_since = self
-            .ledger
-            .confirmed
-            .is_some_and(|confirmed| seen.incarnation < confirmed);
-        if (is_beyond || is_foreign) && !was_confirmed_since {
-            self.freeze(
-                &format!("{peer} knows generation {known} from another copy of the store"),
-                env,
-            );
+    /// Takes in an instance's report and renews its lease.
+    pub fn hear(
+        &mut self,
+        name: &InstanceName,
+        mut report: InstanceReport,
+        env: &Env,
+    ) -> Result<(), Refusal> {
+        let Some(seen) = report.seen else {
+            return self.roster.hear(name, report, &mut self.ledger, env);
+        };
+        check_plausible(seen, env)?;
+        let (ledger, statuses) = (&self.ledger, &mut report.status.generations);
+        if !seen.shares_store(env.committed) {
+            // Another store's generation 5 may have failed, but that says nothing of this store's.
+            statuses.retain(|status| {
+                let own = ledger.content(status.generation);
+                status.state.is_healthy() || own.is_none_or(|own| own.digest == status.digest)
+            });
         }
-        if is_beyond {
+        // An instance that has come from another store goes on listing that store's generations for
+        // a while, so a number proves something only when it first appears.
+        let known = self.roster.get(name);
+        let numbers = statuses.iter().map(|status| status.generation);
+        let is_new = |number: &Generation| known.is_none_or(|one| one.status_of(*number).is_none());
+        let highest = numbers.filter(is_new).max().unwrap_or_default();
+        self.roster.hear(name, report, &mut self.ledger, env)?;
+        if self.ledger.active.is_none() {
+            // It keeps what it has brought along until a first release replaces that.
+            self.skip_past(highest);
+        }
+        self.check_peer(name.as_str(), seen, highest, env)
+    }
+
+    /// Freezes the config if a peer of this store is ahead of it. `seen` is the version that the
+    /// peer follows, and `known` is the highest generation that it knows.
+    pub fn check_peer(
+        &mut self,
+        peer: &str,
+        seen: Version,
+        known: Generation,
+        env: &Env,
+    ) -> Result<(), Refusal> {
+        check_plausible(seen, env)?;
+        let is_own = seen.shares_store(env.committed);
+        let is_overruled = self.is_vouched_for
+            || self
+                .ledger
+                .confirmed
+                .is_some_and(|since| seen.incarnation < since);
+        if is_own && !is_overruled {
+            if env.lineage.is_behind(seen, env.committed) {
+                let why = format!("{peer} is ahead of the store, at version {seen}");
+                self.ledger.freeze(&why, Some(seen.incarnation), env);
+            } else if self.is_beyond(known) {
+                let why = format!("{peer} knows generation {known} from another copy of the store");
+                self.ledger.freeze(&why, Some(seen.incarnation), env);
+            }
+        }
+        // Another store's numbers matter only while the fleet has to go on serving them.
+        if is_own || self.ledger.frozen.is_some() || self.ledger.active.is_none() {
+            self.skip_past(known);
+        }
+        Ok(())
+    }
+
+    fn is_beyond(&self, known: Generation) -> bool {
+        (1..FURTHEST_AHEAD).contains(&known.get().saturating_sub(self.ledger.latest.get()))
+    }
+
+    fn skip_past(&mut self, known: Generation) {
+        if self.is_beyond(known) {
             self.ledger.skip_to(known);
         }
     }
 
-    /// Thaws the config. A rollout that the store remembers may long have ended, so it is dropped.
+    /// Lets the config move again. Peers that are ahead follow it under a greater incarnation.
+    pub(super) fn unfreeze(&mut self, author: Author, message: &str, env: &Env) {
+        let present = env.pending.incarnation;
+        let incarnation = match self.ledger.peer_incarnation.filter(|peer| *peer >= present) {
+            Some(peer) => peer.next().max(Incarnation::new(env.now.millis())),
+            None => present,
+        };
+        self.ledger.unfreeze(incarnation);
+        self.ledger.skip_to(Generation::new(
+            self.ledger.latest.get().saturating_add(SKIPPED),
+        ));
+        self.ledger.log(EventKind::Confirmed, author, message, env);
+        self.is_vouched_for = true;
+    }
+
+    /// Unfreezes the config with the pointer where it is, or at `to`. A rollout that the store
+    /// remembers may long have ended, so it is dropped.
     pub(super) fn confirm(
         &mut self,
         to: Option<Generation>,
@@ -77,10 +161,6 @@ impl Config {
         let to = to.map(|to| self.way_back_to(to)).transpose()?;
         let restored = author.because("the store was restored");
         self.cut_short(RolloutState::Aborted, restored, env);
-        self.ledger.unfreeze(env);
-        self.ledger.skip_to(Generation::new(
-            self.ledger.latest.get().saturating_add(SKIPPED),
-        ));
         let active = self.ledger.active.as_ref().map(|active| Target {
             generation: active.generation,
             digest: active.digest,
@@ -93,7 +173,19 @@ impl Config {
             }
             None => "confirmed that no generation is active".to_owned(),
         };
-        self.ledger.log(EventKind::Confirmed, author, &message, env);
+        self.unfreeze(author, &message, env);
         Ok(message)
     }
+}
+
+fn check_plausible(seen: Version, env: &Env) -> Result<(), Refusal> {
+    let latest = (env.now + CLOCK_ERROR)
+        .millis()
+        .max(env.pending.incarnation.get());
+    if seen.shares_store(env.committed) && seen.incarnation.get() > latest {
+        return Err(Refusal::Invalid(format!(
+            "no registry has issued version {seen}"
+        )));
+    }
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! One config as a state machine.
 //!
-//! Its stored state is in four types. Each can be changed only through its own methods, and works out
-//! for itself what the next commit must write:
+//! Its stored state is in four types. Each can be changed only through its own methods, and works
+//! out for itself what the next commit must write:
 //!
 //! | module | holds |
 //! |---|---|
@@ -60,11 +60,8 @@ use self::{
     roster::Roster,
 };
 use crate::{
-    control::env::Env,
-    protocol::{InstanceReport, Refusal, Routing},
-    values::{
-        ConfigName, Digest, Generation, Incarnation, InstanceName, OperationId, Revision, Timestamp,
-    },
+    protocol::{Refusal, Routing},
+    values::{ConfigName, Digest, Generation, Incarnation, OperationId, Revision, Timestamp},
 };
 
 const MAX_TEXT_BYTES: usize = 4096;
@@ -89,6 +86,9 @@ pub(crate) struct Config {
     /// Something other than an instance's report has happened that the promoter has not looked at.
     needs_step: bool,
     stepped_at: Timestamp,
+    /// An operator has unfrozen the config since this process took over. No peer can freeze it
+    /// again, or one that keeps lying could keep an abort from ever reaching the routers.
+    is_vouched_for: bool,
 }
 
 impl Config {
@@ -110,6 +110,7 @@ impl Config {
             unconverted: 0,
             needs_step: false,
             stepped_at: Timestamp::default(),
+            is_vouched_for: false,
         }
     }
 
@@ -121,17 +122,10 @@ impl Config {
 
     /// Whether the config has no instance and no history, so that the registry can forget it.
     pub fn is_blank(&self) -> bool {
-        self.roster.is_empty() && self.ledger.events == 0 && !self.roster.has_changes()
-    }
-
-    /// Takes in an instance's report and renews its lease.
-    pub fn hear(
-        &mut self,
-        name: &InstanceName,
-        report: InstanceReport,
-        env: &Env,
-    ) -> Result<(), Refusal> {
-        self.roster.hear(name, report, &mut self.ledger, env)
+        self.roster.is_empty()
+            && self.ledger.events == 0
+            && self.pointer().is_none()
+            && !self.roster.has_changes()
     }
 
     /// Runs `decide`, unless `request` has already been carried out under `id`.

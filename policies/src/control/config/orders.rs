@@ -29,14 +29,19 @@ impl Config {
             };
             let message = config.carry_out(&order.action, author, env)?;
             let receipt = (config.ledger.receipts > receipts).then_some(config.ledger.receipts);
+            let mut warnings = Vec::from_iter(config.slow_rollback_warning(&order.action));
+            if let Some(why) = &config.ledger.frozen {
+                warnings.push(format!(
+                    "{} was frozen ({why}); its fleet follows this store again",
+                    config.name
+                ));
+                config.unfreeze(author, "unfroze the config to carry out the order", env);
+            }
             config.step(env);
             Ok(Done {
                 message,
                 receipt,
-                warnings: config
-                    .slow_rollback_warning(&order.action)
-                    .into_iter()
-                    .collect(),
+                warnings,
             })
         })
     }
@@ -55,8 +60,11 @@ impl Config {
     }
 
     fn check_expectations(&self, order: &Order) -> Result<(), Refusal> {
-        if !matches!(order.action, Action::Confirm { .. }) {
-            self.check_not_frozen()?;
+        // A freeze must never keep an operator from taking traffic off a bad generation.
+        match order.action {
+            Action::Confirm { .. } | Action::Rollback { .. } => {}
+            Action::Abort if self.ledger.candidate().is_some() => {}
+            _ => self.check_not_frozen()?,
         }
         let actual = self
             .ledger
@@ -69,7 +77,8 @@ impl Config {
         {
             return Err(Refusal::OtherGeneration { expected, actual });
         }
-        // The first of two equal weight calls raised the revision, which must not fail the second.
+        // A controller may repeat a weight call. The first call raised the revision, and that must
+        // not make the second fail.
         let requested = self.ledger.candidacy().map(|rollout| rollout.requested());
         let is_repeat =
             matches!(order.action, Action::Weight { weight, .. } if Some(weight) == requested);
@@ -82,7 +91,7 @@ impl Config {
         }
     }
 
-    /// Returns what happened, in a sentence.
+    /// Carries out one action, and returns a sentence that says what happened.
     fn carry_out(&mut self, action: &Action, author: Author, env: &Env) -> Result<String, Refusal> {
         let running = self.ledger.rollout_mut().ok_or(Refusal::NoRollout);
         match action {
@@ -162,7 +171,8 @@ impl Config {
         env: &Env,
     ) -> Result<String, Refusal> {
         if weight == Weight::ZERO && self.ledger.candidacy().is_none() {
-            // Controllers end every run this way, whatever its outcome.
+            // Canary controllers set the weight to 0 at the end of every run, also after a
+            // promotion.
             return Ok("there is no candidate, so it has no weight".to_owned());
         }
         let is_first = self.ledger.active.is_none();

@@ -19,8 +19,8 @@ impl Config {
         self.roster.seal(changes);
     }
 
-    /// Works out from the ledger what routers and instances are told. Returns whether the instances'
-    /// part has changed.
+    /// Works out from the ledger what routers and instances are told. Returns whether the
+    /// instances' part has changed.
     fn derive(&mut self, revision: Revision) -> bool {
         let routing = table::routing(&self.ledger);
         if routing != *self.routing {
@@ -82,8 +82,9 @@ impl Config {
             }
         }
         self.needs_step = true;
-        if self.ledger.incarnation < env.committed.incarnation {
-            self.freeze("the store was restored from a backup", env);
+        if self.ledger.incarnation < env.lineage.first() {
+            self.ledger
+                .freeze("the store was restored from a backup", None, env);
         }
     }
 }

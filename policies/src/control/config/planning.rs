@@ -21,7 +21,8 @@ pub(super) fn check(plan: &Plan, env: &Env) -> Result<(), Refusal> {
 }
 
 impl Config {
-    /// The plan as the release will bind it.
+    /// Returns the plan that the release will store, with its default stages written out for this
+    /// fleet.
     pub(super) fn fit(&self, mut plan: Plan, membership: &Membership) -> Result<Plan, Refusal> {
         if self.ledger.active.is_none() {
             // There is nothing to compare a first release with, and nothing to go back to.
@@ -43,7 +44,8 @@ impl Config {
         Ok(plan)
     }
 
-    /// A selector that matches nobody is a typo, unless the whole fleet has yet to register.
+    /// Refuses a selector that matches no instance, since that is probably a typo. If no instance
+    /// has registered yet, there is no telling.
     fn check_selectors(&self, plan: &Plan, membership: &Membership) -> Result<(), String> {
         if !self.roster.values().any(|instance| instance.is_live()) {
             return Ok(());

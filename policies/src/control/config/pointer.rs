@@ -15,8 +15,9 @@ use crate::{
 };
 
 impl Config {
-    /// Makes the candidate active, which nothing else does. The caller has just found no blocker, and
-    /// the commit that follows lands only if the store has not changed since this state was read.
+    /// Makes the candidate active, which nothing else does. The caller has just found no blocker,
+    /// and the commit that follows lands only if the store has not changed since this state was
+    /// read.
     pub(super) fn promote(&mut self, env: &Env) {
         let Some(rollout) = self.ledger.candidacy() else {
             return;
@@ -47,7 +48,8 @@ impl Config {
             .log(EventKind::Promoted, PROMOTER, &message, env);
     }
 
-    /// What a receipt needs for its quorum to be counted again offline.
+    /// Collects the ACKs and the membership, so that the receipt's quorum can be counted again
+    /// offline.
     fn grounds(&self, rollout: &Rollout, env: &Env) -> Grounds {
         let mut find = self.roster.ascending();
         let evidence = |(name, member)| {
@@ -91,7 +93,8 @@ impl Config {
         }
     }
 
-    /// Ends a promoted rollout. What it measured is the baseline for the next.
+    /// Ends a promoted rollout. Its generation's traffic becomes the baseline that the next is
+    /// judged against.
     pub(super) fn complete(&mut self, author: Author, env: &Env) {
         self.end(RolloutState::Complete, author, env);
         self.analysis = Analysis::against(self.analysis.judge.candidate().clone());
@@ -107,7 +110,8 @@ impl Config {
             status.blockers.clear();
         } else {
             status.effective_weight = Weight::ZERO;
-            // Blockers that name instances are the evidence, but nothing can clear them any more.
+            // Blockers that name instances show why it failed, so they stay. Their remedies no
+            // longer apply.
             status.blockers.retain_mut(|blocker| {
                 blocker.remedy = None;
                 !blocker.instances.is_empty()

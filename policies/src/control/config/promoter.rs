@@ -13,12 +13,13 @@ const STEP_EVERY: Span = Span::from_millis(50);
 /// A step reads the whole fleet, so steps are a millisecond further apart for each this many
 /// instances. The promoter then takes the same small share of a core whatever the fleet's size.
 const INSTANCES_PER_MILLISECOND: usize = 500;
-/// While reports pour in, a step waits for a lull this long, or for `BUSY_SPACINGS` to pass.
+/// While many reports come in, the next step waits until none has come for this long. It waits at
+/// most `BUSY_SPACINGS` times the usual time between steps.
 const LULL: Span = Span::from_millis(2);
 const BUSY_SPACINGS: u64 = 8;
 
 impl Config {
-    /// Does what time and the latest reports call for.
+    /// Expires leases, confirms drains, judges the latest traffic, and takes a step if one is due.
     pub fn tick(&mut self, env: &Env) {
         self.roster
             .expire_leases(&self.membership, &self.ledger, env);
@@ -80,7 +81,8 @@ impl Config {
         }
     }
 
-    /// Acts on rejections, a breach or the deadline.
+    /// Fails, rolls back or pauses the rollout if it was rejected, has breached or has missed its
+    /// deadline.
     fn enforce(&mut self, env: &Env) {
         let Some(rollout) = &self.ledger.rollout else {
             return;
@@ -96,7 +98,8 @@ impl Config {
         let is_late = rollout.deadline_in(env.now) == Some(Span::ZERO);
         let late =
             || is_late.then(|| format!("it missed its deadline of {}", rollout.plan().deadline));
-        // Rejections in the guard are a breach, since requests that find no holder reach no verdict.
+        // Rejections after the promotion count as a breach. The verdict would miss them, because it
+        // sees only requests that reach an instance.
         let Some(reason) = rejection
             .or_else(|| self.breach(rollout, env))
             .or_else(late)

@@ -12,7 +12,7 @@ use crate::{
 struct Proposal {
     answer: Published,
     content: Content,
-    /// Set when a rollout starts.
+    /// The plan and the membership of the rollout that it starts, if it starts one.
     start: Option<(Plan, Membership)>,
     supersedes: bool,
 }

@@ -194,7 +194,8 @@ impl Config {
             )
         };
         let gone: Vec<_> = missing.iter().filter(|(.., why)| is_gone(why)).collect();
-        // A stage counts only a part of the group, and losing that part is no reason to retire it all.
+        // A stage counts only a part of the group, so retiring the whole group is suggested only
+        // when all of its members are gone.
         let members = self.membership.members.values();
         let is_all_gone = gone.len() == members.filter(|member| group.contains(member)).count();
         let config = &self.name;

@@ -1,4 +1,4 @@
-//! An operator's way to take something out of the count.
+//! Lets an operator take an instance, a zone or a role out of the count of a quorum.
 
 use super::{Author, Config, roster::Instance};
 use crate::{

@@ -27,7 +27,7 @@ impl Config {
         let troubled = live().filter_map(|(name, one)| self.trouble(name, one));
         let router = |(name, router): (&RouterName, &Router)| RouterStatus {
             name: name.clone(),
-            applied: router.has_applied(env.version_at(self.routed_at)),
+            applied: router.has_applied(&self.name, env.version_at(self.routed_at)),
             last_heard: router.heard_at.map(|at| env.now - at),
         };
         Status {

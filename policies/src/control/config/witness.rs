@@ -7,8 +7,8 @@ use crate::{
     values::Timestamp,
 };
 
-/// Whether the member went away in good order, so that a newcomer may take its place. One that failed
-/// on the candidate before it went stays in the count.
+/// Whether the member went away in good order, so that a newcomer may take its place. One that
+/// failed on the candidate before it went stays in the count.
 pub(super) fn has_departed(
     instance: Option<&Instance>,
     member: &Member,
@@ -20,7 +20,7 @@ pub(super) fn has_departed(
         && failed_on != Some(rollout.generation())
 }
 
-/// The member's instance, if that is still around to give evidence.
+/// Returns the member's instance if it is live and still in the member's zone and role.
 pub(super) fn attendance<'a>(
     instance: Option<&'a Instance>,
     member: &Member,
@@ -37,7 +37,8 @@ pub(super) fn attendance<'a>(
     }
 }
 
-/// The member's instance if it gives evidence: an ACK or, for a shadow stage, a staged bundle.
+/// Returns the member's instance if it gives evidence. That is an ACK or, in a shadow stage, a
+/// staged bundle.
 pub(super) fn witness<'a>(
     rollout: &Rollout,
     instance: Option<&'a Instance>,
@@ -46,7 +47,8 @@ pub(super) fn witness<'a>(
     env: &Env,
 ) -> Result<&'a Instance, NoEvidence> {
     let instance = attendance(instance, member)?;
-    // Leases are marked as lapsed only now and then, and not at all for a while after a stall.
+    // A lease is marked as lapsed only at the next check, and not at all for a while after the
+    // registry has stalled. So the time of the last report is checked here as well.
     let is_fresh = |at: &Timestamp| env.now - *at < env.settings.lease;
     instance
         .heard_at

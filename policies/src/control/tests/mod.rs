@@ -6,6 +6,7 @@ mod in_place;
 mod membership;
 mod orders;
 mod pace;
+mod peers;
 mod publishing;
 mod puppet;
 mod recovery;

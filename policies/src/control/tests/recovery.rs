@@ -7,12 +7,12 @@ fn after_a_restart_the_table_is_whole_and_no_ack_counts_until_its_boot_is_heard(
     let mut world = World::new("ab", 1, 3);
     world.publish("two", &format!("budget.min_requests = 0\n{MANUAL}"));
     world.run(5);
-    let table = world.control.feed(&world.router).unwrap().configs;
+    let table = world.control.feed(&world.router).configs;
     world.kill(&["b1"]);
     world.now = world.now + Span::from_secs(600);
     world.restart();
     world.run(9);
-    assert_eq!(world.control.feed(&world.router).unwrap().configs, table);
+    assert_eq!(world.control.feed(&world.router).configs, table);
     world.order(Action::Advance).unwrap();
     assert_eq!(
         world.blocker(BlockerCode::ZoneBelowThreshold).instances[0].reason,
@@ -94,7 +94,7 @@ fn a_router_gets_deltas_and_after_a_restart_a_snapshot() {
     world.is_router_silent = true;
     assert!(!world.control.has_news_for_router(&world.router));
     world.stop_gracefully(&["a2"]);
-    let delta = world.control.feed(&world.router).unwrap();
+    let delta = world.control.feed(&world.router);
     let changed: Vec<_> = delta.configs["checkout"]
         .endpoints
         .iter()
@@ -106,11 +106,11 @@ fn a_router_gets_deltas_and_after_a_restart_a_snapshot() {
     );
     world.run(11);
     assert_eq!(
-        world.control.feed(&world.router).unwrap().configs["checkout"].removed,
+        world.control.feed(&world.router).configs["checkout"].removed,
         ["a2".parse().unwrap()]
     );
     world.restart();
-    let snapshot = world.control.feed(&world.router).unwrap();
+    let snapshot = world.control.feed(&world.router);
     assert_eq!(
         (snapshot.since, snapshot.configs["checkout"].endpoints.len()),
         (None, 2)
@@ -140,13 +140,13 @@ fn an_old_copy_of_the_store_freezes_until_confirmed_and_reuses_no_number() {
             (world.routing.active, world.puppet("a1").assignment.current),
             (generation(3), generation(3))
         );
-        let before = world.router.applied;
+        let before = world.router.version_of(&config()).unwrap();
         assert_eq!(
             world.order(Action::Confirm { to: None }).unwrap().receipt,
             Some(2)
         );
         world.run(5);
-        assert!(world.router.applied > before);
+        assert!(before.precedes(world.router.applied.unwrap()));
         assert_eq!(
             (world.routing.active, world.puppet("a1").assignment.current),
             (generation(1), generation(1))
@@ -161,15 +161,7 @@ fn a_wiped_store_leaves_routers_their_table_until_it_has_a_pointer() {
     let mut world = World::new("a", 2, 3);
     world.restart_from(Default::default());
     world.run(5);
-    assert!(
-        world
-            .status()
-            .frozen
-            .unwrap()
-            .contains("another copy of the store")
-    );
-    world.order(Action::Confirm { to: None }).unwrap();
-    world.run(5);
+    assert_eq!(world.status().frozen, None);
     assert_eq!(world.routing.active, generation(1));
     world.activate("one");
     assert!(world.routing.active > generation(1));

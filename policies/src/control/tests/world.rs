@@ -35,6 +35,7 @@ pub struct World {
     pub requests: u64,
     /// The share of each generation's requests that fail.
     pub failing: BTreeMap<u64, f64>,
+    position: FeedPosition,
     revision: Revision,
     boots: u64,
 }
@@ -47,6 +48,7 @@ impl World {
             boot: 1.into(),
             configs: [(config(), RouterView::default())].into(),
             applied: None,
+            kept: BTreeMap::new(),
             resync: true,
             wait_ms: 0,
             leaving: false,
@@ -63,6 +65,7 @@ impl World {
             requests: 100,
             failing: BTreeMap::new(),
             revision: Revision::default(),
+            position: FeedPosition::default(),
             boots: 0,
         };
         world.restart();
@@ -221,14 +224,12 @@ impl World {
                 puppet.assignment = assignment;
             }
         }
-        if let Some(feed) = self
-            .control
-            .feed(&self.router)
-            .ok()
-            .filter(|_| !self.is_router_silent)
-        {
-            self.router.applied = Some(feed.version);
-            self.routing = Routing::clone(&feed.configs["checkout"].routing);
+        let feed = self.control.feed(&self.router);
+        if !self.is_router_silent && self.position.advance(&feed).is_ok() {
+            (self.router.applied, self.router.kept) = (Some(feed.version), self.position.kept());
+            if let Some(news) = feed.configs.get("checkout") {
+                self.routing = Routing::clone(&news.routing);
+            }
         }
     }
 

@@ -10,8 +10,10 @@ use crate::{
     values::InstanceName,
 };
 
-/// The audit log keeps this many events of each config. Receipts are kept for ever.
-const EVENTS_KEPT: u64 = 100_000;
+/// The audit log keeps at least this many decisions of each config. Receipts are kept for ever.
+const DECISIONS_KEPT: u64 = 100_000;
+/// Instances can cause events at will, so theirs are counted apart and push out only each other.
+const FLEET_EVENTS_KEPT: usize = 1000;
 
 /// Who made a decision, and why.
 #[derive(Clone, Copy)]
@@ -57,10 +59,25 @@ impl Ledger {
     fn next_event(&mut self, kind: EventKind, author: Author, message: &str, env: &Env) -> Event {
         let record = self.record.edit();
         record.events += 1;
-        if record.events > EVENTS_KEPT {
-            let oldest = Archive::Event.key(&self.config, record.events - EVENTS_KEPT);
-            self.separate.push((oldest, None));
-        }
+        let is_by_fleet = match kind {
+            EventKind::BootSuperseded | EventKind::LateMessage => true,
+            EventKind::MembershipChanged => author.by == PROMOTER.by,
+            _ => false,
+        };
+        let oldest = if is_by_fleet {
+            record.fleet_events += 1;
+            let stored = &mut record.stored_fleet_events;
+            stored.push_back(record.events);
+            (stored.len() > FLEET_EVENTS_KEPT)
+                .then(|| stored.pop_front())
+                .flatten()
+        } else {
+            // Only decisions move this number on, so the event that has it is never a recent
+            // decision.
+            (record.events - record.fleet_events).checked_sub(DECISIONS_KEPT)
+        };
+        let deletion = oldest.map(|number| (Archive::Event.key(&self.config, number), None));
+        self.separate.extend(deletion);
         let (generation, state) = match (&record.rollout, &record.last_rollout) {
             (Some(running), _) => Some((running.generation(), running.state())),
             (None, ended) => ended.as_ref().map(|last| (last.generation, last.state)),

@@ -9,7 +9,7 @@ use crate::{
     protocol::{ActiveStatus, EventKind, Outgoing, RolloutState, RolloutStatus},
     releases::Release,
     rollouts::{Expected, Group, Membership, Plan, QuorumReport, Receipt, ReceiptKind, Verdict},
-    values::{Generation, Weight},
+    values::{Generation, Incarnation, Weight},
 };
 
 /// Why the pointer moves.
@@ -49,7 +49,9 @@ impl Ledger {
             since: env.now,
             receipt: record.receipts,
         });
-        record.outgoing = from.filter(|from| *from != generation).map(outgoing);
+        if from != Some(generation) {
+            record.outgoing = from.map(outgoing);
+        }
 
         let receipt = Receipt {
             config: self.config.clone(),
@@ -184,7 +186,9 @@ impl Ledger {
     /// Lets instances drop each generation that no live router routes to any more.
     pub fn release_lingering(&mut self, env: &Env) {
         let lingering = &mut self.record.edit().lingering;
-        lingering.retain(|_, left_at| !env.routers_have(&self.config, *left_at));
+        // A restored store counts its revisions anew, so a stored one may lie far ahead.
+        let latest = env.committed.revision;
+        lingering.retain(|_, left_at| !env.routers_have(&self.config, latest.min(*left_at)));
     }
 
     /// Makes sure that no later release gets a number up to `generation`.
@@ -194,8 +198,11 @@ impl Ledger {
         }
     }
 
-    pub fn freeze(&mut self, why: &str, env: &Env) {
-        self.record.edit().incarnation = env.pending.incarnation;
+    /// `peer` is the incarnation of the instance or router that is ahead, if that is the cause.
+    pub fn freeze(&mut self, why: &str, peer: Option<Incarnation>, env: &Env) {
+        if peer > self.peer_incarnation {
+            self.record.edit().peer_incarnation = peer;
+        }
         if self.frozen.is_none() {
             self.record.edit().frozen = Some(why.to_owned());
             let message = format!("froze the config: {why}");
@@ -203,9 +210,10 @@ impl Ledger {
         }
     }
 
-    pub fn unfreeze(&mut self, env: &Env) {
-        self.record.edit().frozen = None;
-        self.record.edit().confirmed = Some(env.pending.incarnation);
+    pub fn unfreeze(&mut self, incarnation: Incarnation) {
+        let record = self.record.edit();
+        (record.frozen, record.peer_incarnation) = (None, None);
+        (record.incarnation, record.confirmed) = (incarnation, Some(incarnation));
     }
 }
 

@@ -20,12 +20,15 @@ const REVOKED_KEPT: usize = 256;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// The incarnation that it was written under. Loading it under a greater one freezes it.
+    /// The incarnation that it was created or last unfrozen under. A later restore freezes it.
     pub incarnation: Incarnation,
     /// The revision of the last decision about the pointer or the rollout.
     pub revision: Revision,
     /// Why the config waits for an operator to confirm its pointer.
     pub frozen: Option<String>,
+    /// While it is frozen, the greatest incarnation of a peer that is ahead of the store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer_incarnation: Option<Incarnation>,
     /// The incarnation under which an operator last confirmed the pointer.
     pub confirmed: Option<Incarnation>,
     /// The highest generation number that has been given out or skipped.
@@ -51,6 +54,12 @@ pub struct Record {
     /// How many receipts and events have been written.
     pub receipts: u64,
     pub events: u64,
+    /// How many of those events the fleet caused, and the numbers of the ones that are still
+    /// stored.
+    #[serde(default)]
+    pub fleet_events: u64,
+    #[serde(default)]
+    pub stored_fleet_events: VecDeque<u64>,
     pub operations: VecDeque<Operation>,
 }
 

@@ -88,15 +88,15 @@ impl Members {
     }
 }
 
-/// The membership that a rollout under `plan` starts with: the live instances in its target, and the
-/// zones and roles that must each reach a quorum.
+/// The membership that a rollout under `plan` starts with: the live instances in its target, and
+/// the zones and roles that must each reach a quorum.
 pub(super) fn gather(plan: &Plan, roster: &Roster, ledger: &Ledger) -> Membership {
     let mut membership = Membership {
         zones: ledger.required_zones.clone(),
         roles: ledger.required_roles.clone(),
         ..Membership::default()
     };
-    // Nobody could ever answer for a zone or role that the target rules out.
+    // A zone or role that the plan's target rules out could never reach a quorum.
     membership
         .zones
         .retain(|zone| plan.target.allows("zone", zone.as_str()));

@@ -102,8 +102,9 @@ impl Fleet<'_> {
         })
     }
 
-    /// In groups that are short of a quorum, gives each departed member's seat to a newcomer of its
-    /// zone and role. Once the group `has_settled`, seats that nobody takes are dropped.
+    /// In groups that are short of a quorum, replaces each departed member with a newcomer of the
+    /// same zone and role. Once the group `has_settled`, departed members without a replacement are
+    /// dropped.
     fn replace_departed(
         &self,
         present: &QuorumReport,

@@ -13,7 +13,8 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub boot: BootId,
-    /// Lets a superseded boot be told from a new one.
+    /// The last few boots that held this name, so that a late report from one is not taken for a
+    /// new boot.
     pub former_boots: Vec<BootId>,
     pub sequence: u64,
     pub profile: Profile,

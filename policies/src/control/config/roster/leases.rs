@@ -3,13 +3,14 @@
 use super::{Ledger, Roster};
 use crate::{control::env::Env, rollouts::Membership, values::Span};
 
-/// How long a silent instance that no router can reach stays listed.
+/// How long an instance that no router can reach stays listed after its lease has run out.
 const FORGET_AFTER: Span = Span::from_secs(600);
 const LEASE_CHECK_EVERY: Span = Span::from_millis(100);
 
 impl Roster {
     /// Marks each instance whose lease has run out, and removes those that have left or have long
-    /// been unreachable. An instance that a rollout counts stays listed, so that status can name it.
+    /// been unreachable. An instance that a rollout counts stays listed, so that status can name
+    /// it.
     pub fn expire_leases(&mut self, membership: &Membership, ledger: &Ledger, env: &Env) {
         if env.now < self.lease_check_due {
             return;
@@ -26,9 +27,12 @@ impl Roster {
             }
             let is_unreachable =
                 || instance.endpoint.is_none() || env.routers.none_reach(&self.config, name);
-            if (instance.has_left() || silence >= FORGET_AFTER && is_unreachable())
-                && !is_counted(name)
-            {
+            // The lapse is stored, so the time counts on through restarts of the registry.
+            let is_long_dead = instance
+                .record
+                .lapsed_at
+                .is_some_and(|at| env.now - at >= FORGET_AFTER);
+            if (instance.has_left() || is_long_dead && is_unreachable()) && !is_counted(name) {
                 gone.push(name.clone());
             } else if instance.record.lapsed_at.is_none() {
                 lapsed.push(name.clone());

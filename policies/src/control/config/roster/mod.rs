@@ -1,11 +1,13 @@
 //! Every instance that a config knows, whether or not a rollout counts it.
 //!
-//! All changes to an instance's record go through [`Roster::put`] and [`Roster::forget`]. Those keep
-//! the routers' endpoints and the indexes up to date, and note what must be stored and whom to wake.
+//! All changes to an instance's record go through [`Roster::put`] and [`Roster::forget`]. Those
+//! keep the routers' endpoints and the indexes up to date, and note what must be stored and whom to
+//! wake.
 
 mod endpoints;
 mod instance;
 mod leases;
+mod limits;
 mod reports;
 
 use std::{
@@ -66,7 +68,8 @@ impl Roster {
     }
 
     /// Returns a function that finds instances whose names are asked for in ascending order. It
-    /// walks the roster once, which in a large fleet is several times faster than a search for each.
+    /// walks the roster once, which in a large fleet is several times faster than a search for
+    /// each.
     pub fn ascending<'a>(&'a self) -> impl FnMut(&InstanceName) -> Option<&'a Instance> + use<'a> {
         let mut rest = self.instances.iter().peekable();
         move |name| loop {

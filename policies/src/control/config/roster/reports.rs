@@ -1,6 +1,6 @@
 //! Takes in the reports of instances, and decides which boot holds each name.
 
-use super::{Ledger, Record, Roster};
+use super::{Ledger, Record, Roster, limits};
 use crate::{
     control::env::Env,
     protocol::{EventKind, GenerationStatus, InstanceReport, InstanceStatus, Lifecycle, Refusal},
@@ -11,40 +11,17 @@ use crate::{
 const MAX_INSTANCES: usize = 50_000;
 const FORMER_BOOTS_KEPT: usize = 8;
 
-fn check(report: &InstanceReport) -> Result<(), Refusal> {
-    let profile = &report.profile;
-    let generations = &report.status.generations;
-    let is_repeated = |(index, status): (usize, &GenerationStatus)| {
-        generations[..index]
-            .iter()
-            .any(|other| other.generation == status.generation)
-    };
-    let fault = if !(1..=1_000_000).contains(&profile.weight) {
-        "an instance's weight must be from 1 to 1,000,000"
-    } else if profile.max_generations == 0 {
-        "max_generations must be 1 or more"
-    } else if profile.labels.len() > 64 {
-        "an instance may have at most 64 labels"
-    } else if generations.len() > 32 {
-        "a report may list at most 32 generations"
-    } else if generations.iter().enumerate().any(is_repeated) {
-        "a report must list each generation once"
-    } else {
-        return Ok(());
-    };
-    Err(Refusal::Invalid(fault.to_owned()))
-}
-
 impl Roster {
     /// Takes in a report and renews the instance's lease.
     pub fn hear(
         &mut self,
         name: &InstanceName,
-        report: InstanceReport,
+        mut report: InstanceReport,
         ledger: &mut Ledger,
         env: &Env,
     ) -> Result<(), Refusal> {
-        check(&report)?;
+        limits::check(&report)?;
+        limits::shorten(&mut report.status);
         self.check_boot(name, &report, ledger, env)?;
         let old = self.instances.get(name).map(|instance| &instance.record);
         match old.filter(|old| old.boot == report.boot) {
@@ -104,8 +81,8 @@ impl Roster {
     }
 }
 
-/// The record that follows `old` after `report`. A new boot inherits its place in a rollout from the
-/// boot before it, but none of its evidence.
+/// The record that follows `old` after `report`. A new boot inherits its place in a rollout from
+/// the boot before it, but none of its evidence.
 fn record_of(report: InstanceReport, old: Option<&Record>) -> Record {
     let boots = old
         .iter()

@@ -1,0 +1,66 @@
+//! Limits on what a report or a plan can make the registry store or accept.
+
+use quorate_bench::{CONFIG, Fleet};
+use quorate_policies::values::Digest;
+use serde_json::json;
+
+use super::report;
+use crate::QUORATE;
+
+#[tokio::test]
+async fn long_names_are_refused_and_long_errors_are_cut_short() {
+    let fleet = Fleet::start(QUORATE, &[]).await;
+    let (fits, long, digest) = ("x".repeat(512), "x".repeat(513), Digest::of(b""));
+    let validator = json!({ "name": long, "version": "1", "digest": digest });
+    let staged =
+        json!({ "generation": 1, "digest": digest, "state": "STAGED", "validator": validator });
+    for more in [
+        json!({ "profile": { "labels": { "ring": long } } }),
+        json!({ "profile": { "labels": { &long: "a" } } }),
+        json!({ "profile": { "program_artifact": long } }),
+        json!({ "profile": { "program_version": format!("1.0.0-{long}") } }),
+        json!({ "status": { "generations": [staged] } }),
+    ] {
+        let reply = report(&fleet.cli, CONFIG, more).await;
+        assert_eq!(reply.status, 400);
+        assert!(reply.body.contains("at most 512 bytes"), "{}", reply.body);
+    }
+
+    let error = "é".repeat(5000);
+    let failure =
+        json!({ "stage": error, "code": error, "message": error, "causes": vec![&error; 18] });
+    let rejected =
+        json!({ "generation": 1, "digest": digest, "state": "REJECTED", "failure": failure });
+    let more = json!({
+        "profile": { "labels": { &fits: fits } },
+        "status": { "last_error": error, "generations": [rejected] },
+    });
+    assert_eq!(report(&fleet.cli, CONFIG, more).await.status, 200);
+    let rows = fleet
+        .instances_when("the report", |rows| rows.len() == 1)
+        .await;
+    let status = &rows[0]["status"];
+    assert_eq!(status["last_error"], format!("{}…", "é".repeat(2046)));
+    assert_eq!(status["generations"][0]["state"], "REJECTED");
+    assert!(status.to_string().len() < 36 << 10);
+}
+
+#[tokio::test]
+async fn a_threshold_under_half_is_refused() {
+    let fleet = Fleet::start(QUORATE, &[]).await;
+    let bundle = fleet.app_bundle("v1");
+    for key in ["zone", "role", "weight"] {
+        let plan = fleet.file("plan.toml", &format!("quorum.{key} = '49.9%'"));
+        let error = fleet
+            .cli
+            .fails(&["publish", CONFIG, &bundle, "--plan", &plan])
+            .await;
+        assert!(
+            error.contains(&format!(
+                "quorum.{key} is 49.9%: a threshold must be 50% or more"
+            )),
+            "{error}"
+        );
+    }
+    assert_eq!(fleet.publish(&bundle, "quorum.zone = '50%'").await, 1);
+}
