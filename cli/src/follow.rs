@@ -1,5 +1,7 @@
 //! Follows a rollout to its outcome, through any outage of the registry.
 
+pub mod starts;
+
 use std::time::Duration;
 
 use anyhow::Result;

@@ -24,10 +24,14 @@ impl Core {
             .configs
             .values()
             .any(|config_table| config_table.is_moving());
-        let views = table
-            .configs
-            .iter()
-            .map(|(name, config_table)| (name.clone(), config_table.report()));
+        let rules = self.proxy.rules.load();
+        let views = table.configs.iter().map(|(name, config_table)| {
+            let routes = rules.settings.routes.iter();
+            let routes = routes.filter(|route| route.config.as_ref() == Some(name));
+            let mut view = config_table.report();
+            view.pin_for = routes.map(|route| route.pin_for).max();
+            (name.clone(), view)
+        });
         RouterReport {
             name: self.name.clone(),
             boot: self.boot.clone(),

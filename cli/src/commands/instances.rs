@@ -112,13 +112,15 @@ fn generations(instance: &InstanceView) -> String {
     held.sort_by_key(|held| held.generation);
     let held = held.iter().map(|held| {
         let unhealthy = held.state.is_applied() && !held.state.is_healthy();
-        let health = if unhealthy { " (unhealthy)" } else { "" };
-        format!("{} {}{health}", held.generation, held.state.name())
+        let mut text = format!("{} {}", held.generation, held.state.name());
+        text.extend(unhealthy.then_some(" (unhealthy)"));
+        text.extend((!held.ends.is_empty()).then(|| format!(" ({})", view::exits(&held.ends))));
+        text
     });
     or_dash(Some(held.collect::<Vec<_>>().join(", ")).filter(|held| !held.is_empty()))
 }
 
-/// Rejections first.
+/// Lists rejections first, then the latest other trouble, then the cause of each last exit.
 fn errors(instance: &InstanceView) -> impl Iterator<Item = String> {
     let rejection = |held: &GenerationStatus| match &held.state {
         Lifecycle::Rejected { failure } => {
@@ -127,5 +129,11 @@ fn errors(instance: &InstanceView) -> impl Iterator<Item = String> {
         _ => None,
     };
     let rejections = instance.status.generations.iter().filter_map(rejection);
-    rejections.chain(instance.status.last_error.clone())
+    let last_exits = instance.status.generations.iter().filter_map(|held| {
+        let cause = held.ends.last_exit.as_ref()?;
+        Some(format!("generation {}: {cause}", held.generation))
+    });
+    rejections
+        .chain(instance.status.last_error.clone())
+        .chain(last_exits)
 }

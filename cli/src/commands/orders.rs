@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use quorate_policies::{
     protocol::{Action, Order, Retiree},
-    values::{ConfigName, Generation, InstanceName, OperationId, Revision, Role, Zone},
+    values::{ConfigName, Generation, InstanceName, OperationId, Revision, Role, Span, Zone},
 };
 
 use crate::{
+    follow::starts,
     globals::{Globals, new_operation},
     terminal::{self, safe},
 };
@@ -105,12 +106,37 @@ order! {
     /// Lets the pointer move without the minimum sample; nothing waives quorum
     Waive, "quorate waive checkout --reason \"no traffic at night\""
 }
-order! {
-    /// Points back at the previous generation and revokes the active one
-    Rollback, "quorate rollback checkout --reason \"errors in payments\"\n  quorate rollback checkout --to 82",
+
+/// Points back at the previous generation and revokes the active one
+///
+/// If instances have stopped that generation, it waits until they have started it again.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  quorate rollback checkout --reason \"errors in payments\"
+  quorate rollback checkout --to 82
+
+Exit codes:
+  0  rolled back    3  an instance cannot start the generation    7  timed out")]
+pub struct Rollback {
+    #[command(flatten)]
+    flags: OrderFlags,
     /// Goes back to this generation; a second rollback in a row needs it
-    to
+    #[arg(long, value_name = "GENERATION")]
+    to: Option<Generation>,
+    /// Stops waiting for instances after this long; the rollback goes on
+    #[arg(long, value_name = "DURATION", default_value = "5m")]
+    timeout: Span,
 }
+
+impl Rollback {
+    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+        let config = self.flags.config.clone();
+        self.flags.give(Action::Rollback { to: self.to }, globals)?;
+        let wait = async |client| starts::wait(&client, &config, self.timeout).await;
+        Ok(globals.with_client(wait)?.into())
+    }
+}
+
 order! {
     /// Unfreezes a config after a restore, by confirming its pointer
     Confirm, "quorate confirm checkout --reason \"restored after disk failure\"\n  quorate confirm checkout --to 83",

@@ -8,7 +8,10 @@ use std::{fmt::Display, time::SystemTime};
 
 use console::{Alignment, measure_text_width, pad_str, style};
 use indicatif::HumanBytes;
-use quorate_policies::values::{Span, Timestamp};
+use quorate_policies::{
+    protocol::Exits,
+    values::{Span, Timestamp},
+};
 pub use rollout::*;
 pub use trouble::*;
 
@@ -58,6 +61,16 @@ pub fn few(items: impl Iterator<Item = impl Display>, most: usize) -> String {
 
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Puts both counters in words, such as `2 exits, 1 worker replaced`.
+pub fn exits(ends: &Exits) -> String {
+    let crashes = (ends.exits > 0).then(|| count(ends.exits, "exit"));
+    let replaced = format!("{} replaced", count(ends.worker_exits, "worker"));
+    let parts = crashes
+        .into_iter()
+        .chain((ends.worker_exits > 0).then_some(replaced));
+    parts.collect::<Vec<_>>().join(", ")
 }
 
 pub fn size(files: usize, bytes: u64) -> String {

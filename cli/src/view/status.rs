@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use console::style;
 use quorate_policies::{
-    protocol::{RolloutState, RolloutStatus, Status},
+    protocol::{FleetExits, RolloutState, RolloutStatus, Status},
     rollouts::Outcome,
 };
 
@@ -69,6 +69,7 @@ pub fn screen(status: &Status) -> String {
         format!("{instances}: {}", safe(&warning.message))
     });
     rows.add("warnings", warnings);
+    rows.add("exits", status.exits.iter().rev().map(fleet_exits));
     rows.add("troubled", concerns(&status.troubled));
     rows.add("routers", [routers(status)]);
     let blocking = status.rollout.as_ref().map_or(&[][..], telling_blockers);
@@ -162,6 +163,18 @@ fn fleet(status: &Status) -> Vec<String> {
         ));
     }
     lines
+}
+
+fn fleet_exits(sum: &FleetExits) -> String {
+    let (total, instances) = (super::exits(&sum.ends), count(sum.instances, "instance"));
+    let mut line = format!("generation {}: {total} on {instances}", sum.generation);
+    line.extend(
+        sum.ends
+            .last_exit
+            .iter()
+            .map(|cause| format!("; {}: {}", sum.worst, gist(cause))),
+    );
+    line
 }
 
 fn routers(status: &Status) -> String {

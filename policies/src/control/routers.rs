@@ -70,6 +70,14 @@ impl Routers {
         views.any(|view| view.tripped == Some(candidate))
     }
 
+    /// How long a client may stay pinned to a generation of `config`, on any router.
+    pub fn longest_pin(&self, config: &ConfigName) -> Span {
+        let stated = self
+            .of(config)
+            .filter_map(|(_, router)| router.views.get(config)?.pin_for);
+        stated.max().unwrap_or(RouterView::DEFAULT_PIN_FOR)
+    }
+
     pub fn none_reach(&self, config: &ConfigName, instance: &InstanceName) -> bool {
         let has_given_up = |router: &Router| {
             router

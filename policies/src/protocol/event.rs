@@ -46,6 +46,8 @@ pub enum EventKind {
     BootSuperseded,
     /// A report from a superseded boot, or an ACK for a revoked generation.
     LateMessage,
+    /// An instance's application ended by itself, or one of its workers crashed.
+    AppExited,
 }
 
 crate::values::text::display_as_serialized!(EventKind);

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::values::{Generation, InstanceName};
+
 /// One instance's count for one generation. Both counters only grow during a boot.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -16,6 +18,19 @@ pub struct Exits {
     /// The cause of the last of `exits` or, while there are none, of the last of `worker_exits`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_exit: Option<String>,
+}
+
+/// The exits of one generation on all live instances.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct FleetExits {
+    pub generation: Generation,
+    /// How many instances have had any.
+    pub instances: u64,
+    /// The instance with the most. `last_exit` is its own.
+    pub worst: InstanceName,
+    #[serde(flatten)]
+    pub ends: Exits,
 }
 
 /// Says which counter of [`Exits`] an exit belongs to.

@@ -16,15 +16,15 @@ mod traffic;
 pub use assignment::{Assigned, Assignment, Enclosure, Goal};
 pub use census::{AttemptCount, Census, Cohort, GenerationState};
 pub use event::{Event, EventKind};
-pub use exits::{Exit, Exits};
 pub use feed_position::{FeedMismatch, FeedPosition};
+pub use exits::{Exit, Exits, FleetExits};
 pub use instance::{InstanceReport, InstanceStatus, Presence, Profile};
 pub use lifecycle::{Ack, Failure, GenerationStatus, Lifecycle};
 pub use order::{Action, Done, Order, Retiree};
 pub use refusal::Refusal;
 pub use status::{
     ActiveStatus, Blocker, BlockerCode, Concern, FleetCount, InstanceView, RolloutState,
-    RolloutStatus, RouterStatus, Status, Warning,
+    RolloutStatus, RouterStatus, Starts, Status, Warning,
 };
 pub use table::{
     Candidate, ConfigFeed, Endpoint, Feed, Holding, Outgoing, Routable, RouterReport, RouterView,

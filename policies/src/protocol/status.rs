@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    protocol::FleetExits,
     protocol::{InstanceStatus, Profile},
     rollouts::{Plan, QuorumReport, Stage, Verdict},
     values::{
@@ -41,6 +42,11 @@ pub struct Status {
     pub warnings: Vec<Warning>,
     /// The first few live instances that do not hold the active generation healthily, and why.
     pub troubled: Vec<Concern>,
+    /// For each generation whose application has exited unasked on a live instance, how often.
+    #[serde(default)]
+    pub exits: Vec<FleetExits>,
+    #[serde(default)]
+    pub starts: Starts,
     pub routers: Vec<RouterStatus>,
     /// Every live router routes by the present pointer and weight.
     pub routers_applied: bool,
@@ -179,6 +185,21 @@ pub enum BlockerCode {
     DependencyNotActive,
     Frozen,
     StoreUnavailable,
+}
+
+/// How far the instances that stop their predecessor are with starting the active generation.
+/// `quorate rollback` waits on this.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Starts {
+    /// How many live instances are still starting it.
+    pub pending: u64,
+    /// How many have given up on it, for now.
+    pub failed: u64,
+    /// The first few of those that have given up.
+    pub failures: Vec<Concern>,
+    /// Whether the shares of traffic take account of every report so far.
+    pub is_weighed: bool,
 }
 
 /// An instance that gives no evidence, and why.

@@ -11,7 +11,7 @@ use crate::{
     protocol::Traffic,
     values::{
         Address, BootId, ConfigName, Digest, Generation, InstanceName, Labels, Role, RouterName,
-        Version, Weight, Zone,
+        Span, Version, Weight, Zone,
     },
 };
 
@@ -131,6 +131,13 @@ pub struct RouterView {
     pub tripped: Option<Generation>,
     /// Lapsed instances that fail its own checks too. The registry forgets them in time.
     pub unreachable: BTreeSet<InstanceName>,
+    /// The longest `pin_for` of its routes to the config.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pin_for: Option<Span>,
+}
+
+impl RouterView {
+    pub const DEFAULT_PIN_FOR: Span = Span::from_secs(30 * 60);
 }
 
 /// The answer to a [`RouterReport`].

@@ -92,6 +92,14 @@ fn fleet(page: &mut Page, status: &Status) {
         ];
         instances.set(&labels, count.instances);
     }
+    for sum in &status.exits {
+        let labels = [("generation", &*sum.generation.to_string())];
+        let help = "Exits of the application and crashes of its workers, on live instances.";
+        page.gauge("app_exits", help).set(&labels, sum.ends.exits);
+        let help = "Workers that were replaced for an unknown reason, on live instances.";
+        page.gauge("worker_exits", help)
+            .set(&labels, sum.ends.worker_exits);
+    }
     let help = "Live instances whose only proof of a switch is an exit code.";
     page.gauge("instances_proven_by_exit_code", help)
         .set(&[], status.proof_by_exit_code);

@@ -166,6 +166,12 @@ impl RoutedRequest<'_> {
             _ if denial.is_final() || self.search.last_resort.is_some() => Duration::ZERO,
             // Another side may have a holder now, and a cookie is no reason to pass that up.
             Denial::NoHolder(_) if self.needs.cookie.is_some() => Duration::ZERO,
+            // After a rollback, instances may have to start the active generation again.
+            Denial::NoHolder(generation)
+                if routing.outgoing.is_some() && routing.active == Some(generation) =>
+            {
+                wait
+            }
             Denial::NoHolder(generation)
                 if (view.switching || self.search.was_refused)
                     && (self.needs.requirement.is_none()

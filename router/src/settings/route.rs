@@ -53,7 +53,7 @@ impl Default for RouteSettings {
             require: vec![Source::Header(REQUIRE)],
             fallback: true,
             pin_cookie: None,
-            pin_for: Span::from_secs(30 * 60),
+            pin_for: quorate_policies::protocol::RouterView::DEFAULT_PIN_FOR,
             connect_timeout: timeouts.connect,
             response_timeout: timeouts.response,
             stream_timeout: timeouts.stream,

@@ -325,6 +325,7 @@ impl ConfigTable {
             unreachable: unreachable
                 .map(|entry| entry.instance.name.clone())
                 .collect(),
+            pin_for: None,
         }
     }
 

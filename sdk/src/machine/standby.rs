@@ -12,28 +12,30 @@ pub(super) struct Standby {
     pub replaced_at: Option<Timestamp>,
     /// Whether its host has reported that requests have stopped coming.
     pub is_idle: bool,
-    /// When the last pin to it expires. This is set only while its goal is standby.
-    until: Option<Timestamp>,
+    /// While its goal is standby: when that began, and how long pins to it last.
+    term: Option<(Timestamp, Span)>,
 }
 
 impl Standby {
-    /// Takes in the generation's goal. The deadline is fixed when the standby begins, so that a
-    /// registry which has just restarted, and has not heard from its routers yet, cannot move it.
+    /// Takes in the generation's goal. The lifetime of pins is fixed when the standby begins, so that a
+    /// registry which has just restarted, and has not heard from its routers yet, cannot change it.
     pub fn follow(&mut self, goal: Goal, now: Timestamp) {
-        self.until = match goal {
-            Goal::Standby { pin_for_ms } => self.until.or(Some(
-                self.replaced_at.unwrap_or(now) + Span::from_millis(pin_for_ms),
-            )),
+        self.term = match goal {
+            Goal::Standby { pin_for_ms } => {
+                self.term.or(Some((now, Span::from_millis(pin_for_ms))))
+            }
             Goal::Stage | Goal::Apply => None,
         };
     }
 
     /// Whether the generation is on standby and may still be required.
     pub fn goes_on(&self, now: Timestamp) -> bool {
-        !self.is_idle && self.until.is_some_and(|until| now < until)
+        !self.is_idle && self.wake_at().is_some_and(|until| now < until)
     }
 
+    /// When the last pin to the generation expires, if it is on standby.
     pub fn wake_at(&self) -> Option<Timestamp> {
-        self.until
+        let (began, pin_for) = self.term?;
+        Some(self.replaced_at.unwrap_or(began) + pin_for)
     }
 }

@@ -319,6 +319,18 @@ fn a_predecessor_on_standby_serves_on_while_the_active_generation_does_not_start
 }
 
 #[test]
+fn a_standby_is_timed_from_when_a_slow_successor_took_over() {
+    let mut bench = Bench::serving(3, OnFailure::Keep);
+    bench.assign(2, 2, &[2, 1]);
+    bench.amend(|assignment| assignment.generations[1].goal = Goal::Standby { pin_for_ms: 9000 });
+    assert_eq!(
+        bench.pass(60_000).succeed().pass(8999).did(),
+        "prepare 2, apply 2"
+    );
+    assert_eq!(bench.pass(1).did(), "withdraw 1");
+}
+
+#[test]
 fn a_switch_in_place_stages_then_drains_and_a_failed_one_restores() {
     let mut bench = Bench::serving(1, OnFailure::Keep);
     assert_eq!(

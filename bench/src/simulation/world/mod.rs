@@ -59,6 +59,7 @@ impl World {
                     zone: zone.parse().expect("a zone"),
                     weight: scene.pick(&[1, 1, 2]),
                     max_generations: scene.pick(&kinds),
+                    stops_predecessor: zone != "a",
                     ..Profile::default()
                 };
                 seats.push((newcomer(&profile.zone, &mut scene), profile));

@@ -6,7 +6,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use quorate_bench::{Process, free_address, get, python};
+use quorate_bench::{CONFIG, Fleet, Process, free_address, get, python, until};
 use quorate_policies::{protocol::Exits, values::Generation};
 
 use super::{Host, ends};
@@ -44,7 +44,7 @@ async fn gunicorn(flags: &[&str]) -> (Host, Process, SocketAddr) {
     (host, agent, listen)
 }
 
-fn signal(pid: &str, signal: Signal) {
+pub fn signal(pid: &str, signal: Signal) {
     kill(Pid::from_raw(pid.parse().unwrap()), signal).unwrap();
 }
 
@@ -59,7 +59,7 @@ fn kernel_tells_status() -> bool {
 
 impl Host {
     /// Waits until the two counters of generation 1 add up to `total` or more.
-    async fn exits(&self, total: u64) -> Exits {
+    pub(super) async fn exits(&self, total: u64) -> Exits {
         self.registry
             .hears("exits", |report| {
                 let ends = &report.status.of(Generation::new(1))?.ends;
@@ -101,6 +101,53 @@ async fn a_recycled_worker_is_no_crash() {
     if kernel_tells_status() {
         assert_eq!((ends.exits, ends.worker_exits), (1, 0));
     }
+}
+
+#[tokio::test]
+async fn a_later_crash_shows_in_status_instances_metrics_and_the_audit_log() {
+    let fleet = Fleet::start(crate::QUORATE, &[]).await;
+    let (admin, pid) = (free_address(), fleet.path("pid"));
+    let (app, flag) = (fleet.python_app("web-1"), format!("--admin={admin}"));
+    let noting = [
+        &flag,
+        "--",
+        "sh",
+        "-c",
+        r#"echo $$ > "$0"; exec "$@""#,
+        &pid,
+    ];
+    let app = app.each_ref().map(String::as_str);
+    let _agent = fleet.agent("web-1", "a", &[&noting, &app[1..]].concat());
+    fleet.activate(&fleet.app_bundle("v1")).await;
+    signal(
+        std::fs::read_to_string(&pid).unwrap().trim(),
+        Signal::SIGKILL,
+    );
+    let shows = async |command: &[&str], text: &str| {
+        until(text, async || fleet.cli.ok(command).await.contains(text)).await;
+    };
+    shows(&["instances", CONFIG], "1 HEALTHY_ACKED (1 exit)").await;
+    shows(
+        &["instances", CONFIG, "web-1"],
+        "app_exited at health: the application ended with signal: 9",
+    )
+    .await;
+    shows(
+        &["status", CONFIG],
+        "generation 1: 1 exit on 1 instance; web-1: the application ended",
+    )
+    .await;
+    shows(&["history", CONFIG, "--events"], "app_exited").await;
+    let page = get(admin, "/metrics", &[]).await.body;
+    assert!(
+        page.contains("quorate_agent_app_exits_total{generation=\"1\"} 1\n"),
+        "{page}"
+    );
+    let page = get(fleet.serve.admin, "/metrics", &[]).await.body;
+    assert!(
+        page.contains("quorate_app_exits{config=\"checkout\",generation=\"1\"} 1\n"),
+        "{page}"
+    );
 }
 
 #[tokio::test]

@@ -5,7 +5,9 @@ mod exits;
 mod files;
 mod nginx;
 mod options;
+mod predecessor;
 mod programs;
+mod recipes;
 mod reload;
 
 use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command};

@@ -387,3 +387,22 @@ async fn an_nginx_that_runs_without_the_proof_is_taken_over_with_one_reload() {
 async fn a_site_that_answers_at_the_proofs_address_is_taken_over_too() {
     takes_over_with_one_reload(true, false).await;
 }
+
+#[tokio::test]
+async fn a_worker_that_crashes_is_counted() {
+    let single = Single::serving().await;
+    let worker = single.nginx.workers().await.pop_first().unwrap();
+    let entry = fs::metadata(format!("/proc/{worker}")).unwrap();
+    let age = || entry.modified().unwrap().elapsed().unwrap_or_default();
+    until("the worker to outlive a helper", async || {
+        age().as_secs() >= 2
+    })
+    .await;
+    super::exits::signal(&worker, quorate_bench::Signal::SIGKILL);
+    let cause = single.host.exits(1).await.last_exit.unwrap();
+    assert!(
+        cause.starts_with(&format!("worker {worker} (nginx)")),
+        "{cause}"
+    );
+    assert_eq!(single.body("/").await, "v1");
+}

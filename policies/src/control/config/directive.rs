@@ -1,6 +1,11 @@
 //! Works out each instance's assignment from the part of the ledger that all of them share.
 
-use super::{Config, ledger::Ledger, rollout::Reach, roster::Instance};
+use super::{
+    Config,
+    ledger::Ledger,
+    rollout::{Reach, Rollout},
+    roster::Instance,
+};
 use crate::{
     control::env::Env,
     protocol::{Assigned, Assignment, Goal, Lifecycle, Refusal},
@@ -19,6 +24,8 @@ pub(super) struct Directive {
     /// one.
     leaving: Vec<Generation>,
     predecessor: Option<Generation>,
+    /// Whether a breach would still roll back to the predecessor, which must then be running.
+    is_in_guard: bool,
 }
 
 impl From<&Ledger> for Directive {
@@ -36,6 +43,7 @@ impl From<&Ledger> for Directive {
                 .chain(ledger.lingering.keys().rev().copied())
                 .collect(),
             predecessor: ledger.predecessor().map(|target| target.generation),
+            is_in_guard: ledger.rollout.as_ref().is_some_and(Rollout::is_promoted),
         }
     }
 }
@@ -106,7 +114,7 @@ impl Config {
             rollout_epoch: directive.rollout_epoch,
             active: directive.active,
             current,
-            generations: self.generations_for(instance, current),
+            generations: self.generations_for(instance, current, env),
             drain_confirmed: instance.record.drain_confirmed,
             lease_ms: env.settings.lease.millis(),
             enclosure: None,
@@ -129,8 +137,32 @@ impl Config {
             .and_then(|(generation, is_reached)| (is_first && is_reached).then_some(generation)))
     }
 
+    /// Returns the goal for a generation that `instance` has room to run. An instance that stops old
+    /// generations gets them on standby, so that their timers and consumers do not run for ever.
+    fn running_goal(&self, instance: &Instance, generation: Generation, env: &Env) -> Goal {
+        let (directive, profile) = (&self.directive, instance.profile());
+        let is_predecessor = directive.predecessor == Some(generation);
+        if !profile.stops_predecessor || profile.is_in_place() {
+            Goal::Apply
+        } else if is_predecessor && !directive.is_in_guard {
+            let pin_for_ms = env.routers.longest_pin(&self.name).millis();
+            Goal::Standby { pin_for_ms }
+        } else if !is_predecessor && directive.leaving.contains(&generation) {
+            // It cannot be required any more, so it is needed only until routers have heard that.
+            let pin_for_ms = env.settings.lease.millis();
+            Goal::Standby { pin_for_ms }
+        } else {
+            Goal::Apply
+        }
+    }
+
     /// Applies as many of the wished generations as the instance has room for, and stages the rest.
-    fn generations_for(&self, instance: &Instance, current: Option<Generation>) -> Vec<Assigned> {
+    fn generations_for(
+        &self,
+        instance: &Instance,
+        current: Option<Generation>,
+        env: &Env,
+    ) -> Vec<Assigned> {
         let mut room = if instance.profile().is_in_place() {
             current.iter().count()
         } else {
@@ -149,7 +181,10 @@ impl Config {
             generations.push(Assigned {
                 generation,
                 digest: retained.content.digest,
-                goal: if applies { Goal::Apply } else { Goal::Stage },
+                goal: match applies {
+                    true => self.running_goal(instance, generation, env),
+                    false => Goal::Stage,
+                },
                 health_window_ms: retained.health_window.millis(),
             });
         }

@@ -24,6 +24,7 @@
 //! | `persistence` | loading from the store, and collecting the next commit |
 
 mod analysis;
+mod applications;
 mod blockers;
 mod capacity;
 mod census;

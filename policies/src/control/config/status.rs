@@ -48,6 +48,8 @@ impl Config {
             proof_by_exit_code: by_exit_code.count() as u64,
             warnings: Warning::tally(live().map(|(_, one)| &one.record.status)),
             troubled: troubled.take(CONCERNS_SHOWN).collect(),
+            exits: self.fleet_exits(),
+            starts: self.starts(),
             routers: env.routers.of(&self.name).map(router).collect(),
             routers_applied: env.routers_have(&self.name, self.routed_at),
         }

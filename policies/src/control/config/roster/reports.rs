@@ -30,6 +30,9 @@ impl Roster {
                 if let Some(message) = late_ack(&old.status, &report.status, ledger) {
                     ledger.log_instance(EventKind::LateMessage, name, &message, env);
                 }
+                if let Some(message) = new_exit(&old.status, &report.status) {
+                    ledger.log_instance(EventKind::AppExited, name, &message, env);
+                }
                 self.put(name, record_of(report, Some(old)), ledger, env);
             }
             Some(old) if old.lapsed_at.is_none() => {}
@@ -99,6 +102,18 @@ fn record_of(report: InstanceReport, old: Option<&Record>) -> Record {
         failed_on: old.and_then(|old| old.failed_on),
         drain_confirmed: old.is_some_and(|old| old.drain_confirmed),
     }
+}
+
+/// Describes an exit of the application that is new in `after`. Past a generation's first ten, only
+/// each doubling of the count is described, so that a crash loop cannot flood the audit log.
+fn new_exit(before: &InstanceStatus, after: &InstanceStatus) -> Option<String> {
+    after.generations.iter().find_map(|status| {
+        let (generation, exits) = (status.generation, status.ends.exits);
+        let earlier = before.of(generation).map_or(0, |status| status.ends.exits);
+        let is_news = exits > earlier && (earlier < 10 || exits.ilog2() > earlier.ilog2());
+        let cause = status.ends.last_exit.as_deref().unwrap_or("no cause given");
+        is_news.then(|| format!("exit {exits} of generation {generation}: {cause}"))
+    })
 }
 
 /// Describes an ACK that is new in `after` and comes too late, because its generation has been
