@@ -124,7 +124,7 @@ impl Access {
     }
 }
 
-fn entries(root: &Path) -> impl Iterator<Item = walkdir::Result<walkdir::DirEntry>> {
+fn entries(root: &Path) -> impl Iterator<Item = Result<walkdir::DirEntry, walkdir::Error>> {
     let extras = root.join(EXTRAS);
     WalkDir::new(root)
         .into_iter()
@@ -137,7 +137,7 @@ fn fingerprint(root: &Path) -> io::Result<u64> {
     for entry in entries(root) {
         let entry = entry?;
         if !entry.file_type().is_dir() {
-            let file = entry.metadata()?;
+            let file = fs::symlink_metadata(entry.path())?;
             (
                 entry.path(),
                 file.ino(),

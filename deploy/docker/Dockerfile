@@ -1,6 +1,6 @@
 # From the top of the checkout: docker build -f deploy/docker/Dockerfile -t quorate .
 
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 RUN apt-get update \
     && apt-get install -y --no-install-recommends cmake protobuf-compiler libprotobuf-dev
 WORKDIR /src
@@ -8,7 +8,7 @@ COPY . .
 RUN cargo build --locked --release --package quorate
 
 # An application's image with the agent added, for compose.yaml.
-FROM python:3.13-slim-bookworm AS app
+FROM python:3.15-slim-bookworm AS app
 COPY --from=build /src/target/release/quorate /usr/local/bin/quorate
 RUN install -d -o 10001 -g 10001 /var/lib/quorate
 USER 10001:10001

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 pub struct Routes<R> {
     /// Keyed by a host's name, by a wildcard's domain with its leading dot, or by the empty string
     /// for any host.
-    hosts: FxHashMap<SmallVec<[u8; 32]>, Paths<R>>,
+    hosts: FxHashMap<SmallVec<u8, 32>, Paths<R>>,
     has_names: bool,
 }
 
@@ -21,7 +21,7 @@ struct Paths<R> {
 
 impl<R> FromIterator<((String, Vec<u8>), R)> for Routes<R> {
     fn from_iter<I: IntoIterator<Item = ((String, Vec<u8>), R)>>(routes: I) -> Self {
-        let mut hosts = FxHashMap::<SmallVec<_>, _>::default();
+        let mut hosts = FxHashMap::<SmallVec<_, _>, _>::default();
         for ((host, path), route) in routes {
             // A wildcard is kept as the suffix that it matches, dot included.
             let host = host.trim_start_matches('*').as_bytes().into();

@@ -80,7 +80,7 @@ async fn follow(
     sent: watch::Sender<u64>,
 ) {
     let path = format!("/v1/configs/{CONFIG}/instances/{name}");
-    for sequence in 1u64.. {
+    for sequence in 1..u64::MAX {
         report["sequence"] = sequence.into();
         let reply = fetch(cli.api(Method::PUT, &path).json(&report)).await;
         sent.send_replace(sequence);

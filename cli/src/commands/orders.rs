@@ -131,7 +131,7 @@ pub struct Rollback {
 impl Rollback {
     pub fn run(self, globals: &Globals) -> Result<ExitCode> {
         let config = self.flags.config.clone();
-        self.flags.give(Action::Rollback { to: self.to }, globals)?;
+        let _ = self.flags.give(Action::Rollback { to: self.to }, globals)?;
         let wait = async |client| starts::wait(&client, &config, self.timeout).await;
         Ok(globals.with_client(wait)?.into())
     }

@@ -40,7 +40,7 @@ spec:
       containers:
         - name: checkout
           # Your image, unchanged. The agent needs sh and glibc 2.36 or later in it.
-          image: python:3.13-slim-bookworm
+          image: python:3.15-slim-bookworm
           command: [/opt/quorate/quorate]
           args:
             - agent

@@ -22,7 +22,7 @@ pub struct Needs<'r> {
 }
 
 /// Every value that `source` has in `request`.
-fn values<'q>(source: &Source, request: &'q Parts) -> SmallVec<[Cow<'q, [u8]>; 1]> {
+fn values<'q>(source: &Source, request: &'q Parts) -> SmallVec<Cow<'q, [u8]>, 1> {
     let fields = |name| {
         request
             .headers

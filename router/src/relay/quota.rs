@@ -24,7 +24,9 @@ impl Quota {
     pub fn take(&self, amount: usize, limit: usize) -> Option<Reservation> {
         let total = self.0.fetch_add(amount, Relaxed) + amount;
         let used = self.0.clone();
-        Some(Reservation { used, amount }).filter(|_| total <= limit)
+        // A refused reservation is made all the same, so that dropping it takes the amount back.
+        let reservation = Reservation { used, amount };
+        (total <= limit).then_some(reservation)
     }
 }
 

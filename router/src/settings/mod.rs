@@ -162,7 +162,7 @@ impl Settings {
         self.check_values()?;
         route::check_all(&self.routes)?;
         if let Some(log) = self.access_log.as_ref().filter(|log| *log != "-")
-            && let Some(folder) = log.parent().filter(|folder| *folder != "")
+            && let Some(folder) = log.parent().filter(|folder| !folder.is_empty())
         {
             let unusable = |error| SettingsError::AccessLog(log.clone(), error);
             folder.metadata().map_err(unusable)?;

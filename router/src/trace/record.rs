@@ -35,7 +35,7 @@ pub struct Record {
     pub config: Option<ConfigName>,
     pub bucket: Option<Bucket>,
     pub fallback: bool,
-    pub attempts: SmallVec<[Attempt; 1]>,
+    pub attempts: SmallVec<Attempt, 1>,
     pub status: Option<StatusCode>,
     pub code: Option<&'static str>,
     /// How many bytes of body were received from the client, and how many were sent to it.
@@ -44,7 +44,7 @@ pub struct Record {
     client: IpAddr,
     method: Option<Method>,
     /// The id, the host and the path. Copied, since a slice would keep the whole header in memory.
-    text: SmallVec<[u8; 128]>,
+    text: SmallVec<u8, 128>,
     id_length: usize,
     host_length: usize,
 }
@@ -72,7 +72,7 @@ impl Record {
             trace: None,
             client,
             method: None,
-            text: SmallVec::from_slice(id.as_bytes()),
+            text: SmallVec::from(id.as_bytes()),
             id_length: id.len(),
             host_length: 0,
         }
@@ -84,9 +84,9 @@ impl Record {
         self.trace = Trace::of(&request.headers, sampler);
         self.method = Some(request.method.clone());
         self.host_length = host.len().min(LONGEST_HOST);
-        self.text.extend_from_slice(&host[..self.host_length]);
+        self.text.extend_from_slice_copy(&host[..self.host_length]);
         let path = &path.as_bytes()[..path.len().min(LONGEST_PATH)];
-        self.text.extend_from_slice(path);
+        self.text.extend_from_slice_copy(path);
     }
 
     pub fn id(&self) -> &[u8] {

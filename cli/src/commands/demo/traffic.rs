@@ -56,7 +56,7 @@ impl Traffic {
         let (sender, counts) = watch::channel(Counts::default());
         let mut users = JoinSet::new();
         users.spawn(async move {
-            for user in 0u64.. {
+            for user in 0..u64::MAX {
                 let request = client
                     .get(format!("http://{router}/"))
                     .header(headers::CANARY_KEY, user);

@@ -18,7 +18,7 @@ impl Recipe {
         let section = sections.find(|text| text.lines().next() == Some(heading));
         let parts: Vec<_> = section.unwrap().split("```").collect();
         let (mut files, mut commands) = (Vec::new(), String::new());
-        for pair in parts.chunks_exact(2) {
+        for pair in parts.as_chunks::<2>().0 {
             match pair[1].split_once('\n').unwrap() {
                 ("sh", text) => commands += text,
                 (_, text) => {

@@ -106,7 +106,7 @@ impl Recipe {
         let section = sections.find(|text| text.starts_with(heading)).unwrap();
         let section = recipe.localise(&edited(section, edits));
         let parts: Vec<_> = section.split("```").collect();
-        for pair in parts.chunks_exact(2) {
+        for pair in parts.as_chunks::<2>().0 {
             match pair[1].split_once('\n').unwrap() {
                 ("sh", script) => recipe.run(script).await,
                 (_, text) => recipe.add_file(pair[0].rsplit('`').nth(1).unwrap(), text),
