@@ -25,6 +25,16 @@ export const rounded = ROUNDED.format;
 export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 
 /**
+ * How often an application has ended unasked, such as "2 exits, 1 worker replaced".
+ * @param {Api["Exits"]} counts
+ */
+export function exits({ exits = 0, worker_exits = 0 }) {
+  const crashed = exits > 0 && count(exits, "exit");
+  const replaced = worker_exits > 0 && `${count(worker_exits, "worker")} replaced`;
+  return [crashed, replaced].filter(Boolean).join(", ");
+}
+
+/**
  * `AWAITING_QUORUM` as "awaiting quorum".
  * @param {string} code
  */

@@ -208,6 +208,11 @@ impl Instance {
                     Outcome::Ready
                 };
                 self.outcomes.push((at, attempt, outcome));
+                // Once it is a predecessor, it is stopped at this time or as the guard ends.
+                if self.profile.stops_predecessor {
+                    self.outcomes
+                        .push((scene.within(15_000), attempt, Outcome::Idle(true)));
+                }
             }
             Work::Withdraw(attempt) => self.outcomes.push((at, attempt, Outcome::Stopped)),
             Work::Discard(generation) => _ = self.loaded.remove(&generation),

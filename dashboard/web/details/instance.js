@@ -1,7 +1,7 @@
 // One instance: who it is, what it holds, and why an update failed.
 
 import { h } from "../dom.js";
-import { duration, millis, pairs, words } from "../format.js";
+import { duration, exits, millis, pairs, words } from "../format.js";
 import { badge, detailTitle, digest, facts, quoted } from "../widgets.js";
 
 /** @import { Api } from "../api.js" */
@@ -27,6 +27,7 @@ export function instance({ name, boot, live, member, last_heard, profile, status
       Program: profile.program_version,
       Artifact: profile.program_artifact && quoted(profile.program_artifact),
       Labels: labels && quoted(labels),
+      Warnings: status.warnings?.length ? h("pre", {}, status.warnings.join("\n")) : undefined,
       "Last error": status.last_error && h("pre", {}, status.last_error),
     }),
     (status.generations ?? []).toSorted((a, b) => b.generation - a.generation).map(generation),
@@ -47,6 +48,8 @@ function generation(held) {
       Failure: failure && quoted(`${failure.code} at ${failure.stage}`),
       Cause: failure && h("pre", {}, [failure.message, ...(failure.causes ?? [])].join("\n")),
       Location: failure?.location && quoted(failure.location),
+      Exits: exits(held),
+      "Last exit": held.last_exit && h("pre", {}, held.last_exit),
     }),
   );
 }

@@ -1,7 +1,7 @@
 // Why the rollout waits, who is concerned, and the command that would clear it.
 
 import { h } from "../dom.js";
-import { number, running, words } from "../format.js";
+import { count, exits, number, running, words } from "../format.js";
 import { link } from "../place.js";
 import { heading, muted, quoted } from "../widgets.js";
 
@@ -36,10 +36,29 @@ export function blockers({ status }) {
     const title = h("h3", {}, "not healthy on the active generation");
     items.push(h("li.warn", {}, title, concerns(status.troubled)));
   }
+  const notices = [(status.exits ?? []).map(fleetExits), (status.warnings ?? []).map(warning)].flat();
   return [
     heading("Blockers", !isRunning && listed.length > 0 && "as the last rollout ended"),
     items.length > 0 ? h("ul.blockers", {}, items) : muted("Nothing is waiting."),
+    notices.length > 0 && h("ul.blockers", {}, notices),
   ];
+}
+
+/** @param {Api["Warning"]} warning */
+function warning({ message, instances }) {
+  const title = h("h3", {}, `warning from ${count(instances, "instance")}`);
+  return h("li.warn", {}, title, h("p", {}, quoted(message)));
+}
+
+/** @param {Api["FleetExits"]} sum */
+function fleetExits(sum) {
+  const { generation, instances, worst, last_exit } = sum;
+  return h(
+    "li.warn",
+    {},
+    h("h3", {}, `generation ${generation}: ${exits(sum)} on ${count(instances, "instance")}`),
+    h("p", {}, h("a", { href: link({ instance: worst }) }, worst), " ", quoted(last_exit ?? "")),
+  );
 }
 
 /**

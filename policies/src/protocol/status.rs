@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    protocol::FleetExits,
-    protocol::{InstanceStatus, Profile},
+    protocol::{FleetExits, InstanceStatus, Profile},
     rollouts::{Plan, QuorumReport, Stage, Verdict},
     values::{
         BootId, ConfigName, Digest, Generation, InstanceName, MembershipEpoch, Revision,
@@ -45,6 +44,7 @@ pub struct Status {
     /// For each generation whose application has exited unasked on a live instance, how often.
     #[serde(default)]
     pub exits: Vec<FleetExits>,
+    /// How far instances are with starting the active generation.
     #[serde(default)]
     pub starts: Starts,
     pub routers: Vec<RouterStatus>,

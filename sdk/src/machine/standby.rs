@@ -13,16 +13,17 @@ pub(super) struct Standby {
     /// Whether its host has reported that requests have stopped coming.
     pub is_idle: bool,
     /// While its goal is standby: when that began, and how long pins to it last.
-    term: Option<(Timestamp, Span)>,
+    began_with_pin: Option<(Timestamp, Span)>,
 }
 
 impl Standby {
-    /// Takes in the generation's goal. The lifetime of pins is fixed when the standby begins, so that a
-    /// registry which has just restarted, and has not heard from its routers yet, cannot change it.
+    /// Takes in the generation's goal. The lifetime of pins is fixed when the standby begins, so
+    /// that a registry which has just restarted, and has not heard from its routers yet, cannot
+    /// change it.
     pub fn follow(&mut self, goal: Goal, now: Timestamp) {
-        self.term = match goal {
+        self.began_with_pin = match goal {
             Goal::Standby { pin_for_ms } => {
-                self.term.or(Some((now, Span::from_millis(pin_for_ms))))
+                self.began_with_pin.or(Some((now, Span::from_millis(pin_for_ms))))
             }
             Goal::Stage | Goal::Apply => None,
         };
@@ -35,7 +36,7 @@ impl Standby {
 
     /// When the last pin to the generation expires, if it is on standby.
     pub fn wake_at(&self) -> Option<Timestamp> {
-        let (began, pin_for) = self.term?;
+        let (began, pin_for) = self.began_with_pin?;
         Some(self.replaced_at.unwrap_or(began) + pin_for)
     }
 }

@@ -1,8 +1,9 @@
 //! Exec mode: a process for each generation, behind the gate.
 
 use quorate_bench::{
-    Fleet, Load, MANUAL_PLAN, Process, Signal, free_address, get, listening, until,
+    CONFIG, Fleet, Load, MANUAL_PLAN, Process, Signal, free_address, get, listening, until,
 };
+use serde_json::Value;
 
 use super::{Host, ends, is_running};
 
@@ -219,4 +220,43 @@ async fn single_process_instances_convert_in_place_without_a_failed_request() {
             format!("v{}", reply.generation().unwrap())
         );
     }
+}
+
+#[tokio::test]
+async fn a_zones_stage_converts_that_zones_only_instance_and_worker() {
+    let fleet = Fleet::start(crate::QUORATE, &[]).await;
+    let _agents = ["a", "b", "c"].map(|zone| {
+        let (name, data) = (format!("jobs-{zone}"), fleet.path(&format!("jobs-{zone}")));
+        let worker = ["agent", CONFIG, "--name", &name, "--zone", zone, "--role=jobs"];
+        let command = ["--data-dir", &data, "--", "sleep", "600"];
+        let in_place = ["--max-generations=1"];
+        (
+            fleet.cli.spawn(&[&worker[..], &command].concat()),
+            fleet.python_agent(&format!("web-{zone}"), zone, &in_place),
+        )
+    });
+    fleet.registered(6).await;
+    fleet.activate(&fleet.app_bundle("v1")).await;
+    fleet.acknowledged(1, 6).await;
+    // One instance of three carries more than either weight.
+    let stages = r#"{ select.zone = "a", weight = "17%", manual = true },
+        { select.zone = "b", weight = "33%", manual = true }"#;
+    let plan = MANUAL_PLAN.replace(r#"{ weight = "10%", manual = true }"#, stages);
+    fleet.publish(&fleet.app_bundle("v2"), &plan).await;
+    let converted_zones_are = async |expected: &[&str]| {
+        let is_reached = |status: &Value| {
+            let counts = status["fleet"].as_array().unwrap().iter();
+            let converted = counts.filter(|count| {
+                count["generation"] == 2 && count["state"] == "HEALTHY_ACKED"
+            });
+            let converted: Vec<_> = converted
+                .map(|count| (count["zone"].as_str().unwrap(), count["instances"] == 2))
+                .collect();
+            converted == Vec::from_iter(expected.iter().map(|zone| (*zone, true)))
+        };
+        fleet.status_when("the zones to convert", is_reached).await;
+    };
+    converted_zones_are(&["a"]).await;
+    fleet.order("advance").await;
+    converted_zones_are(&["a", "b"]).await;
 }

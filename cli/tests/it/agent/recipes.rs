@@ -1,5 +1,7 @@
 //! Each recipe of docs/recipes.md, as written, through a rollout and a rollback under load.
 
+use std::time::Instant;
+
 use quorate_bench::{CONFIG, Fleet, Load, MANUAL_PLAN, Process, get};
 
 use super::predecessor::{fleet_with_pins, is_stopped};
@@ -65,7 +67,9 @@ async fn rolls_out_and_back(heading: &str) {
     fleet.active(2).await;
     is_stopped(&fleet, 1).await;
     load.served_by(2, 10).await;
+    let ordered = Instant::now();
     fleet.order("rollback").await;
+    println!("{heading}: the rollback took {:?}", ordered.elapsed());
     assert_eq!(get(fleet.serve.listen, "/", &[]).await.body, "v1");
     is_stopped(&fleet, 2).await;
     load.served_by(1, 10).await;

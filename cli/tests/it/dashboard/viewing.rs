@@ -96,6 +96,25 @@ async fn the_keyboard_alone_finds_why_a_rollout_waits() {
 }
 
 #[tokio::test]
+async fn an_applications_exits_show_for_the_fleet_and_for_the_instance() {
+    let (fleet, [a, _b]) = canary(&[]).await;
+    a.say(|status| {
+        if status["generation"] == 1 {
+            status["exits"] = 2.into();
+            status["worker_exits"] = 1.into();
+            status["last_exit"] = "killed".into();
+        }
+    });
+    let browser = signed_in(&fleet.cli).await;
+    let sum = "generation 1: 2 exits, 1 worker replaced on 1 instance";
+    browser.shows("#blockers", &[sum, "a-1 killed"]).await;
+    browser.click("#blockers a[href$='instance=a-1']").await;
+    let facts = ["Exits 2 exits, 1 worker replaced", "Last exit killed"];
+    browser.shows("#drawer", &facts).await;
+    browser.assert_quiet().await;
+}
+
+#[tokio::test]
 async fn markup_in_what_users_wrote_stays_text() {
     const MARKUP: &str = "<img src=x onerror=alert(1)><u>&amp;";
     let fleet = Fleet::start(QUORATE, &[]).await;

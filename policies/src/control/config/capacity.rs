@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use super::{Config, roster::Instance};
 use crate::{
-    protocol::Outgoing,
+    protocol::{Lifecycle, Outgoing},
     rollouts::Membership,
     values::{Generation, InstanceName, Role, Weight},
 };
@@ -137,7 +137,16 @@ impl Config {
         };
         let behind = sum(&|instance| instance.serves(generation) && !instance.serves(active));
         let ahead = sum(&|instance| instance.serves(active));
-        let outgoing = (behind > 0).then(|| Outgoing {
+        // An instance may have stopped its predecessor just before a rollback, and its report of
+        // that may still be on its way. Only an ACK from after the rollback rules this out.
+        let may_be_behind = sum(&|instance| {
+            let is_outdated = matches!(
+                instance.state_of(active),
+                Some(Lifecycle::HealthyAcked { ack }) if ack.rollout_epoch != self.ledger.rollout_epoch
+            );
+            instance.profile().stops_predecessor && instance.serves(generation) && is_outdated
+        });
+        let outgoing = (behind + may_be_behind > 0).then(|| Outgoing {
             generation,
             spill: Weight::ratio(behind.saturating_sub(ahead), behind + ahead),
         });

@@ -29,7 +29,7 @@ impl Config {
             };
             let message = config.carry_out(&order.action, author, env)?;
             let receipt = (config.ledger.receipts > receipts).then_some(config.ledger.receipts);
-            let mut warnings = Vec::from_iter(config.slow_rollback_warning(&order.action));
+            let mut warnings = config.slow_rollback_warnings(&order.action);
             if let Some(why) = &config.ledger.frozen {
                 warnings.push(format!(
                     "{} was frozen ({why}); its fleet follows this store again",
@@ -46,17 +46,24 @@ impl Config {
         })
     }
 
-    /// Warns that in-place instances do not roll back at once.
-    fn slow_rollback_warning(&self, action: &Action) -> Option<String> {
+    /// Warns of the instances that do not roll back at once.
+    fn slow_rollback_warnings(&self, action: &Action) -> Vec<String> {
+        if !matches!(action, Action::Rollback { .. }) {
+            return Vec::new();
+        }
         let mut live = self.roster.values().filter(|instance| instance.is_live());
-        let is_slow = matches!(action, Action::Rollback { .. })
-            && live.any(|instance| instance.profile().is_in_place());
-        is_slow.then(|| {
+        let in_place = live
+            .any(|instance| instance.profile().is_in_place())
+            .then_some("in-place instances go back in batches");
+        let stopped = (self.starts().pending > 0)
+            .then_some("instances that had stopped the old generation start it again");
+        let warning = |delay| {
             format!(
-                "in-place instances go back in batches, and run the revoked generation until then: see `quorate instances {}`",
+                "{delay}, and run the revoked generation until then: see `quorate instances {}`",
                 self.name
             )
-        })
+        };
+        in_place.into_iter().chain(stopped).map(warning).collect()
     }
 
     fn check_expectations(&self, order: &Order) -> Result<(), Refusal> {

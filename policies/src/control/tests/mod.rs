@@ -7,6 +7,7 @@ mod membership;
 mod orders;
 mod pace;
 mod peers;
+mod predecessor;
 mod publishing;
 mod puppet;
 mod recovery;

@@ -6,6 +6,7 @@ use std::{
     path::Path,
     process::Command,
     sync::{Arc, Condvar, Mutex},
+    time::Duration,
 };
 
 use quorate_bench::{
@@ -20,6 +21,8 @@ use crate::{
 };
 
 const PAGE: &str = include_str!("../../../../../docs/reload-recipes.md");
+/// How long a switch may keep new requests waiting, whatever else is open.
+pub const LONGEST_GAP: Duration = Duration::from_secs(3);
 
 /// The service that the recipes proxy to. It holds `/api/slow` before the response's header, and
 /// `/api/download` in the middle of the body, until the test lets them go.
@@ -82,6 +85,8 @@ pub struct Recipe {
     pub upstream: SocketAddr,
     /// The bundle's paths and texts.
     files: Vec<(String, String)>,
+    /// The command that started the agent.
+    agent_script: String,
     pub root: TempDir,
 }
 
@@ -100,6 +105,7 @@ impl Recipe {
             gate: free_address(),
             upstream: free_address(),
             files: Vec::new(),
+            agent_script: String::new(),
             root: open_folder(),
         };
         let mut sections = PAGE.split("\n## ");
@@ -149,12 +155,28 @@ impl Recipe {
         let variables = client.get_envs();
         shell.envs(variables.filter_map(|(name, value)| Some((name, value?))));
         let agent = script.strip_prefix("quorate");
-        let script = agent.map_or(script.to_owned(), |rest| format!("exec '{QUORATE}'{rest}"));
-        shell.args(["-c", &script]);
+        let line = agent.map_or(script.to_owned(), |rest| format!("exec '{QUORATE}'{rest}"));
+        shell.args(["-c", &line]);
         self.processes.push(Process::spawn("recipe", shell));
         if agent.is_none() {
             self.processes[0].says("Server is ready").await;
+        } else {
+            self.agent_script = script.to_owned();
         }
+    }
+
+    /// Follows the recipe on a second host too, and returns the address of that host's gate.
+    pub async fn add_host(&mut self) -> SocketAddr {
+        let gate = free_address();
+        let edits = [
+            (&*self.gate.to_string(), &*gate.to_string()),
+            (&self.upstream.to_string(), &free_address().to_string()),
+            ("lib-edge", "lib-second"),
+            ("--listen", "--name second --listen"),
+        ];
+        self.run(&edited(&self.agent_script, &edits)).await;
+        self.fleet.acknowledged(1, 2).await;
+        gate
     }
 
     /// Writes the recipe's bundle with `edits` to its text and `more` files, and returns its path.
@@ -206,8 +228,13 @@ impl Recipe {
         fleet.active(2).await;
         fleet.order("rollback").await;
         load.served_by(1, 10).await;
-        let exchanges = load.stop().await.into_iter();
+        let exchanges = load.stop().await;
+        let waits = exchanges.iter().map(|one| one.ended - one.sent);
+        let longest = waits.max().unwrap();
+        println!("the slowest answer took {longest:?}");
+        assert!(longest < LONGEST_GAP, "a request waited {longest:?}");
         exchanges
+            .into_iter()
             .map(|one| (one.method, one.reply.unwrap()))
             .collect()
     }

@@ -1,8 +1,10 @@
 //! Requests that are open during a switch keep no new request waiting, and are never mixed.
 
-use quorate_bench::{Fleet, Load, Signal, until};
+use std::time::Instant;
 
-use super::recipe::{Backend, Recipe, begin_download};
+use quorate_bench::{Fleet, Load, LoadSettings, Signal, until};
+
+use super::recipe::{Backend, LONGEST_GAP, Recipe, begin_download};
 use crate::proxy::raw::Link;
 
 const ROOT: &str = "root current/html;";
@@ -41,6 +43,36 @@ async fn a_slow_request_ends_on_its_own_generation_or_is_repeated_if_it_read_a_n
         [Some("2"), Some("green")]
     );
     assert_eq!(page.body, "<h1>green</h1>\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn downloads_on_both_hosts_do_not_keep_a_revoked_generation_answering() {
+    let mut recipe = Recipe::follow("nginx").await;
+    let gates = [recipe.gate, recipe.add_host().await];
+    let green = recipe.bundle(&[("blue", "green")], &[]);
+    recipe.fleet.activate(&green).await;
+    recipe.fleet.acknowledged(2, 2).await;
+    let downloads = gates.map(begin_download);
+    let settings = LoadSettings {
+        path: "/api/".to_owned(),
+        ..LoadSettings::default()
+    };
+    let load = Load::with(&[recipe.router()], settings);
+    load.served_by(2, 5).await;
+    recipe.fleet.order("rollback").await;
+    let ordered = Instant::now();
+    recipe.fleet.acknowledged(1, 2).await;
+    load.served_by(1, 10).await;
+
+    let exchanges = load.stop_without_failures().await;
+    let revoked = exchanges.iter().filter(|one| one.generation() == Some(2));
+    let last = revoked.map(|one| one.sent).max().unwrap() - ordered;
+    println!("the revoked generation's last request came after {last:?}");
+    assert!(last < LONGEST_GAP, "{last:?}");
+    recipe.backend.release();
+    for mut download in downloads {
+        assert_eq!(download.exactly(5).unwrap(), "-last");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

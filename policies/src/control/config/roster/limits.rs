@@ -68,6 +68,7 @@ pub(super) fn shorten(status: &mut InstanceStatus) {
     let texts = status.last_error.iter_mut();
     texts.chain(&mut status.warnings).for_each(&mut cut);
     for generation in &mut status.generations {
+        generation.ends.last_exit.iter_mut().for_each(&mut cut);
         if let Lifecycle::Rejected { failure } = &mut generation.state {
             let Failure {
                 attempt,
