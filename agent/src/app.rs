@@ -20,12 +20,14 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{AppSettings, folder::Folder, process::Process, workers::Workers};
+use crate::{AppSettings, folder::Folder, process_group::ProcessGroup, workers::WorkerMonitor};
 
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_POLL: Duration = Duration::from_millis(10);
 const LONGEST_POLL: Duration = Duration::from_millis(250);
 
+/// One generation of the application. The gate gets this from the snapshot that a request is pinned
+/// to.
 pub struct App {
     pub settings: Arc<AppSettings>,
     pub folder: Folder,
@@ -33,7 +35,8 @@ pub struct App {
     pub variables: Vec<(String, String)>,
     /// The headers, besides `X-Real-IP`, from which its config reads the client's address.
     pub address_headers: Vec<HeaderName>,
-    /// What its config does that has another meaning behind the gate.
+    /// Warnings for `quorate status`, about parts of the config that mean something else behind the
+    /// gate.
     pub warnings: Vec<String>,
     /// Where its requests go. This is set only while the generation is in service.
     pub target: ArcSwapOption<Target>,
@@ -42,18 +45,19 @@ pub struct App {
     tls: ClientTls,
 }
 
-/// Where the gate sends a generation's requests. Each time in service has a new one, so that no
-/// pooled connection outlasts a switch.
+/// Where the gate sends a generation's requests. A generation gets a new target each time that it
+/// enters service, so that no pooled connection is reused after a switch.
 pub struct Target {
     pub upstream: Arc<Upstream>,
-    /// Ends the requests that are still open when the service does.
+    /// Cancelling this closes the requests that are still open.
     pub cut: CancellationToken,
 }
 
-/// Takes the target away, however the service ends.
-struct InService<'a>(&'a App);
+/// Removes a generation's target and closes its connections, even if the generation leaves service
+/// through an error or a cancellation.
+struct ClearTargetOnDrop<'a>(&'a App);
 
-impl Drop for InService<'_> {
+impl Drop for ClearTargetOnDrop<'_> {
     fn drop(&mut self) {
         if let Some(target) = self.0.target.swap(None) {
             target.cut.cancel();
@@ -76,7 +80,8 @@ impl App {
         })
     }
 
-    /// Runs the operator's command on the whole candidate tree, which it must leave as it is.
+    /// Runs the `--validate` command on this generation's folder, and then checks that the command
+    /// has changed no file.
     pub async fn validate(&self) -> Result<(), Fault> {
         if let Some(command) = &self.settings.validate {
             self.shell(Stage::Validate, "validate", command).await?;
@@ -123,10 +128,10 @@ impl App {
         let failed = format!("{name}_failed");
         let mut command = self.command("/bin/sh");
         command.args(["-c", script]).stdout(Stdio::piped());
-        let mut process = Process::spawn(&mut command, bundle.secrets())
+        let mut process = ProcessGroup::spawn(&mut command, bundle.secrets())
             .map_err(|error| Fault::of(stage, &failed, &error))?;
         let (code, what_happened) =
-            match timeout(limit, process.finish(&bundle.digest().hex())).await {
+            match timeout(limit, process.wait_and_search(&bundle.digest().hex())).await {
                 Ok(Ok((status, printed))) if status.success() => {
                     process.release().await;
                     return Ok(printed);
@@ -186,9 +191,10 @@ impl App {
         ))
     }
 
-    /// Commits the generation and watches it until its tenure ends. `watch` is the mode's own
-    /// check, and is told whether the files were edited. Its outer error ends the service; its
-    /// inner one only reports bad health.
+    /// Lets the gate send requests to the generation, and checks it at each health interval until
+    /// it is withdrawn and its requests have ended. `watch` is the mode's own check, and its
+    /// argument says whether the files were edited. `Err` from it takes the generation out of
+    /// service, while `Ok(Err)` only marks it as unhealthy.
     pub async fn serve<F>(
         &self,
         tenure: &Tenure,
@@ -203,13 +209,15 @@ impl App {
             cut: CancellationToken::new(),
         };
         self.target.store(address.map(target).map(Arc::new));
-        let _in_service = InService(self);
+        let _clear_target = ClearTargetOnDrop(self);
         tenure.ready();
-        let workers = Workers::new(*self.supervisor.lock(), address.map(|address| address.port));
+        let workers =
+            WorkerMonitor::new(*self.supervisor.lock(), address.map(|address| address.port));
         let workers = Arc::new(Mutex::new(workers));
         let watch = async {
             report_exits(&workers, tenure).await?;
-            // Undoing an edit does not clear it, because the application may have read the edited file.
+            // An edit stays reported after it is undone, because the application may have read the
+            // edited file.
             let mut unedited = Ok(());
             loop {
                 sleep(self.settings.health_interval).await;
@@ -219,11 +227,11 @@ impl App {
                     };
                     unedited = self.folder.check().await.map_err(edited);
                 }
-                let own = watch(unedited.is_err()).await;
-                // An exit that has ended the service is counted too.
+                let checked = watch(unedited.is_err()).await;
+                // Exits are counted before a failed check returns, since one may be its cause.
                 report_exits(&workers, tenure).await?;
-                let own = own?;
-                tenure.health(unedited.clone().and(own).and(self.probe(address).await));
+                let checked = checked?;
+                tenure.health(unedited.clone().and(checked).and(self.probe(address).await));
             }
         };
         tokio::select! {
@@ -233,9 +241,10 @@ impl App {
     }
 }
 
-async fn report_exits(workers: &Arc<Mutex<Workers>>, tenure: &Tenure) -> Result<(), Fault> {
+async fn report_exits(workers: &Arc<Mutex<WorkerMonitor>>, tenure: &Tenure) -> Result<(), Fault> {
     let workers = workers.clone();
-    for (exit, cause) in blocking(Stage::Health, move || Ok(workers.lock().look())).await? {
+    for (exit, cause) in blocking(Stage::Health, move || Ok(workers.lock().collect_exits())).await?
+    {
         tenure.exited(exit, &cause);
     }
     Ok(())

@@ -20,9 +20,11 @@ pub enum TrustedRouters {
     Authenticated,
 }
 
+/// What the gate tells the application about a request's client.
 pub struct ClientAddress {
     pub address: IpAddr,
-    /// For a request that no router sent: its `X-Forwarded-For` with the peer added.
+    /// The new value of `X-Forwarded-For`, with the peer added. It is `None` for a request from a
+    /// router, which has set that header already.
     pub forwarded_for: Option<HeaderValue>,
 }
 
@@ -31,7 +33,8 @@ impl TrustedRouters {
         let peer = peer.to_canonical();
         if request.contains_key(headers::GENERATION) && self.includes(peer) {
             let named = named_client(request).unwrap_or(peer);
-            // A client on the router's own host is not on this one.
+            // A loopback address from a router on another host is local only to that host, so the
+            // router's address is used in its place.
             let is_elsewhere = named.is_loopback() && !peer.is_loopback();
             return ClientAddress {
                 address: if is_elsewhere { peer } else { named },
@@ -61,8 +64,9 @@ impl TrustedRouters {
     }
 }
 
-/// A router behind a trusted proxy names the client. Otherwise the client is the router's own
-/// peer, which is the last entry of `X-Forwarded-For`. A garbled address matches no rule's address.
+/// Reads the client's address from a router's request. A router behind a trusted proxy states it in
+/// a header. Otherwise the client is the router's own peer, which is the last entry of
+/// `X-Forwarded-For`. A garbled address becomes 0.0.0.0, which no rule for a real client matches.
 fn named_client(request: &HeaderMap) -> Option<IpAddr> {
     let named = request.get(headers::CLIENT).map(HeaderValue::as_bytes);
     let text = named.or_else(|| tokens(request, FORWARDED_FOR).last())?;

@@ -1,4 +1,4 @@
-//! A generation's folder as its application sees it: readable, and watched for edits.
+//! Makes a generation's folder readable for the application, and detects edits to its files.
 
 use std::{
     fs::{self, Permissions},
@@ -39,14 +39,14 @@ impl Folder {
             return Err(Fault::new(Stage::Validate, "reserved_path", message).at(reserved));
         }
         let root = path.clone();
-        let share = move || {
+        let set_access = move || {
             root.parent().map_or(Ok(()), |parent| {
                 fs::set_permissions(parent, Permissions::from_mode(0o755))
             })?;
-            entries(&root).try_for_each(|entry| access.grant(entry?.path(), access.file_mode))
+            entries(&root).try_for_each(|entry| access.apply_to(entry?.path(), access.file_mode))
         };
         blocking(Stage::Validate, move || {
-            share().map_err(|error| Fault::disk(Stage::Validate, &error))
+            set_access().map_err(|error| Fault::disk(Stage::Validate, &error))
         })
         .await?;
         Ok(Self {
@@ -56,6 +56,7 @@ impl Folder {
         })
     }
 
+    /// Returns the path of a file that the agent itself writes into `.quorate`.
     pub fn extra(&self, name: &str) -> PathBuf {
         self.path.join(EXTRAS).join(name)
     }
@@ -71,7 +72,7 @@ impl Folder {
         let (extras, path) = (self.path.join(EXTRAS), self.extra(name));
         let write = || {
             fs::create_dir_all(&extras)?;
-            access.grant(&extras, access.file_mode)?;
+            access.apply_to(&extras, access.file_mode)?;
             // The file is written under another name first, because a running application may read
             // it at any moment.
             let draft = self.extra("draft");
@@ -83,7 +84,7 @@ impl Folder {
                 .open(&draft)?;
             file.set_permissions(Permissions::from_mode(0o600))?;
             io::Write::write_all(&mut file, content.as_bytes())?;
-            access.grant(&draft, access.file_mode & mask)?;
+            access.apply_to(&draft, access.file_mode & mask)?;
             fs::rename(draft, &path)
         };
         write().map_err(|error| Fault::disk(Stage::Validate, &error).at(path.display()))
@@ -113,7 +114,7 @@ impl Folder {
 impl Access {
     /// Sets a path's owner and mode. Folders keep the agent as their owner, because another owner
     /// could put links in them and have the agent write through those.
-    fn grant(self, path: &Path, mode: u32) -> io::Result<()> {
+    fn apply_to(self, path: &Path, mode: u32) -> io::Result<()> {
         let (user, mode) = match (path.is_dir(), self.user) {
             (false, user) => (user, mode),
             (true, Some(_)) => (None, 0o755),
@@ -124,6 +125,7 @@ impl Access {
     }
 }
 
+/// Walks the bundle's files and folders, leaving out the agent's own.
 fn entries(root: &Path) -> impl Iterator<Item = Result<walkdir::DirEntry, walkdir::Error>> {
     let extras = root.join(EXTRAS);
     WalkDir::new(root)

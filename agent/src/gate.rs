@@ -20,7 +20,7 @@ use crate::{
 
 /// The gate waits almost without limit, because each route has its own timeouts, and a router that
 /// gives up on a request ends it here too.
-const PATIENT: Timeouts = Timeouts {
+const TIMEOUTS: Timeouts = Timeouts {
     connect: Span::from_secs(2),
     response: Span::from_secs(86_400),
     stream: Span::from_secs(86_400),
@@ -88,8 +88,9 @@ impl Gate {
         edits.extend(echo.map(|(name, value)| Edit::set(name.clone(), value)));
         edits.push(Edit::remove(headers::REFUSED));
         match self.send(call, app, target).await {
-            // A read can be repeated on the generation that is now in place. Any other request has
-            // run, so its connection is closed without an answer.
+            // The file may be the next generation's, so the answer is withheld. A read is refused,
+            // and the router repeats it. Any other request has already run, so its connection is
+            // closed without an answer.
             Ok(answer) if target.upstream.is_retired() && is_file(&answer.head().headers) => {
                 if call.request().method.is_safe() {
                     return Err(Fenced::AppDown);
@@ -103,7 +104,8 @@ impl Gate {
                 drop(call.forward(answer, &edits).await);
             }
             Err(Failure::Unreached(_) | Failure::OutOfDescriptors) => return Err(Fenced::AppDown),
-            // Closing the router's connection in turn lets it retry an idempotent request.
+            // The application dropped the connection, so the gate drops the router's. The router
+            // then retries the request if it is idempotent.
             Err(failure) if failure.is_upstreams_fault() => {}
             Err(failure) => call.refuse(&Refusal::from(&failure), &edits).await,
         }
@@ -133,7 +135,7 @@ impl Gate {
         edits.extend(further.map(|name| Edit::set(name.clone(), address.as_ref())));
         let changes = changes.iter();
         edits.extend(changes.map(|(name, value)| Edit::set(name.clone(), value.as_ref())));
-        call.send(&target.upstream, &PATIENT, &edits).await
+        call.send(&target.upstream, &TIMEOUTS, &edits).await
     }
 }
 

@@ -1,8 +1,9 @@
 //! Makes an unmodified program a quorate instance.
 //!
-//! The SDK's update machine does the deciding. The agent adds a gate, which is the fence in front
-//! of the application, and two hosts: exec mode runs a process for each generation, and reload
-//! mode switches one running application in place.
+//! The SDK's update machine decides which generations to load, start and stop. The agent carries
+//! that out for another program, in one of two modes: exec mode (`exec`) runs a process for each
+//! generation, and reload mode (`reload`) switches one running application in place. In both,
+//! requests reach the application through the gate (`gate`), a proxy that acts as its fence.
 
 mod admin;
 mod app;
@@ -11,7 +12,7 @@ mod exec;
 mod folder;
 mod gate;
 mod output;
-mod process;
+mod process_group;
 mod processes;
 mod reload;
 mod run;

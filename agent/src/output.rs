@@ -19,7 +19,8 @@ pub async fn forward(stderr: impl AsyncRead + Unpin, secrets: Secrets, tail: Arc
             return;
         }
         let mut line = secrets.redact(&(held_back + &piece));
-        // A secret may lie across the cut in a long line.
+        // A long line is read in pieces, and a secret may span two of them. The second half of such
+        // a piece is held back, to be redacted again together with the next.
         let is_cut = piece.len() as u64 >= LONGEST_LINE && !piece.ends_with('\n');
         let kept = if is_cut { line.len() / 2 } else { line.len() };
         held_back = line.split_off(line.floor_char_boundary(kept));
@@ -38,7 +39,7 @@ pub async fn forward(stderr: impl AsyncRead + Unpin, secrets: Secrets, tail: Arc
 /// Reads lines in bounded memory, cutting longer ones into pieces.
 pub struct Lines<R> {
     reader: BufReader<R>,
-    /// Keeps what a cancelled read had taken.
+    /// The part of a line that has been read so far, which a cancelled read must not lose.
     line: Vec<u8>,
 }
 

@@ -1,4 +1,4 @@
-//! What Linux tells of this host's processes and listening sockets.
+//! Lists this host's processes and listening sockets.
 //!
 //! Everything here reads `/proc` and may block. Whatever cannot be read counts as absent, because
 //! processes end at any moment and those of other users may be hidden.
@@ -19,7 +19,8 @@ use procfs::{
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ProcessEntry {
     pub pid: i32,
-    /// In clock ticks since boot. It tells this process from a later one with the same id.
+    /// When it started, in clock ticks since boot. This tells it from a later process with the same
+    /// id.
     pub started: u64,
     pub parent: i32,
     /// The program's short name, such as `haproxy`.
@@ -31,7 +32,7 @@ pub struct ProcessEntry {
 pub struct Listener {
     pub address: SocketAddr,
     pub inode: u64,
-    /// Connections that no process has accepted yet.
+    /// How many connections wait for a process to accept them.
     pub unaccepted: u32,
 }
 
@@ -93,7 +94,8 @@ pub fn listeners(port: u16) -> Vec<Listener> {
         .collect()
 }
 
-/// The kernel lists listening sockets first, so a busy host's connections need not be read.
+/// Reads the listening sockets from one of the kernel's tables. The kernel lists them first, so a
+/// busy host's connections need not be read.
 fn listening(table: &str) -> Option<TcpNetEntries> {
     let is_wanted = |line: &String| matches!(line.split_whitespace().nth(3), Some("st" | "0A"));
     let lines = BufReader::new(File::open(table).ok()?).lines();

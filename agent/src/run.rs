@@ -1,4 +1,4 @@
-//! Puts the agent together, and takes it down in order.
+//! Starts the instance, the gate and the admin server, and stops them in the right order.
 
 use std::{
     fs, io,
@@ -21,8 +21,9 @@ use crate::{
 };
 
 /// How long the gate gets to send the last bytes of responses, after the instance has drained.
-const LAST_BYTES: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Why the agent could not start, or had to stop.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
@@ -77,11 +78,12 @@ pub async fn run(
         }
     };
     if let Some(relay) = relay {
-        relay.drain(LAST_BYTES).await;
+        relay.drain(FLUSH_TIMEOUT).await;
     }
     Ok(stopped?)
 }
 
+/// Starts the instance in the mode that the settings name.
 fn start(client: Client, settings: Settings) -> Result<Instance<App>, Error> {
     let Settings {
         mut instance,
@@ -91,7 +93,7 @@ fn start(client: Client, settings: Settings) -> Result<Instance<App>, Error> {
     } = settings;
     let data_dir = instance.data_dir.clone().unwrap_or_default();
     let create_data_dir = || {
-        create_shared(&data_dir).map_err(|source| quorate_sdk::Error::DataDir {
+        create_public_folder(&data_dir).map_err(|source| quorate_sdk::Error::DataDir {
             path: data_dir.clone(),
             source,
         })
@@ -125,7 +127,7 @@ fn start(client: Client, settings: Settings) -> Result<Instance<App>, Error> {
 
 /// Creates a folder that others may enter whatever the agent's umask, because the application may
 /// run as another user.
-fn create_shared(folder: &Path) -> io::Result<()> {
+fn create_public_folder(folder: &Path) -> io::Result<()> {
     if folder.exists() {
         return Ok(());
     }
@@ -146,6 +148,7 @@ fn bind(flag: &'static str, address: Option<SocketAddr>) -> Result<Option<TcpLis
     Ok(Some(listener))
 }
 
+/// Returns the address to give routers when the operator has not passed `--advertise`.
 fn own_address(listen: SocketAddr, tls: bool) -> Result<Address, Error> {
     if listen.ip().is_unspecified() {
         return Err(Error::Settings(format!(

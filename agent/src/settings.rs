@@ -1,4 +1,4 @@
-//! What the agent's operator decides. Commands come from here, and never from a release.
+//! The agent's settings. Every command that the agent runs comes from these, never from a release.
 
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -8,7 +8,8 @@ use quorate_router::relay::ServerTls;
 use crate::TrustedRouters;
 
 pub struct Settings {
-    /// These must name a data folder. If they name no address, the instance advertises `listen`.
+    /// The instance's settings, which must name a data folder. If they name no address, the
+    /// instance advertises `listen`.
     pub instance: quorate_sdk::Settings,
     /// The gate's address. A worker has none.
     pub listen: Option<SocketAddr>,
@@ -70,19 +71,19 @@ pub struct ReloadSettings {
     pub current: PathBuf,
     /// Where the application listens.
     pub upstream: Option<Address>,
-    /// Only nginx can do without.
+    /// The command that reloads the application. It is optional only with the nginx preset.
     pub command: Option<String>,
     pub proof: Proof,
     /// Whether old workers finish their requests on the old config. If it is not stated, the agent
     /// assumes so of nginx and HAProxy.
     pub graceful: Option<bool>,
-    /// How long such requests may run on after a switch.
+    /// How long a request may run on in an old worker after a graceful reload.
     pub stream_timeout: Duration,
 }
 
 /// How the running application shows which bundle it has loaded.
 pub enum Proof {
-    /// The operator trusts the reload command.
+    /// The application shows nothing, and the reload command's success is taken as proof.
     ExitCode,
     /// The answer to a GET contains the digest.
     Url(reqwest::Url),

@@ -18,10 +18,10 @@ pub fn expand(
     arguments: &[OsString],
     variables: &[(String, OsString)],
 ) -> Vec<OsString> {
-    let mut reading = Reading::Arguments.after(program);
+    let mut next_word = NextWord::Argument.after(program);
     let expand_next = |argument: &OsString| {
-        let is_script = reading == Reading::Script;
-        reading = reading.after(argument);
+        let is_script = next_word == NextWord::Script;
+        next_word = next_word.after(argument);
         match argument.to_str() {
             Some(text) if !is_script => expand_one(text, variables),
             _ => argument.clone(),
@@ -32,28 +32,29 @@ pub fn expand(
 
 /// What the next word of a command line is.
 #[derive(Clone, Copy, PartialEq)]
-enum Reading {
-    Arguments,
-    ShellOptions,
+enum NextWord {
+    Argument,
+    ShellOption,
     /// The name after a shell's `-o`, as in `-o pipefail`.
     OptionName,
     Script,
 }
 
-impl Reading {
+impl NextWord {
+    /// Returns what follows `word`, given that `self` describes `word`.
     fn after(self, word: &OsStr) -> Self {
         let name = Path::new(word).file_name().unwrap_or_default();
         let flags = word.to_str().and_then(|word| word.strip_prefix('-'));
         match (self, flags) {
-            (Self::OptionName, _) => Self::ShellOptions,
-            (Self::ShellOptions | Self::Script, Some(flags)) => match flags {
+            (Self::OptionName, _) => Self::ShellOption,
+            (Self::ShellOption | Self::Script, Some(flags)) => match flags {
                 _ if flags.starts_with('-') => self,
                 _ if flags.contains('c') => Self::Script,
                 _ if flags.ends_with('o') => Self::OptionName,
                 _ => self,
             },
-            _ if SHELLS.iter().any(|shell| name == *shell) => Self::ShellOptions,
-            _ => Self::Arguments,
+            _ if SHELLS.iter().any(|shell| name == *shell) => Self::ShellOption,
+            _ => Self::Argument,
         }
     }
 }

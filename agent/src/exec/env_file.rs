@@ -7,7 +7,8 @@ use quorate_sdk::{Bundle, Fault, Stage};
 
 use super::loader_variables::loads_code;
 
-/// `allowed` names the variables that the host lets a release set although they can load code.
+/// Reads the variables from the bundle's file at `path`. `allowed` names the variables that the
+/// host lets a release set although they can load code.
 pub fn read(bundle: &Bundle, path: &str, allowed: &[String]) -> Result<Vec<Variable>, Fault> {
     parse(&bundle.text(path)?, allowed).map_err(|(line, why)| {
         Fault::new(Stage::Validate, "invalid_env_file", why).at(format!("{path}, line {line}"))
@@ -16,7 +17,7 @@ pub fn read(bundle: &Bundle, path: &str, allowed: &[String]) -> Result<Vec<Varia
 
 type Variable = (String, String);
 
-/// An error comes with the number of the line on which its variable starts.
+/// Parses a whole file. An error comes with the number of the line on which its variable starts.
 fn parse(text: &str, allowed: &[String]) -> Result<Vec<Variable>, (usize, String)> {
     let mut lines = (1..).zip(text.lines());
     if let Some((number, _)) = lines.clone().find(|(_, line)| line.trim().contains('\r')) {
@@ -34,7 +35,8 @@ fn parse(text: &str, allowed: &[String]) -> Result<Vec<Variable>, (usize, String
     Ok(variables)
 }
 
-/// Takes further lines from `following` if the value's quote is not closed on `line`.
+/// Parses one variable. It takes further lines from `following` if the value's quote is not closed
+/// on `line`.
 fn variable<'a>(
     line: &str,
     following: impl Iterator<Item = &'a str>,

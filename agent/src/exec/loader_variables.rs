@@ -1,6 +1,7 @@
 //! The environment variables through which a release could make a program load code of its choice.
 
-/// A `*` at either end stands for any text. Case is ignored, as npm ignores it.
+/// The names, separated by white space. A `*` at either end stands for any text. Case is ignored,
+/// because npm ignores it.
 const PATTERNS: &str = "
     PATH HOME SHELL ENV IFS CDPATH FPATH ZDOTDIR PS4 PROMPT_COMMAND SHELLOPTS BASHOPTS BASH_*
     EDITOR VISUAL PAGER BROWSER LESSOPEN LESSCLOSE XDG_CONFIG_* XDG_DATA_*

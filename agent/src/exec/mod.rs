@@ -1,25 +1,26 @@
 //! Exec mode: one process of the application for each generation.
 
 mod arguments;
-mod current;
+mod current_file;
 mod env_file;
 mod loader_variables;
 mod port;
+mod process_tree;
 mod supervisor;
-mod tree;
 
 use std::{fmt::Display, sync::Arc, time::Instant};
 
 use quorate_policies::values::{Address, Span};
 use quorate_sdk::{Bundle, Exit, Fault, Host, Stage, Tenure, blocking};
 
-pub use self::{current::CurrentFile, supervisor::supervise_if_asked};
+pub use self::{current_file::CurrentFile, supervisor::supervise_if_asked};
 use self::{
     port::Port,
-    tree::{End, Tree},
+    process_tree::{ProcessEnd, ProcessTree},
 };
 use crate::{AppSettings, ExecSettings, app::App};
 
+/// Starts, watches and stops the application's processes, as the update machine directs.
 pub struct Exec {
     pub app: Arc<AppSettings>,
     pub settings: ExecSettings,
@@ -60,12 +61,16 @@ impl Host for Exec {
                 let message = tree.kill_and_explain(&why).await;
                 return Err(Fault::new(Stage::Health, "never_healthy", message));
             }
-            Err(end) => return Err(self.ended(tree, end, Stage::Apply, started, tenure).await),
+            Err(end) => {
+                return Err(self
+                    .report_end(tree, end, Stage::Apply, started, tenure)
+                    .await);
+            }
         }
 
         let served = tokio::select! {
             end = tree.end() => {
-                return Err(self.ended(tree, end, Stage::Health, started, tenure).await);
+                return Err(self.report_end(tree, end, Stage::Health, started, tenure).await);
             }
             served = self.serve(app, tenure, address.as_ref()) => served,
         };
@@ -75,7 +80,7 @@ impl Host for Exec {
 }
 
 impl Exec {
-    fn start(&self, app: &App, port: &Port) -> Result<Tree, Fault> {
+    fn start(&self, app: &App, port: &Port) -> Result<ProcessTree, Fault> {
         let ExecSettings {
             program, arguments, ..
         } = &self.settings;
@@ -84,9 +89,12 @@ impl Exec {
         variables.push(("PORT".to_owned(), port.address().port.to_string().into()));
         variables.push(("QUORATE_CURRENT_FILE".to_owned(), current.into()));
         let arguments = arguments::expand(program, arguments, &variables);
-        Tree::start(app, program, &arguments, &variables).map_err(|error| self.not_started(error))
+        ProcessTree::start(app, program, &arguments, &variables)
+            .map_err(|error| self.not_started(error))
     }
 
+    /// Keeps a healthy generation in service, and tells the update machine whether it is idle, so
+    /// that a predecessor can be stopped.
     async fn serve(
         &self,
         app: &App,
@@ -104,17 +112,17 @@ impl Exec {
     }
 
     /// Counts the application's exit, kills what it left behind, and returns the fault to report.
-    async fn ended(
+    async fn report_end(
         &self,
-        tree: Tree,
-        end: End,
+        tree: ProcessTree,
+        end: ProcessEnd,
         stage: Stage,
         started: Instant,
         tenure: &Tenure,
     ) -> Fault {
         let what_happened = match end {
-            End::NotStarted(error) => return self.not_started(error),
-            End::Exited(status) => format!("the application ended with {status}"),
+            ProcessEnd::NotStarted(error) => return self.not_started(error),
+            ProcessEnd::Exited(status) => format!("the application ended with {status}"),
         };
         let lifetime = Span::from(started.elapsed()).whole_secs();
         tenure.exited(Exit::Crash, &format!("{what_happened}, after {lifetime}"));

@@ -8,12 +8,12 @@ use std::{
 use quorate_policies::values::Address;
 use quorate_sdk::{Fault, Stage};
 
-/// A free TCP port. Holding the UDP port of the same number keeps every agent on the host from
-/// picking it again before the application binds it, which would send one application's requests
-/// to another.
+/// A free TCP port that is reserved for one process. Until the application binds it, another agent
+/// on the host could pick it too, and would then send its requests to the wrong application. Agents
+/// prevent that by holding the UDP port of the same number.
 pub struct Port {
     number: u16,
-    _claim: UdpSocket,
+    _reservation: UdpSocket,
 }
 
 impl Port {
@@ -22,7 +22,7 @@ impl Port {
             let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
             Ok(Self {
                 number: address.port(),
-                _claim: UdpSocket::bind(address)?,
+                _reservation: UdpSocket::bind(address)?,
             })
         };
         (0..16).fold(claim(), |claimed, _| {

@@ -27,10 +27,10 @@ use rustix::process::{WaitOptions, wait};
 
 /// The name that makes the binary a supervisor, and that `ps` shows for it.
 pub const NAME: &str = "quorate-supervisor";
-/// Starts the line that says why the application could not be started. Any other line is the
+/// The prefix of the line that says why the application could not be started. Any other line is the
 /// application's wait status, as a number.
 pub const NOT_STARTED: &str = "not started: ";
-const KILL_AGAIN: Duration = Duration::from_millis(20);
+const KILL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Runs this process as a supervisor if the agent started it as one, and otherwise returns `None`.
 /// A binary that calls [`run`](crate::run) must call this first in `main`.
@@ -58,8 +58,8 @@ fn supervise(program: OsString, arguments: impl Iterator<Item = OsString>) -> io
     // not end the supervisor before it has done its work.
     SigSet::all().thread_block()?;
     setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
-    let orders = agent.try_clone()?;
-    thread::spawn(move || obey(orders));
+    let requests = agent.try_clone()?;
+    thread::spawn(move || signal_on_request(requests));
     loop {
         match wait(WaitOptions::empty()) {
             Ok(Some((pid, status))) if pid.as_raw_pid() == application => {
@@ -72,14 +72,16 @@ fn supervise(program: OsString, arguments: impl Iterator<Item = OsString>) -> io
     }
 }
 
-fn obey(mut agent: UnixStream) -> ! {
+/// Sends SIGTERM to the tree for each byte from the agent, and kills the tree once the socket
+/// closes.
+fn signal_on_request(mut agent: UnixStream) -> ! {
     while agent.read_exact(&mut [0]).is_ok() {
         signal_descendants(Signal::SIGTERM);
     }
     // A process may fork between the listing and the signal, so this repeats until none is left.
     loop {
         signal_descendants(Signal::SIGKILL);
-        thread::sleep(KILL_AGAIN);
+        thread::sleep(KILL_INTERVAL);
     }
 }
 

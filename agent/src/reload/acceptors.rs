@@ -24,10 +24,12 @@ const FORWARDERS: [&str; 5] = [
 pub enum Acceptor {
     Process {
         process: ProcessEntry,
-        /// The topmost ancestor that runs the same program, which one copy's processes all share.
-        family: i32,
-        /// A child of this process holds the socket too, so this one is taken to only supervise.
-        is_supervisor: bool,
+        /// The topmost ancestor that runs the same program. All processes of one running copy of
+        /// the application have the same one.
+        topmost_pid: i32,
+        /// Whether a child of this process holds the socket too. This process is then taken for a
+        /// master, which accepts no connections itself.
+        is_master: bool,
     },
     /// The inode of a socket whose process the agent cannot see.
     Hidden(u64),
@@ -57,9 +59,9 @@ impl fmt::Display for Acceptor {
 }
 
 impl Acceptor {
-    pub fn family(&self) -> Option<i32> {
+    pub fn topmost_pid(&self) -> Option<i32> {
         match self {
-            Self::Process { family, .. } => Some(*family),
+            Self::Process { topmost_pid, .. } => Some(*topmost_pid),
             Self::Hidden(_) => None,
         }
     }
@@ -75,7 +77,7 @@ pub struct Acceptors {
     /// The inodes of the listening sockets.
     pub sockets: BTreeSet<u64>,
     pub all: Vec<Acceptor>,
-    /// The agent could see every process behind those sockets.
+    /// Whether the agent could see every process behind those sockets.
     pub is_complete: bool,
 }
 
@@ -84,18 +86,17 @@ impl Acceptors {
         let Some(address) = address.cloned() else {
             return Self::default();
         };
-        let survey = move || {
-            let first = Self::survey(&reachable(&address));
-            // A process that ends during the survey looks like a hidden one, but only once.
+        let find = move || {
+            let first = Self::behind(&reachable(&address));
+            // A process that ends during the search looks like a hidden one, so an incomplete
+            // search is repeated once.
             if first.is_complete || first.sockets.is_empty() {
                 first
             } else {
-                Self::survey(&reachable(&address))
+                Self::behind(&reachable(&address))
             }
         };
-        tokio::task::spawn_blocking(survey)
-            .await
-            .unwrap_or_default()
+        tokio::task::spawn_blocking(find).await.unwrap_or_default()
     }
 
     /// Says whether every acceptor was already there at the time of `earlier`.
@@ -105,26 +106,29 @@ impl Acceptors {
 
     /// The acceptors that serve requests themselves.
     pub fn workers(&self) -> impl Iterator<Item = &Acceptor> {
-        let supervises = |one: &Acceptor| matches!(one, Acceptor::Process { is_supervisor, .. } if *is_supervisor);
-        self.all.iter().filter(move |one| !supervises(one))
+        let is_master =
+            |one: &Acceptor| matches!(one, Acceptor::Process { is_master, .. } if *is_master);
+        self.all.iter().filter(move |one| !is_master(one))
     }
 
     pub fn run_any_of(&self, programs: &[&str]) -> bool {
         self.all.iter().any(|one| one.runs_any_of(programs))
     }
 
-    fn survey(listeners: &[Listener]) -> Self {
+    /// Finds the processes that hold `listeners` open. It blocks.
+    fn behind(listeners: &[Listener]) -> Self {
         let sockets: BTreeSet<_> = listeners.iter().map(|listener| listener.inode).collect();
         if sockets.is_empty() {
             return Self::default();
         }
         let running = processes::all();
-        let (mut holders, mut hidden, mut unowned) = (Vec::new(), Vec::new(), sockets.clone());
+        let (mut holders, mut hidden, mut without_process) =
+            (Vec::new(), Vec::new(), sockets.clone());
         for process in &running {
             match processes::sockets(process.pid) {
                 Some(open) if open.is_disjoint(&sockets) => {}
                 Some(open) => {
-                    unowned.retain(|inode| !open.contains(inode));
+                    without_process.retain(|inode| !open.contains(inode));
                     holders.push(process);
                 }
                 None => hidden.push(process),
@@ -140,8 +144,8 @@ impl Acceptors {
             let mut possible_holders = holders.iter().chain(&hidden);
             Acceptor::Process {
                 process: (*process).clone(),
-                family: topmost.map_or(process.pid, |topmost| topmost.pid),
-                is_supervisor: possible_holders.any(|child| child.parent == process.pid),
+                topmost_pid: topmost.map_or(process.pid, |topmost| topmost.pid),
+                is_master: possible_holders.any(|child| child.parent == process.pid),
             }
         };
         let has_hidden_worker = holders.iter().any(|holder| {
@@ -150,8 +154,8 @@ impl Acceptors {
         });
         let mut all: Vec<_> = holders.iter().map(describe).collect();
         let is_forwarded = all.iter().any(|one| one.runs_any_of(&FORWARDERS));
-        let is_complete = unowned.is_empty() && !has_hidden_worker && !is_forwarded;
-        all.extend(unowned.into_iter().map(Acceptor::Hidden));
+        let is_complete = without_process.is_empty() && !has_hidden_worker && !is_forwarded;
+        all.extend(without_process.into_iter().map(Acceptor::Hidden));
         Self {
             sockets,
             all,
@@ -170,8 +174,8 @@ pub async fn listeners_at(address: Option<&Address>) -> Vec<Listener> {
     listeners.await.unwrap_or_default()
 }
 
-/// The kernel gives a connection to a socket at its exact address if there is one, and otherwise
-/// to a socket that listens on every address.
+/// Lists the sockets that can get a connection to `address`. The kernel prefers a socket at that
+/// exact address, and otherwise takes one that listens on every address.
 fn reachable(address: &Address) -> Vec<Listener> {
     let mut own = resolve(address);
     own.retain(|ip| UdpSocket::bind((*ip, 0)).is_ok());

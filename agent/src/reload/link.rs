@@ -10,7 +10,7 @@ use quorate_sdk::EXTRAS;
 
 use crate::Error;
 
-/// The file among the agent's own that marks a generation as loaded by the application.
+/// The name of the file in `.quorate` which records that the application has loaded a generation.
 pub const PROVED: &str = "proved";
 
 pub struct Link {
@@ -88,8 +88,9 @@ impl Link {
         fs::rename(draft, &self.path)
     }
 
-    /// Says whether the application was seen to load the linked files. The mark is a file, so it
-    /// outlasts the agent, and it lies among those files, so it goes if they are ever replaced.
+    /// Says whether the application was seen to load the linked files. This is recorded in a file,
+    /// so that a restarted agent still knows it. That file lies in the generation's folder, so it
+    /// disappears if the folder is replaced.
     pub fn is_proved(&self) -> bool {
         self.mark().exists()
     }

@@ -3,9 +3,9 @@
 mod acceptors;
 mod link;
 mod nginx;
+mod old_streams;
 mod proof;
 mod strays;
-mod streams;
 
 use std::{
     future::pending,
@@ -23,12 +23,13 @@ use self::{
     acceptors::Acceptors,
     link::Link,
     nginx::Nginx,
+    old_streams::OldStreams,
     proof::{Prover, unproved},
     strays::StrayCheck,
-    streams::OldStreams,
 };
 use crate::{AppSettings, Error, Proof, ReloadSettings, app::App};
 
+/// Switches the application between generations, as the update machine directs.
 pub struct Reload {
     app: Arc<AppSettings>,
     link: Link,
@@ -39,7 +40,8 @@ pub struct Reload {
     prover: Prover,
     strays: StrayCheck,
     old_streams: OldStreams,
-    /// Whether this boot has begun a switch, which may have failed and left no link behind.
+    /// Whether this boot has begun a switch. A first switch that fails removes the link again, so a
+    /// missing link does not show that the application was never reloaded.
     has_switched: AtomicBool,
 }
 
@@ -77,7 +79,8 @@ impl Host for Reload {
         let serving = app.serve(tenure, self.upstream.as_ref(), |is_edited| {
             self.watch(app, tenure, is_edited)
         });
-        let giving_way = async {
+        // With a graceful reload, the next generation need not wait for this one's open requests.
+        let graceful_handover = async {
             tenure.displaced().await;
             if !self.is_graceful() {
                 pending::<()>().await;
@@ -87,9 +90,10 @@ impl Host for Reload {
         let serving = async {
             tokio::select! {
                 served = serving => served,
-                () = giving_way => Ok(()),
+                () = graceful_handover => Ok(()),
             }
         };
+        // An agent that is shutting down also waits for the requests of earlier generations.
         let old_streams = async {
             tenure.before_leaving(self.old_streams.ended()).await;
             Ok(())
@@ -149,13 +153,14 @@ impl Reload {
         if self.link.is_folder() {
             self.check_adoption(app).await?;
         }
-        // Only a proof that asks the application can show what it loaded before the agent came.
+        // The reload is skipped if the application already runs these files. Before the first
+        // switch, only a proof by URL or by command can show that.
         let may_be_running = if is_first {
             matches!(self.prover.proof, Proof::Url(_) | Proof::Command(_))
         } else {
             was_proved && self.needs(&app.folder.path)
         };
-        let before = self.strays.survey().await;
+        let before = self.strays.find_acceptors().await;
         let confirm = || self.strays.confirm(app, &self.prover, &before);
         let is_running =
             may_be_running && self.prover.shows(app).await == Ok(true) && confirm().await.is_ok();
@@ -163,21 +168,23 @@ impl Reload {
             self.link.point(&app.folder.path).map_err(disk)?;
         }
         if !is_running {
-            let is_untouched = !self.has_switched.swap(true, Relaxed) && is_first;
-            self.reload(app, was_proved || is_untouched, &before)
+            let is_first_reload = !self.has_switched.swap(true, Relaxed) && is_first;
+            self.reload(app, was_proved || is_first_reload, &before)
                 .await?;
             // With an exit code as the only proof, the new process may not be listening yet.
             self.wait_until_healthy(app).await?;
-            app.wait_for(confirm).await.map_err(stray)?;
+            app.wait_for(confirm).await.map_err(stray_fault)?;
         }
         self.link.mark_proved(true).map_err(disk)?;
         self.wait_until_healthy(app).await
     }
 
+    /// Sends the generation's warnings to `quorate status`.
     fn warn(&self, app: &App, tenure: &Tenure) {
-        // The nginx preset needs no sight of sockets, and status counts exit codes by itself.
-        let asks_once = matches!(self.prover.proof, Proof::Url(_) | Proof::Command(_));
-        let weakness = self.strays.weakness().filter(|_| asks_once);
+        // The warning about a weak proof is only for a proof by URL or by command. The nginx preset
+        // works without seeing sockets, and `quorate status` counts proofs by exit code separately.
+        let is_asked = matches!(self.prover.proof, Proof::Url(_) | Proof::Command(_));
+        let weakness = self.strays.weakness().filter(|_| is_asked);
         tenure.warn(
             weakness
                 .into_iter()
@@ -190,8 +197,8 @@ impl Reload {
         healthy.map_err(|why| Fault::new(Stage::Health, "never_healthy", why))
     }
 
-    /// A plain folder is replaced only by an identical bundle, so that a mistaken `--current`
-    /// destroys nothing.
+    /// Checks that the plain folder at `--current` holds exactly this bundle. The link replaces it
+    /// only then, so that a mistaken `--current` destroys nothing.
     async fn check_adoption(&self, app: &App) -> Result<(), Fault> {
         let (bundle, folder) = (app.folder.bundle.clone(), self.link.path().to_owned());
         let verify = move || {
@@ -206,16 +213,22 @@ impl Reload {
         blocking(Stage::Apply, verify).await
     }
 
-    /// Reloads the application and waits until it shows the digest. `is_settled` means that no
-    /// earlier switch may still be taking effect, and `before` is what listens until then.
-    async fn reload(&self, app: &App, is_settled: bool, before: &Acceptors) -> Result<(), Fault> {
+    /// Reloads the application and waits until it shows the digest. `no_reload_pending` says that
+    /// no earlier, failed switch may still take effect. `before` lists the processes that listened
+    /// before this reload.
+    async fn reload(
+        &self,
+        app: &App,
+        no_reload_pending: bool,
+        before: &Acceptors,
+    ) -> Result<(), Fault> {
         let command = self.command.as_deref();
         if let Some(nginx) = self.nginx() {
             let config = self.link.path().join("nginx.conf");
             let config = config.to_string_lossy();
             // After a failed switch nginx may yet load the abandoned files, and start workers that
             // the first reload knows nothing of. A second reload retires those too.
-            if !is_settled {
+            if !no_reload_pending {
                 nginx.reload(app, &config, command).await?;
             }
             return nginx.reload(app, &config, command).await;
@@ -226,10 +239,13 @@ impl Reload {
         let proved = app.wait_for(|| self.prover.prove(app)).await;
         if proved.is_err() {
             // The cause may be an old process that answers the proof in the new one's place.
-            let (digest, now) = (app.folder.bundle.digest(), self.strays.survey().await);
+            let (digest, now) = (
+                app.folder.bundle.digest(),
+                self.strays.find_acceptors().await,
+            );
             self.strays
                 .find_left_over(digest, before, &now)
-                .map_err(stray)?;
+                .map_err(stray_fault)?;
         }
         proved.map_err(unproved)
     }
@@ -261,11 +277,12 @@ impl Reload {
     }
 }
 
-fn stray(why: String) -> Fault {
+fn stray_fault(why: String) -> Fault {
     Fault::new(Stage::Apply, "stray_process", why)
 }
 
-/// Prometheus cannot show a file's content, but it does list the rules that it has loaded.
+/// Writes a recording rule that carries the digest. Prometheus cannot show a file's content, but it
+/// does list the rules that it has loaded.
 fn prometheus_rule(digest: Digest) -> String {
     format!(
         "groups:

@@ -15,7 +15,8 @@ pub struct Prover {
 
 impl Prover {
     pub fn new(proof: Proof) -> Result<Self, Error> {
-        // Each question takes a new connection, since a kept one could go on reaching an old worker.
+        // Each proof opens a new connection, because a pooled one could go on reaching an old
+        // worker.
         let mut http = quorate_api::http_client()
             .pool_max_idle_per_host(0)
             .timeout(PROBE_TIMEOUT);

@@ -14,28 +14,31 @@ use super::{
 };
 use crate::{Proof, app::App};
 
-/// The kernel spreads connections evenly over the sockets of one port, so this many proofs for each
-/// socket miss one of them about once in nine million times.
+/// How often the proof is repeated for each worker. The kernel spreads connections evenly over the
+/// sockets of one port, so this many proofs miss a socket about once in nine million times.
 const PROOFS_PER_WORKER: usize = 16;
+/// How many processes one message names at most.
 const MOST_NAMED: usize = 8;
 const KNOWN_PROXIES: [&str; 2] = ["haproxy", "nginx"];
 
-const UNSEEN: &str = "the proof is weaker: the agent cannot see the application's processes, so \
+const HIDDEN_PROCESSES: &str = "the proof is weaker: the agent cannot see the application's processes, so \
                       one with an old config could go unnoticed";
-const UNASKED: &str = "the proof is weaker: several processes reload in place, and the agent \
+const UNASKED_WORKERS: &str = "the proof is weaker: several processes reload in place, and the agent \
                        cannot ask each of them";
 
+/// Compares the processes that listen at the application's address with those that were proved.
 pub struct StrayCheck {
     /// Where the application answers: the upstream address, or else that of the proof's URL.
     address: Option<Address>,
-    /// The proof is asked for at that same address, so repeating it reaches other processes.
+    /// Whether the proof is asked for at that same address, so that repeating it reaches every
+    /// process that listens there.
     is_proof_shared: bool,
-    proved: Mutex<Option<Proved>>,
+    proved: Mutex<Option<LastProof>>,
 }
 
-/// What could answer when a generation was last proved.
+/// The processes that could answer when a generation was last proved.
 #[derive(Clone)]
-struct Proved {
+struct LastProof {
     digest: Digest,
     acceptors: Acceptors,
     has_unasked_workers: bool,
@@ -57,7 +60,7 @@ impl StrayCheck {
         }
     }
 
-    pub async fn survey(&self) -> Acceptors {
+    pub async fn find_acceptors(&self) -> Acceptors {
         Acceptors::at(self.address.as_ref()).await
     }
 
@@ -68,33 +71,34 @@ impl StrayCheck {
         acceptors.is_some_and(|all| all.run_any_of(&KNOWN_PROXIES))
     }
 
-    /// Returns a warning if the last proof may not speak for everything that can answer.
+    /// Returns a warning if some process that can answer may have escaped the last proof.
     pub fn weakness(&self) -> Option<&'static str> {
         let proved = self.proved.lock();
         let proved = proved.as_ref()?;
         match proved.acceptors.is_complete {
-            true => proved.has_unasked_workers.then_some(UNASKED),
-            false => Some(UNSEEN),
+            true => proved.has_unasked_workers.then_some(UNASKED_WORKERS),
+            false => Some(HIDDEN_PROCESSES),
         }
     }
 
-    /// Checks that one good proof speaks for everything that can answer. `before` is what could
-    /// answer before the reload.
+    /// Checks that every process that can answer runs the generation of `app`, after one good
+    /// proof. `before` lists the processes that could answer before the reload.
     pub async fn confirm(
         &self,
         app: &App,
         prover: &Prover,
         before: &Acceptors,
     ) -> Result<(), String> {
-        let (digest, now) = (app.folder.bundle.digest(), self.survey().await);
+        let (digest, now) = (app.folder.bundle.digest(), self.find_acceptors().await);
         let mut has_unasked_workers = false;
         if now.is_among(before) {
             has_unasked_workers = self.confirm_in_place(app, prover, &now).await?;
         } else if now.is_complete || !matches!(prover.proof, Proof::Nginx { .. }) {
-            // Where sockets' owners are hidden, the nginx preset follows workers by their titles.
+            // This is skipped for an nginx whose sockets are hidden from the agent, because the
+            // nginx preset has already checked the old workers by their process titles.
             self.find_left_over(digest, before, &now)?;
         }
-        *self.proved.lock() = Some(Proved {
+        *self.proved.lock() = Some(LastProof {
             digest,
             acceptors: now,
             has_unasked_workers,
@@ -118,7 +122,7 @@ impl StrayCheck {
         if strays.is_empty() || now.is_among(before) {
             return Ok(());
         }
-        let strays = self.name(&strays);
+        let strays = self.describe(&strays);
         Err(format!(
             "{strays}, which is left from before the reload and must be stopped"
         ))
@@ -133,22 +137,22 @@ impl StrayCheck {
         now: &Acceptors,
     ) -> Result<bool, String> {
         let workers: Vec<_> = now.workers().collect();
-        let families: BTreeSet<_> = workers.iter().filter_map(|one| one.family()).collect();
+        let copies: BTreeSet<_> = workers.iter().filter_map(|one| one.topmost_pid()).collect();
         if workers.len() <= 1 {
             return Ok(false);
         }
         if !self.is_proof_shared {
-            return match families.len() {
+            return match copies.len() {
                 0 | 1 => Ok(true),
                 _ => Err(format!(
                     "{}, and the proof speaks for only one of them: stop the others",
-                    self.name(&workers)
+                    self.describe(&workers)
                 )),
             };
         }
         for _ in 0..PROOFS_PER_WORKER * workers.len() {
             if !prover.shows(app).await? {
-                let workers = self.name(&workers);
+                let workers = self.describe(&workers);
                 return Err(format!("{workers}, and not all of them show the digest"));
             }
         }
@@ -156,14 +160,16 @@ impl StrayCheck {
         Ok(workers.len() > now.sockets.len())
     }
 
-    /// Checks that the proved processes have not ended, and that no stranger listens beside them.
+    /// Checks that the proved processes have not ended, and that no unrelated process has begun to
+    /// listen beside them.
     pub async fn watch(&self) -> Result<(), String> {
         let Some(last) = self.proved.lock().clone() else {
             return Ok(());
         };
         let proved = &last.acceptors;
         let listeners = listeners_at(self.address.as_ref()).await;
-        // These programs listen throughout a reload, so they have ended and need to be started.
+        // nginx and HAProxy listen throughout a reload. If nothing listens, the program has ended
+        // and must be started again.
         if listeners.is_empty() && self.runs_known_proxy() {
             return Err("the application has stopped".to_owned());
         }
@@ -173,19 +179,23 @@ impl StrayCheck {
         {
             return Ok(());
         }
-        let now = self.survey().await;
-        let is_stranger = |one: &&Acceptor| {
-            let is_related =
-                |known: &Acceptor| one.family().is_some() && known.family() == one.family();
+        let now = self.find_acceptors().await;
+        let is_unrelated = |one: &&Acceptor| {
+            let is_related = |known: &Acceptor| {
+                one.topmost_pid().is_some() && known.topmost_pid() == one.topmost_pid()
+            };
             !proved.all.contains(one) && !proved.all.iter().any(is_related)
         };
-        let strangers: Vec<_> = now.workers().filter(is_stranger).collect();
-        // If all of them are strangers, the application was started again, and the proof that is
-        // repeated at each health interval speaks for it.
-        if (1..now.workers().count()).contains(&strangers.len()) {
-            return Err(format!("{} beside the application", self.name(&strangers)));
+        let unrelated: Vec<_> = now.workers().filter(is_unrelated).collect();
+        // If every worker is unrelated, the whole application was restarted. The proof that is
+        // repeated at each health interval then shows what it runs.
+        if (1..now.workers().count()).contains(&unrelated.len()) {
+            return Err(format!(
+                "{} beside the application",
+                self.describe(&unrelated)
+            ));
         }
-        *self.proved.lock() = Some(Proved {
+        *self.proved.lock() = Some(LastProof {
             acceptors: now,
             ..last
         });
@@ -193,7 +203,7 @@ impl StrayCheck {
     }
 
     /// Writes, for example, "connections to 127.0.0.1:8000 can reach process 41 (haproxy)".
-    fn name(&self, acceptors: &[&Acceptor]) -> String {
+    fn describe(&self, acceptors: &[&Acceptor]) -> String {
         let names = acceptors.iter().take(MOST_NAMED).map(ToString::to_string);
         let address = self.address.as_ref().map(ToString::to_string);
         format!(

@@ -22,9 +22,9 @@ impl Standby {
     /// change it.
     pub fn follow(&mut self, goal: Goal, now: Timestamp) {
         self.began_with_pin = match goal {
-            Goal::Standby { pin_for_ms } => {
-                self.began_with_pin.or(Some((now, Span::from_millis(pin_for_ms))))
-            }
+            Goal::Standby { pin_for_ms } => self
+                .began_with_pin
+                .or(Some((now, Span::from_millis(pin_for_ms)))),
             Goal::Stage | Goal::Apply => None,
         };
     }

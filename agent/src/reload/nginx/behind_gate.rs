@@ -26,6 +26,7 @@ const CONNECTION_VARIABLES: [(&str, &str); 6] = [
     ("ssl_client_", "TLS ends at the router"),
 ];
 
+/// What one config needs in order to run behind the gate.
 #[derive(Default)]
 pub struct Adaptation {
     /// Directives for the `http` block.
@@ -51,7 +52,7 @@ pub fn adapt(http: &Directive, upstream: &Address, has_realip: bool) -> Result<A
     let mut adaptation = Adaptation {
         directives: defaults(http, &in_force),
         address_headers: address_headers(&in_force),
-        warnings: unmended(&in_force),
+        warnings: warnings(&in_force),
     };
     for address in gate.iter().filter(|_| has_realip) {
         adaptation.directives += &format!("set_real_ip_from {address};\n");
@@ -59,7 +60,7 @@ pub fn adapt(http: &Directive, upstream: &Address, has_realip: bool) -> Result<A
     let lost = match has_realip {
         true => servers
             .iter()
-            .find_map(|one| lost_address(http, one, &gate)),
+            .find_map(|one| why_address_is_lost(http, one, &gate)),
         false => Some("this nginx lacks the realip module: install a build that has it".to_owned()),
     };
     if let Some(why) = lost {
@@ -75,7 +76,8 @@ pub fn adapt(http: &Directive, upstream: &Address, has_realip: bool) -> Result<A
     Ok(adaptation)
 }
 
-/// Returns the settings that the `http` block does not make itself, as nginx refuses duplicates.
+/// Returns the directives that a config needs behind the gate. Those that its `http` block already
+/// has are left out, because nginx refuses duplicates.
 fn defaults(http: &Directive, in_force: &[&Directive]) -> String {
     // A relative redirect keeps the client's scheme, host and port, but cannot name another host.
     let names_host = in_force
@@ -109,7 +111,7 @@ fn address_headers(in_force: &[&Directive]) -> Vec<HeaderName> {
 }
 
 /// Says why a server's own `realip` settings keep the gate from telling it the client's address.
-fn lost_address(http: &Directive, server: &Directive, gate: &[IpAddr]) -> Option<String> {
+fn why_address_is_lost(http: &Directive, server: &Directive, gate: &[IpAddr]) -> Option<String> {
     let mut headers = server.children("real_ip_header");
     let header = headers.next().or(http.children("real_ip_header").next());
     if let Some(header) = header.filter(|header| header.first_argument() == "proxy_protocol") {
@@ -130,8 +132,8 @@ fn lost_address(http: &Directive, server: &Directive, gate: &[IpAddr]) -> Option
     ))
 }
 
-/// Names the first use of each thing that means something else behind the gate.
-fn unmended(in_force: &[&Directive]) -> Vec<String> {
+/// Warns of the first use of each variable or directive that means something else behind the gate.
+fn warnings(in_force: &[&Directive]) -> Vec<String> {
     let mut warnings = Vec::new();
     for (variable, remedy) in CONNECTION_VARIABLES {
         let mut relevant = in_force.iter().filter(|one| one.name != "log_format");
@@ -173,8 +175,8 @@ fn listen_port(listen: &Directive) -> u16 {
     port.and_then(|port| port.parse().ok()).unwrap_or(80)
 }
 
-/// A connection to an address of this host comes from that address, or from 127.0.0.1 if it is
-/// anywhere in 127.0.0.0/8.
+/// Returns the addresses that nginx sees the gate connect from. A connection to an address of this
+/// host comes from that address, or from 127.0.0.1 if it is anywhere in 127.0.0.0/8.
 fn gate_addresses(upstream: &Address) -> Vec<IpAddr> {
     let source = |ip: IpAddr| match ip {
         IpAddr::V4(ip) if ip.is_loopback() || ip.is_unspecified() => Ipv4Addr::LOCALHOST.into(),

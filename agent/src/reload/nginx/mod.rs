@@ -67,6 +67,8 @@ impl Nginx<'_> {
         Ok(())
     }
 
+    /// Writes the generated include and runs `nginx -T`. `gated` is the address at which the gate
+    /// reaches nginx, if there is a gate.
     async fn write_and_test(
         self,
         app: &App,
@@ -135,8 +137,9 @@ impl Nginx<'_> {
         app.wait_for(has_switched).await.map_err(unproved)
     }
 
-    /// `-s reload` signals whichever process the pid file names, so it is used only when an nginx
-    /// runs on this host and something answers at the upstream address.
+    /// Starts nginx, or reloads one that was running before the agent came. `-s reload` signals
+    /// whichever process the pid file names, so it is used only when an nginx runs on this host and
+    /// something answers at the upstream address.
     async fn start_or_take_over(
         self,
         app: &App,
@@ -207,8 +210,9 @@ fn listen(upstream: &Address) -> String {
     format!("listen {bare}{};\n", options.concat())
 }
 
-/// A worker changes its title to "is shutting down" just before it closes its listening sockets,
-/// and accepts nothing in between.
+/// Says whether `pid` is an nginx process that may still accept connections. A worker changes its
+/// title to "is shutting down" just before it closes its listening sockets, and accepts nothing in
+/// between.
 fn is_accepting(pid: i32) -> bool {
     let title = processes::title(pid);
     title.starts_with("nginx: ")

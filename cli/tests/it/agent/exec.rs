@@ -227,7 +227,15 @@ async fn a_zones_stage_converts_that_zones_only_instance_and_worker() {
     let fleet = Fleet::start(crate::QUORATE, &[]).await;
     let _agents = ["a", "b", "c"].map(|zone| {
         let (name, data) = (format!("jobs-{zone}"), fleet.path(&format!("jobs-{zone}")));
-        let worker = ["agent", CONFIG, "--name", &name, "--zone", zone, "--role=jobs"];
+        let worker = [
+            "agent",
+            CONFIG,
+            "--name",
+            &name,
+            "--zone",
+            zone,
+            "--role=jobs",
+        ];
         let command = ["--data-dir", &data, "--", "sleep", "600"];
         let in_place = ["--max-generations=1"];
         (
@@ -246,9 +254,8 @@ async fn a_zones_stage_converts_that_zones_only_instance_and_worker() {
     let converted_zones_are = async |expected: &[&str]| {
         let is_reached = |status: &Value| {
             let counts = status["fleet"].as_array().unwrap().iter();
-            let converted = counts.filter(|count| {
-                count["generation"] == 2 && count["state"] == "HEALTHY_ACKED"
-            });
+            let converted = counts
+                .filter(|count| count["generation"] == 2 && count["state"] == "HEALTHY_ACKED");
             let converted: Vec<_> = converted
                 .map(|count| (count["zone"].as_str().unwrap(), count["instances"] == 2))
                 .collect();

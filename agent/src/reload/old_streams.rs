@@ -34,13 +34,15 @@ impl OldStreams {
         Self { limit, deadlines }
     }
 
-    /// Takes over the open requests of `app`, which must give way to another generation.
+    /// Takes `app` out of service and lets its open requests run on, each until it ends or the
+    /// limit has passed. It returns when the application can safely be reloaded.
     pub async fn take_over(&self, app: &App, tenure: &Tenure) {
         sleep(SHORT_DRAIN).await;
         let Some(target) = app.target.swap(None) else {
             return std::future::pending().await;
         };
-        // From here on, a new connection could reach the next generation's workers.
+        // No new connection may be opened for this generation, because it could reach the next
+        // generation's workers.
         target.upstream.retire();
         let (released, cut) = (tenure.released(), target.cut.clone());
         let released = timeout(self.limit.saturating_sub(SHORT_DRAIN), released);
@@ -49,7 +51,8 @@ impl OldStreams {
             cut.cancel();
         });
 
-        // So could a connection that is open but that no old worker has accepted yet.
+        // A connection that is open but not yet accepted could reach the new workers too, so the
+        // reload waits until the old workers have accepted them all.
         let accepted = async {
             let address = Some(target.upstream.address());
             while listeners_at(address)
@@ -66,6 +69,7 @@ impl OldStreams {
         }
     }
 
+    /// Waits until no request of an old generation is open.
     pub async fn ended(&self) {
         self.deadlines.wait().await;
     }

@@ -14,6 +14,7 @@ use quorate_sdk::{Generation, Instance};
 
 use crate::app::App;
 
+/// The file that `$QUORATE_CURRENT_FILE` names.
 #[derive(Clone)]
 pub struct CurrentFile {
     folder: PathBuf,
@@ -30,7 +31,8 @@ impl CurrentFile {
         self.folder.join(generation.to_string())
     }
 
-    /// Removes the file that an earlier agent left, and from then on follows `instance`.
+    /// Removes the file that an earlier agent left, and from then on renames the file whenever the
+    /// current generation of `instance` changes.
     pub fn follow(self, instance: &Instance<App>) -> io::Result<()> {
         fs::create_dir_all(&self.folder)?;
         fs::set_permissions(&self.folder, Permissions::from_mode(0o755))?;

@@ -19,25 +19,26 @@ use tokio::{
 };
 
 use super::supervisor;
-use crate::{app::App, process::Process};
+use crate::{app::App, process_group::ProcessGroup};
 
 /// How long killed processes get to disappear. One that is stuck in the kernel may never do so.
-const AFTER_KILL: Duration = Duration::from_secs(5);
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Dropping it kills every process of the tree.
-pub struct Tree {
-    supervisor: Process,
+/// The running processes of one generation. Dropping this kills all of them.
+pub struct ProcessTree {
+    supervisor: ProcessGroup,
     socket: BufReader<UnixStream>,
 }
 
 /// How the process that the agent started came to its end.
-pub enum End {
+pub enum ProcessEnd {
+    /// It could not be started. The text says why.
     NotStarted(String),
-    /// With its exit status, in words.
+    /// It ran and exited. The text describes its exit status.
     Exited(String),
 }
 
-impl Tree {
+impl ProcessTree {
     pub fn start(
         app: &App,
         program: &OsStr,
@@ -52,7 +53,7 @@ impl Tree {
         command.envs(variables.iter().cloned());
         let (stdin, secrets) = (OwnedFd::from(other), app.folder.bundle.secrets());
         Ok(Self {
-            supervisor: Process::spawn_with_stdin(&mut command, stdin.into(), secrets)?,
+            supervisor: ProcessGroup::spawn_with_stdin(&mut command, stdin.into(), secrets)?,
             socket: BufReader::new(UnixStream::from_std(own)?),
         })
     }
@@ -63,24 +64,24 @@ impl Tree {
     }
 
     /// Waits until the process that the agent started has ended. Others of the tree may run on.
-    pub async fn end(&mut self) -> End {
+    pub async fn end(&mut self) -> ProcessEnd {
         let mut line = String::new();
         let _ = self.socket.read_line(&mut line).await;
         let line = line.trim_end();
         match (line.strip_prefix(supervisor::NOT_STARTED), line.parse()) {
-            (Some(error), _) => End::NotStarted(error.to_owned()),
-            (None, Ok(status)) => End::Exited(ExitStatus::from_raw(status).to_string()),
-            (None, Err(_)) => End::Exited("the death of its supervisor".to_owned()),
+            (Some(error), _) => ProcessEnd::NotStarted(error.to_owned()),
+            (None, Ok(status)) => ProcessEnd::Exited(ExitStatus::from_raw(status).to_string()),
+            (None, Err(_)) => ProcessEnd::Exited("the death of its supervisor".to_owned()),
         }
     }
 
     /// Sends SIGTERM to every process, waits for the last of them, and kills those that are still
-    /// there after `patience`.
-    pub async fn stop(mut self, patience: Duration) {
+    /// there after `limit`.
+    pub async fn stop(mut self, limit: Duration) {
         let _ = self.socket.write_all(&[0]).await;
-        let stopped = timeout(patience, self.supervisor.child.wait()).await;
+        let stopped = timeout(limit, self.supervisor.child.wait()).await;
         if stopped.is_err() {
-            tracing::warn!("killing processes that still run {patience:?} after SIGTERM");
+            tracing::warn!("killing processes that still run {limit:?} after SIGTERM");
             self.kill().await;
         }
     }
@@ -91,9 +92,10 @@ impl Tree {
         self.supervisor.kill_and_explain(what_happened).await
     }
 
-    /// Waits for the processes to be gone, because their successors may need a lock or a port.
+    /// Kills the processes and waits until they are gone, because the next ones may need a lock or
+    /// a port that these hold.
     async fn kill(&mut self) {
         let _ = self.socket.shutdown().await;
-        let _ = timeout(AFTER_KILL, self.supervisor.child.wait()).await;
+        let _ = timeout(KILL_TIMEOUT, self.supervisor.child.wait()).await;
     }
 }

@@ -13,9 +13,10 @@ use nix::libc;
 use procfs::process::{Process, Stat, StatFlags};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-pub struct Member {
+pub struct TrackedProcess {
     pub stat: Stat,
-    /// Whether its end is worth reporting. Helpers and start scripts are only followed.
+    /// Whether its exit is reported. Helpers and start scripts are tracked only to find their
+    /// children.
     pub is_worker: bool,
     /// Whether it is a worker that runs its parent's program, and so is no master itself.
     pub is_forked_worker: bool,
@@ -25,9 +26,9 @@ pub struct Member {
     pidfd: Option<OwnedFd>,
 }
 
-pub enum Life {
+pub enum Liveness {
     Running,
-    /// With the exit status, if Linux tells it.
+    /// It has ended. The exit status is present if Linux tells it.
     Ended(Option<ExitStatus>),
 }
 
@@ -35,7 +36,7 @@ pub fn stat(pid: i32) -> Option<Stat> {
     Process::new(pid).ok()?.stat().ok()
 }
 
-impl Member {
+impl TrackedProcess {
     pub fn new(stat: Stat) -> Self {
         Self {
             stat,
@@ -61,26 +62,27 @@ impl Member {
     }
 
     /// Reads the process's state again. `uptime` is the time since the host booted.
-    pub fn refresh(&mut self, uptime: Duration) -> Life {
+    pub fn refresh(&mut self, uptime: Duration) -> Liveness {
         match stat(self.stat.pid).filter(|now| now.starttime == self.stat.starttime) {
-            None => Life::Ended(self.pidfd.as_ref().and_then(exit_status)),
-            // A zombie shows 0 to a reader who may not see its status, so 0 says nothing yet.
+            None => Liveness::Ended(self.pidfd.as_ref().and_then(exit_status)),
+            // Linux shows status 0 to a reader who may not see a zombie's real status. So the agent
+            // waits until the process is reaped, and then asks the pidfd.
             Some(zombie) if zombie.state == 'Z' => match zombie.exit_code {
-                Some(status @ 1..) => Life::Ended(Some(ExitStatus::from_raw(status))),
-                _ => Life::Running,
+                Some(status @ 1..) => Liveness::Ended(Some(ExitStatus::from_raw(status))),
+                _ => Liveness::Running,
             },
             Some(now) => {
                 let started =
                     Duration::from_millis(now.starttime * 1000 / procfs::ticks_per_second());
                 self.age = uptime.saturating_sub(started);
                 self.stat = now;
-                Life::Running
+                Liveness::Running
             }
         }
     }
 }
 
-/// The status of a process that its parent has reaped. Linux keeps it from version 6.15 on.
+/// Reads the status of a process that its parent has reaped. Linux keeps it from version 6.15 on.
 #[expect(unsafe_code, reason = "no safe wrapper reads PIDFD_INFO_EXIT")]
 fn exit_status(pidfd: &OwnedFd) -> Option<ExitStatus> {
     let wanted = u64::from(libc::PIDFD_INFO_EXIT);
