@@ -42,20 +42,32 @@ impl Puppet {
     }
 
     /// Applies a generation one beat after it is assigned; an in-place instance drains in between.
+    /// It stops a generation on standby as soon as the current one runs.
     pub fn follow(&mut self, now: Timestamp) {
         let assignment = &self.assignment;
-        let is_applied = |assigned: &&Assigned| assigned.goal == Goal::Apply;
+        let runs = |generation| {
+            self.applied_at
+                .get(&generation)
+                .is_some_and(|at| *at <= now)
+        };
+        let is_wanted = |assigned: &&Assigned| match assigned.goal {
+            Goal::Apply => true,
+            Goal::Standby { .. } => {
+                runs(assigned.generation) && !assignment.current.is_some_and(runs)
+            }
+            Goal::Stage => false,
+        };
         let wanted: Vec<_> = assignment
             .generations
             .iter()
-            .filter(is_applied)
+            .filter(is_wanted)
             .map(|one| one.generation)
             .collect();
         self.applied_at
             .retain(|generation, _| wanted.contains(generation));
         let mut generations = Vec::new();
         for assigned in &assignment.generations {
-            let since = is_applied(&assigned).then(|| {
+            let since = wanted.contains(&assigned.generation).then(|| {
                 *self
                     .applied_at
                     .entry(assigned.generation)
