@@ -30,10 +30,13 @@ test-etcd: tools ## Run the stores' tests against the etcd binary at ETCD
 	QUORATE_TEST_ETCD="$(abspath $(ETCD))" cargo test --locked --workspace --no-fail-fast \
 		--test it --test chaos -- storage:: etcd
 
-lint: tools ## Check formatting, clippy, Python, shell scripts and the dashboard
+lint: tools ## Check formatting, clippy, rustdoc, Python, shell scripts and the dashboard
 	@scripts/packages $(LINT_PACKAGES)
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --lib --no-deps --all-features
+	@! cargo tree --locked --package quorate-sdk --edges normal --format '{p} {f}' | \
+		grep -E 'utoipa|promoter' || { echo "the SDK's users would have to compile these"; exit 1; }
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy --strict --scripts-are-modules $(PYTHON_SOURCE)

@@ -13,7 +13,7 @@ use axum::http::HeaderName;
 use parking_lot::Mutex;
 use quorate_policies::values::Address;
 use quorate_router::relay::{ClientTls, Upstream, probe};
-use quorate_sdk::{Bundle, Fault, Stage, Tenure, blocking};
+use quorate_sdk::{Bundle, Fault, Stage, Tenure, internals::blocking};
 use tokio::{
     process::Command,
     time::{Instant, sleep, timeout},

@@ -9,7 +9,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use quorate_sdk::{Bundle, EXTRAS, Fault, Stage, blocking};
+use quorate_sdk::{
+    Bundle, Fault, Stage,
+    internals::{EXTRAS, blocking},
+};
 use walkdir::WalkDir;
 
 use crate::Access;

@@ -5,13 +5,13 @@
 
 use std::{io, net::TcpListener, sync::Arc};
 
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header::ETAG};
+use axum::http::{HeaderMap, HeaderValue, header::ETAG};
 use quorate_policies::{requests::Fenced, values::Span};
 use quorate_router::relay::{
     Answer, Call, Edit, Failure, Handler, Limits, Listener, Options, Refusal, Relay, ServerTls,
     Timeouts,
 };
-use quorate_sdk::{Instance, Snapshot, headers, raw_stamp};
+use quorate_sdk::{FenceRefusal, Instance, ResponseChanges, Snapshot, headers, raw_stamp};
 
 use crate::{
     app::{App, Target},
@@ -34,10 +34,9 @@ pub struct Gate {
 impl Handler for Gate {
     async fn handle(&self, call: &mut Call) {
         if let Err(fenced) = self.pass(call).await {
-            let status = fenced.status(call.request().headers.contains_key(headers::GENERATION));
-            let reason = HeaderValue::try_from(fenced.to_string()).ok();
-            let status = StatusCode::from_u16(status).unwrap_or(StatusCode::MISDIRECTED_REQUEST);
-            call.reply(status, &[Edit::set(headers::REFUSED, reason.as_ref())], "")
+            let refusal = FenceRefusal::new(fenced, &call.request().headers);
+            let (name, value) = refusal.header();
+            call.reply(refusal.status(), &[Edit::set(name, &value)], "")
                 .await;
         }
     }
@@ -83,10 +82,6 @@ impl Gate {
         app: &Snapshot<App>,
         target: &Target,
     ) -> Result<(), Fenced> {
-        let mut edits = Vec::with_capacity(6);
-        let echo = app.echo().iter();
-        edits.extend(echo.map(|(name, value)| Edit::set(name.clone(), value)));
-        edits.push(Edit::remove(headers::REFUSED));
         match self.send(call, app, target).await {
             // The file may be the next generation's, so the answer is withheld. A read is refused,
             // and the router repeats it. Any other request has already run, so its connection is
@@ -97,17 +92,18 @@ impl Gate {
                 }
             }
             Ok(answer) => {
-                let (validators, head) = (app.cache_validators(), answer.head());
-                let tag = validators.response_tag(head.status, &head.headers);
-                let mut edits = edits;
-                edits.extend(tag.as_ref().map(|tag| Edit::set(ETAG, tag)));
-                drop(call.forward(answer, &edits).await);
+                let changes = app.response_changes(answer.head().status, &answer.head().headers);
+                drop(call.forward(answer, &edits_for(&changes)).await);
             }
             Err(Failure::Unreached(_) | Failure::OutOfDescriptors) => return Err(Fenced::AppDown),
             // The application dropped the connection, so the gate drops the router's. The router
             // then retries the request if it is idempotent.
             Err(failure) if failure.is_upstreams_fault() => {}
-            Err(failure) => call.refuse(&Refusal::from(&failure), &edits).await,
+            Err(failure) => {
+                let refusal = Refusal::from(&failure);
+                let changes = app.response_changes(refusal.status, &HeaderMap::new());
+                call.refuse(&refusal, &edits_for(&changes)).await;
+            }
         }
         Ok(())
     }
@@ -122,8 +118,7 @@ impl Gate {
         let (request, peer) = (call.request(), call.peer().address.ip());
         let client = self.routers.client_of(&request.headers, peer);
         let address = HeaderValue::try_from(client.address.to_string()).ok();
-        let validators = app.cache_validators();
-        let mut changes = validators.request_changes(&request.method, &request.headers);
+        let mut changes = app.request_changes(&request.method, &request.headers);
         if client.forwarded_for.is_some() && !app.address_headers.contains(&FORWARDED_FOR) {
             changes.push((FORWARDED_FOR, client.forwarded_for));
         }
@@ -137,6 +132,13 @@ impl Gate {
         edits.extend(changes.map(|(name, value)| Edit::set(name.clone(), value.as_ref())));
         call.send(&target.upstream, &TIMEOUTS, &edits).await
     }
+}
+
+fn edits_for<'a>(changes: &'a ResponseChanges) -> Vec<Edit<'a>> {
+    let changes = changes.iter();
+    changes
+        .map(|(name, value)| Edit::set(name, value))
+        .collect()
 }
 
 /// Says whether nginx read a response from a file, which shows in an `ETag` like `"6553f100-2a"`.

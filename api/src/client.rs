@@ -28,7 +28,8 @@ const HOLD_MARGIN: Duration = Duration::from_secs(2);
 
 type Answer<T> = Result<T, ClientError>;
 
-/// Cheap to clone; clones share their connections.
+/// A connection to a registry, which tries its nodes in turn. It is cheap to clone, and clones
+/// share their connections.
 #[derive(Clone)]
 pub struct Client {
     transport: Transport,

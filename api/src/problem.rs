@@ -3,6 +3,7 @@
 use quorate_policies::{protocol::Refusal, values::BootId};
 use serde::{Deserialize, Serialize};
 
+/// The body of each error that the API returns.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[error("{detail}")]
@@ -16,6 +17,7 @@ pub struct Problem {
     pub boot: Option<BootId>,
 }
 
+/// Names the kind of an error, for programs to match on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]

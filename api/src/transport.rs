@@ -17,19 +17,21 @@ use crate::{
     tls::{ClientTlsSettings, KeyPair},
 };
 
+/// Where the registry is, and how to prove who is calling it.
 #[derive(Clone, Default)]
 pub struct ClientSettings {
     /// The registry's nodes, tried in turn.
     pub urls: Vec<Url>,
-    /// May be empty when `tls` has an identity.
+    /// The token's secret. It may be empty if `tls` has an identity.
     pub token: String,
+    /// The authorities to trust and the certificate to show, for an `https` registry.
     pub tls: ClientTlsSettings,
     /// Lets the token travel over `http` to other hosts.
     pub allow_cleartext: bool,
 }
 
 impl ClientSettings {
-    /// Takes several URLs, separated by commas.
+    /// Makes settings from a token and one URL, or several between commas.
     pub fn new(urls: &str, token: &str) -> Result<Self, ClientError> {
         let parse = |text: &str| {
             let url = Url::parse(text.trim()).ok();
@@ -71,10 +73,13 @@ impl ClientSettings {
     }
 }
 
+/// Why a call to the registry failed.
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
+    /// The client's settings cannot be used. The text says why.
     #[error("{0}")]
     Settings(String),
+    /// No node answered.
     #[error(
         "cannot reach the registry at {url}: check that `quorate serve` runs there, or set --url"
     )]
@@ -83,19 +88,24 @@ pub enum ClientError {
         #[source]
         source: reqwest::Error,
     },
+    /// Something answered that is not a registry.
     #[error(
         "{url} did not answer as a quorate registry ({what}): point --url at its admin address"
     )]
     NotRegistry { url: String, what: String },
+    /// A release broke the limits, or named a path outside its bundle.
     #[error("the registry sent a release that is not valid: {0}")]
     InvalidRelease(String),
+    /// A download stopped sending.
     #[error("the download fell silent: check the link to the registry")]
     Stalled,
+    /// The registry refused the call.
     #[error(transparent)]
     Refused(#[from] Problem),
 }
 
 impl ClientError {
+    /// Returns the code of the refusal, if the registry refused the call.
     pub fn code(&self) -> Option<Code> {
         match self {
             Self::Refused(problem) => Some(problem.code),

@@ -1,6 +1,6 @@
 //! The process's standard error, written so that a reader who has stopped cannot stop the process.
 //!
-//! A long-running command calls [`detach`] once. From then on [`write`] only queues, one thread
+//! A long-running command calls [`detach`] once. From then on [`write()`] only queues, one thread
 //! does the writing, and what does not fit in the queue is dropped and counted.
 
 use std::{
@@ -44,7 +44,7 @@ pub fn write(message: &[u8]) {
     }
 }
 
-/// [`write`] for a logging library, which must hand over each message in one call.
+/// [`write()`] for a logging library, which must hand over each message in one call.
 pub struct Writer;
 
 impl Write for Writer {

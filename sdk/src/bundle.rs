@@ -24,7 +24,27 @@ pub(crate) enum Files {
     Memory(HashMap<Digest, Bytes>),
 }
 
-/// Cheap to clone.
+/// The verified files of one generation. It is cheap to clone.
+///
+/// The function given to [`Instance::start`](crate::Instance::start) turns a bundle into the
+/// program's config. A [`Fault`] from these methods names the file in `quorate status`.
+///
+/// ```
+/// use quorate_sdk::{BoxError, Bundle};
+///
+/// #[derive(serde::Deserialize)]
+/// struct Limits {
+///     per_minute: u32,
+/// }
+///
+/// fn load(bundle: &Bundle) -> Result<Limits, BoxError> {
+///     let limits: Limits = bundle.toml("limits.toml")?;
+///     if limits.per_minute == 0 {
+///         return Err("per_minute must be 1 or more".into());
+///     }
+///     Ok(limits)
+/// }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Bundle {
     pub(crate) release: Arc<Release>,
@@ -33,23 +53,28 @@ pub struct Bundle {
 }
 
 impl Bundle {
+    /// Returns the number of the generation.
     pub fn generation(&self) -> Generation {
         self.release.generation
     }
 
+    /// Returns the digest, which covers the path and the content of every file.
     pub fn digest(&self) -> Digest {
         self.release.digest
     }
 
+    /// Returns the path, hash and length of each file.
     pub fn listing(&self) -> &Listing {
         &self.release.files
     }
 
+    /// Returns the secrets that the bundle's rules name, as this instance read them.
     pub fn secrets(&self) -> &Secrets {
         &self.secrets
     }
 
-    /// Where the files are, if the instance has a data folder. They go when the generation does.
+    /// Returns the folder that holds the files, if the instance has a data folder. It is removed
+    /// once the generation is no longer assigned.
     pub fn folder(&self) -> Option<&Path> {
         match &*self.files {
             Files::Folder(folder) => Some(folder),
@@ -66,7 +91,8 @@ impl Bundle {
         UNIX_EPOCH + Duration::from_secs(first_slot + self.generation().get() % SLOTS)
     }
 
-    /// Gives each file that time. A file that keeps another one is merely downloaded more often.
+    /// Sets each file's modification time to [`Self::file_time`]. A failure is harmless: clients
+    /// then download that file again where they could have used their cache.
     pub(crate) fn date_files(&self) {
         let (Some(folder), time) = (self.folder(), self.file_time()) else {
             return;
@@ -79,6 +105,8 @@ impl Bundle {
         }
     }
 
+    /// Reads the file at `path`, such as `templates/home.html`. It fails with the code
+    /// `file_missing` if the bundle has no such file, and may block.
     pub fn read(&self, path: &str) -> Result<Bytes, Fault> {
         let missing = || {
             Fault::new(
@@ -100,10 +128,12 @@ impl Bundle {
         Ok(text.trim_start_matches('\u{feff}').to_owned())
     }
 
+    /// Parses a file as JSON. It fails with the code `parse_failed` if the file does not fit `T`.
     pub fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T, Fault> {
         serde_json::from_str(&self.text(path)?).map_err(|error| unparsable(path, &error))
     }
 
+    /// Parses a file as TOML. It fails with the code `parse_failed` if the file does not fit `T`.
     pub fn toml<T: DeserializeOwned>(&self, path: &str) -> Result<T, Fault> {
         quorate_policies::values::from_toml(&self.read(path)?)
             .map_err(|error| unparsable(path, &error))
@@ -134,7 +164,8 @@ pub(crate) fn verify_folder(folder: &Path, listing: &Listing) -> Result<(), Faul
     verify_except(folder, listing, |_, _| false)
 }
 
-/// `is_exempt` is given a path and whether the release lists it.
+/// Compares a folder with a listing, and skips the paths for which `is_exempt` holds. That is given
+/// the path and whether the release lists it.
 fn verify_except(
     folder: &Path,
     listing: &Listing,
@@ -148,7 +179,7 @@ fn verify_except(
             actual.map_err(|error| Fault::disk(Stage::Verify, &error).at(&file.path))?,
         )?;
     }
-    let extras = folder.join(crate::EXTRAS);
+    let extras = folder.join(crate::cache::EXTRAS);
     let entries = walkdir::WalkDir::new(folder).into_iter();
     for entry in entries.filter_entry(|entry| entry.path() != extras) {
         let entry = entry.map_err(|error| Fault::disk(Stage::Verify, &error.into()))?;

@@ -17,13 +17,13 @@ use tempfile::TempDir;
 
 use crate::Error;
 
-/// The folder beside a generation's files that is left to its [`Host`](crate::Host).
+/// The name of the folder, inside a generation's folder, where its host may write files of its own.
 pub const EXTRAS: &str = ".quorate";
 
 pub(crate) struct Cache {
     /// Holds `<generation>/` and `<generation>.json`.
     generations: PathBuf,
-    /// Holds whatever is half made or half removed.
+    /// Holds files and folders that are still being written or deleted.
     scratch: PathBuf,
     assignment: PathBuf,
     _lock: File,
@@ -79,7 +79,7 @@ impl Cache {
         self.generations.join(generation.to_string())
     }
 
-    /// Every generation that has a release here.
+    /// Lists the generations whose release is saved here.
     pub fn generations(&self) -> Vec<Generation> {
         let entries = fs::read_dir(&self.generations)
             .into_iter()
@@ -97,12 +97,13 @@ impl Cache {
             .collect()
     }
 
-    /// An empty folder, removed on drop.
+    /// Creates an empty folder, which is removed when the value is dropped.
     pub fn scratch(&self, prefix: &str) -> io::Result<TempDir> {
         TempDir::with_prefix_in(format!("{prefix}-"), &self.scratch)
     }
 
-    /// Takes a generation's files away at once, into `scratch`, whose removal may take a while.
+    /// Moves a generation's folder into `scratch`. That is atomic, whereas deleting the files may
+    /// take a while.
     pub fn evict(&self, generation: Generation, scratch: &TempDir) -> io::Result<()> {
         match fs::rename(self.folder(generation), scratch.path().join("evicted")) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

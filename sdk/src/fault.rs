@@ -7,22 +7,33 @@ use quorate_policies::{protocol::Failure, values::Digest};
 
 use crate::Secrets;
 
-/// Keeps a report small whatever an application says.
+/// Each text in a report is cut to this many bytes, however much an application says.
 const LONGEST_TEXT: usize = 4096;
 
 /// Why an instance did not start, or stopped by itself.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// A setting is not valid. The text says which.
     #[error("{0}")]
     Settings(String),
+    /// The data folder cannot be created or written to.
     #[error(
         "cannot use the data folder {path}: check that it is a folder that this user may write"
     )]
-    DataDir { path: PathBuf, source: io::Error },
+    DataDir {
+        /// The folder, as the settings name it.
+        path: PathBuf,
+        /// What the operating system answered.
+        source: io::Error,
+    },
+    /// Another running instance has locked this data folder.
     #[error("another instance is using the data folder {0}: give each one its own")]
     DataDirInUse(PathBuf),
+    /// The registry refused the instance for good, such as for a wrong token, or because another
+    /// boot has taken its name.
     #[error(transparent)]
     Registry(#[from] ClientError),
+    /// The active generation failed, and [`OnFailure::Exit`](crate::OnFailure::Exit) is set.
     #[error("the active generation does not load: {0}")]
     ActiveFailed(Box<Failure>),
 }
@@ -30,16 +41,24 @@ pub enum Error {
 /// The stages of an attempt, in order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
+    /// Fetching the release, and checking its digest and signature.
     Manifest,
+    /// Fetching the files that the instance lacks.
     Download,
+    /// Comparing each file with its hash.
     Verify,
+    /// Checking the bundle's rules, reading its secrets and loading it.
     Validate,
+    /// Bringing the generation up.
     Apply,
+    /// Checking that the generation works.
     Health,
+    /// Letting the fence admit requests to the generation.
     Commit,
 }
 
 impl Stage {
+    /// Returns the stage's name as `quorate status` shows it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Manifest => "manifest",
@@ -54,6 +73,17 @@ impl Stage {
 }
 
 /// Why an attempt fails. It becomes the [`Failure`] that `quorate status` shows.
+///
+/// A load function may return any error, which is reported under the code `load_failed`. With a
+/// `Fault` it chooses the code and names the place:
+///
+/// ```
+/// use quorate_sdk::{Fault, Stage};
+///
+/// let fault = Fault::new(Stage::Validate, "negative_price", "apples cost -3").at("prices.json");
+/// let shown = fault.to_string();
+/// assert!(shown.contains("negative_price") && shown.contains("prices.json"), "{shown}");
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[error("{failure}")]
 pub struct Fault {
@@ -62,7 +92,7 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// `code` is stable, for programs; `message` is for people.
+    /// Describes a failure. Programs match on `code`, so keep it stable; `message` is for people.
     pub fn new(stage: Stage, code: &str, message: impl ToString) -> Self {
         let failure = Failure {
             stage: stage.name().to_owned(),
@@ -84,7 +114,7 @@ impl Fault {
         fault
     }
 
-    /// A failure of this host's disk.
+    /// Describes a failure of this host's disk, under the code `disk_full` or `disk_error`.
     pub fn disk(stage: Stage, error: &io::Error) -> Self {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         let is_full = matches!(error.kind(), StorageFull | QuotaExceeded);
@@ -95,12 +125,14 @@ impl Fault {
         )
     }
 
+    /// Names where the fault lies, such as a file and a line.
     #[must_use]
     pub fn at(mut self, location: impl ToString) -> Self {
         self.failure.location = Some(location.to_string());
         self
     }
 
+    /// Adds the hash that the release lists and the one that was found.
     #[must_use]
     pub fn hashes(mut self, expected: Digest, actual: Digest) -> Self {
         self.failure.expected = Some(expected);
@@ -108,14 +140,15 @@ impl Fault {
         self
     }
 
-    /// Marks it as one that a restart may cure, so that only repeats reject the generation.
+    /// Marks the fault as one that a restart may cure. The generation is then rejected only if it
+    /// keeps happening.
     #[must_use]
     pub fn crash(mut self) -> Self {
         self.is_crash = true;
         self
     }
 
-    /// Fit to leave the instance: short, and without secrets.
+    /// Makes the report for the registry, with long texts cut and secrets blanked out.
     pub(crate) fn into_failure(self, secrets: &Secrets) -> Box<Failure> {
         let mut failure = self.failure;
         let texts = failure.causes.iter_mut().chain(&mut failure.location);

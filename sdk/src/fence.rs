@@ -1,19 +1,16 @@
-//! The fence as a tower layer: it pins a snapshot for a whole request, or refuses the request
-//! before any application code runs.
+//! What every fence does to HTTP messages: it reads the stamp, words a refusal and adds the echo.
+//! The tower layer and the agent's gate both use this.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll, ready},
-};
-
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header::ETAG};
-use http_body::{Body, Frame, SizeHint};
-use pin_project_lite::pin_project;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header::ETAG};
 use quorate_api::headers;
 use quorate_policies::requests::{Fenced, RawStamp};
 
-use crate::{Instance, Snapshot, snapshot::header_value};
+use crate::{Snapshot, snapshot::header_value};
 
+/// A header to replace, or to remove if there is no value.
+pub type HeaderChange = (HeaderName, Option<HeaderValue>);
+
+/// Reads the router's stamp from a request's headers, for [`Instance::admit`](crate::Instance::admit).
 pub fn raw_stamp(request: &HeaderMap) -> RawStamp<'_> {
     let get = |name| request.get(name).map(HeaderValue::as_bytes);
     RawStamp {
@@ -23,139 +20,80 @@ pub fn raw_stamp(request: &HeaderMap) -> RawStamp<'_> {
     }
 }
 
-/// Puts a [`Snapshot`] in each request's extensions. Make it the outermost layer.
-pub struct FenceLayer<T>(pub(crate) Instance<T>);
+/// The response, without a body, to a request that a fence did not admit.
+///
+/// ```
+/// use http::HeaderMap;
+/// use quorate_sdk::{FenceRefusal, types::Fenced};
+///
+/// let refusal = FenceRefusal::new(Fenced::NotReady, &HeaderMap::new());
+/// assert_eq!(refusal.status(), 503);
+/// let (name, value) = refusal.header();
+/// assert_eq!(name, "x-config-refused");
+/// assert_eq!(value, "not_ready");
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct FenceRefusal {
+    reason: Fenced,
+    is_stamped: bool,
+}
 
-impl<T> Clone for FenceLayer<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
+impl FenceRefusal {
+    /// Refuses the request that has these headers.
+    pub fn new(reason: Fenced, request: &HeaderMap) -> Self {
+        let is_stamped = request.contains_key(headers::GENERATION);
+        Self { reason, is_stamped }
+    }
+
+    /// Returns 421, on which a router tries another instance, or 503 for any other client.
+    pub fn status(self) -> StatusCode {
+        StatusCode::from_u16(self.reason.status(self.is_stamped))
+            .unwrap_or(StatusCode::MISDIRECTED_REQUEST)
+    }
+
+    /// Returns the header that names the reason. It tells a router that no application code ran.
+    pub fn header(self) -> (HeaderName, HeaderValue) {
+        (headers::REFUSED, header_value(self.reason))
     }
 }
 
-impl<S, T> tower::Layer<S> for FenceLayer<T> {
-    type Service = Fence<S, T>;
+/// What a fence changes in the headers of a response. [`Snapshot::response_changes`] returns it.
+#[derive(Debug)]
+pub struct ResponseChanges<'a> {
+    echo: &'a [(HeaderName, HeaderValue)],
+    tag: Option<HeaderValue>,
+}
 
-    fn layer(&self, inner: S) -> Fence<S, T> {
-        Fence {
-            inner,
-            instance: self.0.clone(),
+impl ResponseChanges<'_> {
+    /// Lists each header to replace, or to remove if it has no value.
+    pub fn iter(&self) -> impl Iterator<Item = (HeaderName, Option<&HeaderValue>)> {
+        let echo = self.echo.iter();
+        echo.map(|(name, value)| (name.clone(), Some(value)))
+            // Routers take this header as proof that nothing ran, so an application may not send it.
+            .chain([(headers::REFUSED, None)])
+            .chain(self.tag.iter().map(|tag| (ETAG, Some(tag))))
+    }
+}
+
+impl<T> Snapshot<T> {
+    /// Returns what a fence changes in a request before the application sees it, so that no cache
+    /// validator of another generation can match. For a request without validators it is empty,
+    /// and nothing is allocated.
+    pub fn request_changes(&self, method: &Method, request: &HeaderMap) -> Vec<HeaderChange> {
+        let validators = &self.applied.cache_validators;
+        validators.request_changes(method, request)
+    }
+
+    /// Returns what a fence changes in the application's response: it adds the
+    /// [echo](Self::echo), and marks the `ETag` with the generation.
+    pub fn response_changes(
+        &self,
+        status: StatusCode,
+        response: &HeaderMap,
+    ) -> ResponseChanges<'_> {
+        ResponseChanges {
+            echo: self.echo(),
+            tag: self.applied.cache_validators.response_tag(status, response),
         }
-    }
-}
-
-pub struct Fence<S, T> {
-    inner: S,
-    instance: Instance<T>,
-}
-
-impl<S: Clone, T> Clone for Fence<S, T> {
-    fn clone(&self) -> Self {
-        Self {
-            inner: self.inner.clone(),
-            instance: self.instance.clone(),
-        }
-    }
-}
-
-impl<S, T, In, Out> tower::Service<Request<In>> for Fence<S, T>
-where
-    S: tower::Service<Request<In>, Response = Response<Out>>,
-    T: Send + Sync + 'static,
-{
-    type Response = Response<Pinned<Out, T>>;
-    type Error = S::Error;
-    type Future = Pinned<S::Future, T>;
-
-    fn poll_ready(&mut self, context: &mut Context) -> Poll<Result<(), S::Error>> {
-        self.inner.poll_ready(context)
-    }
-
-    fn call(&mut self, mut request: Request<In>) -> Self::Future {
-        let admission = self.instance.admit(raw_stamp(request.headers()));
-        let inner = admission.as_ref().ok().map(|snapshot| {
-            let validators = snapshot.cache_validators();
-            for (name, value) in validators.request_changes(request.method(), request.headers()) {
-                match value {
-                    Some(value) => request.headers_mut().insert(name, value),
-                    None => request.headers_mut().remove(name),
-                };
-            }
-            request.extensions_mut().insert(snapshot.clone());
-            self.inner.call(request)
-        });
-        Pinned { inner, admission }
-    }
-}
-
-pin_project! {
-    /// A response, and then its body, with the snapshot that it keeps alive.
-    pub struct Pinned<Inner, T> {
-        // Absent for a refusal.
-        #[pin]
-        inner: Option<Inner>,
-        admission: Result<Snapshot<T>, Fenced>,
-    }
-}
-
-impl<F, T, Out, E> Future for Pinned<F, T>
-where
-    F: Future<Output = Result<Response<Out>, E>>,
-{
-    type Output = Result<Response<Pinned<Out, T>>, E>;
-
-    fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
-        let this = self.project();
-        let mut response = match this.inner.as_pin_mut() {
-            Some(inner) => ready!(inner.poll(context))?.map(Some),
-            None => Response::new(None),
-        };
-        let admission = std::mem::replace(this.admission, Err(Fenced::NotHeld));
-        match &admission {
-            Ok(snapshot) => {
-                // Routers take this header as proof that nothing ran.
-                response.headers_mut().remove(headers::REFUSED);
-                for (name, value) in snapshot.echo() {
-                    response.headers_mut().insert(name, value.clone());
-                }
-                let validators = snapshot.cache_validators();
-                if let Some(tag) = validators.response_tag(response.status(), response.headers()) {
-                    response.headers_mut().insert(ETAG, tag);
-                }
-            }
-            Err(fenced) => {
-                *response.status_mut() =
-                    StatusCode::from_u16(fenced.status(*fenced != Fenced::NotReady))
-                        .unwrap_or(StatusCode::MISDIRECTED_REQUEST);
-                response
-                    .headers_mut()
-                    .insert(headers::REFUSED, header_value(fenced));
-            }
-        }
-        Poll::Ready(Ok(response.map(|inner| Pinned { inner, admission })))
-    }
-}
-
-impl<B: Body, T> Body for Pinned<B, T> {
-    type Data = B::Data;
-    type Error = B::Error;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        context: &mut Context,
-    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        self.project()
-            .inner
-            .as_pin_mut()
-            .map_or(Poll::Ready(None), |inner| inner.poll_frame(context))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.inner.as_ref().is_none_or(B::is_end_stream)
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.inner
-            .as_ref()
-            .map_or(SizeHint::with_exact(0), B::size_hint)
     }
 }

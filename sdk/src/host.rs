@@ -1,4 +1,5 @@
-//! What differs between instances: how a bundle becomes something that executes requests.
+//! How a bundle becomes something that executes requests. This is the one part that differs between
+//! a program that links the SDK and the agent's modes.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -11,9 +12,13 @@ use crate::{
     usage::Holds,
 };
 
+/// Any error, as a load function, a health check or a subscriber returns it.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// [`Loader`] is the host for programs that link the SDK; the agent's modes are the others.
+/// Turns bundles into something that executes requests.
+///
+/// [`Loader`] is the host that keeps each generation as a value, and most programs need no other.
+/// The agent's modes are hosts that start or reload processes.
 pub trait Host: Send + Sync + 'static {
     /// What a [`Snapshot`](crate::Snapshot) gives access to.
     type Config: Send + Sync + 'static;
@@ -22,20 +27,23 @@ pub trait Host: Send + Sync + 'static {
     fn load(&self, bundle: &Bundle) -> impl Future<Output = Result<Self::Config, Fault>> + Send;
 
     /// Brings a generation up, calls [`Tenure::ready`], and returns after [`Tenure::ended`]. The
-    /// future is dropped if the attempt is cancelled, which never happens in place.
+    /// future is dropped if the attempt is cancelled. That never happens on an instance that holds
+    /// only one generation at a time.
     fn run(
         &self,
         config: &Self::Config,
         tenure: &Tenure,
     ) -> impl Future<Output = Result<(), Fault>> + Send;
 
-    /// Whether a generation's folder must outlive its assignment.
+    /// Says whether the host still uses a generation's folder, which is then kept even though the
+    /// generation is no longer assigned.
     fn needs(&self, _folder: &Path) -> bool {
         false
     }
 }
 
-/// One generation's time in service.
+/// One generation's time in service. Through it, [`Host::run`] reports how the generation is doing
+/// and learns when to stop it.
 pub struct Tenure {
     pub(crate) bundle: Bundle,
     pub(crate) reporter: Reporter,
@@ -47,6 +55,7 @@ pub struct Tenure {
 }
 
 impl Tenure {
+    /// Returns the generation's files.
     pub fn bundle(&self) -> &Bundle {
         &self.bundle
     }
@@ -56,7 +65,8 @@ impl Tenure {
         self.reporter.send(Outcome::Ready);
     }
 
-    /// A failure withdraws the ACK, and the health window starts over at the next success.
+    /// Reports the result of a health check. A failure withdraws the ACK, and the health window
+    /// starts over at the next success.
     pub fn health(&self, health: Result<(), String>) {
         self.reporter.send(match health {
             Ok(()) => Outcome::Healthy,
@@ -136,14 +146,39 @@ impl Tenure {
 type Load<T> = dyn Fn(&Bundle) -> Result<T, BoxError> + Send + Sync;
 type Probe<T> = dyn Fn(&T) -> BoxFuture<'_, Result<(), BoxError>> + Send + Sync;
 
-/// Hosts generations as values in this process.
+/// Hosts generations as values in this process. [`Instance::start`](crate::Instance::start) makes
+/// one by itself; make your own to add a health check.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use quorate_sdk::Loader;
+/// use tokio::net::TcpStream;
+///
+/// #[derive(serde::Deserialize)]
+/// struct Config {
+///     database: String,
+/// }
+///
+/// let host = Loader::<Config>::new(|bundle| Ok(bundle.json("app.json")?)).probe(
+///     Duration::from_secs(1),
+///     |config| {
+///         Box::pin(async move {
+///             TcpStream::connect(&config.database).await?;
+///             Ok(())
+///         })
+///     },
+/// );
+/// // Give `host` to `Instance::with_host`.
+/// ```
 pub struct Loader<T> {
     load: Arc<Load<T>>,
     probe: Option<(Duration, Box<Probe<T>>)>,
 }
 
 impl<T> Loader<T> {
-    /// `load` parses and validates, and may block. An error rejects the generation.
+    /// Makes a host that calls `load` to parse and validate each bundle. `load` may block, and its
+    /// error rejects the generation.
     pub fn new(load: impl Fn(&Bundle) -> Result<T, BoxError> + Send + Sync + 'static) -> Self {
         Self {
             load: Arc::new(load),

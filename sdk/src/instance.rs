@@ -24,16 +24,18 @@ use crate::{
     snapshot::{Applied, Held},
 };
 
-/// Cheap to clone. The instance runs until [`Instance::leave`], whether or not a handle is kept.
+/// A running instance, whose config has the type `T`. The handle is cheap to clone. The instance
+/// runs until [`Instance::leave`], whether or not a handle is kept.
 pub struct Instance<T> {
     pub(crate) shared: Arc<Shared>,
     pub(crate) serving: Arc<Serving<T>>,
 }
 
+/// What the handle, the driver and the link to the registry all use.
 pub(crate) struct Shared {
     pub settings: Arc<Settings>,
     pub boot: BootId,
-    pub standing: watch::Sender<Standing>,
+    pub reported: watch::Sender<ReportedState>,
     pub journal: Mutex<Journal>,
     /// When the registry last sent an assignment to follow, or else when the boot began.
     pub heard_at: Mutex<Instant>,
@@ -44,13 +46,14 @@ pub(crate) struct Shared {
 
 /// The machine's latest state, which the next report to the registry is made from.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Standing {
+pub(crate) struct ReportedState {
     pub sequence: u64,
     pub seen: Option<Version>,
     pub status: InstanceStatus,
     pub is_busy: bool,
 }
 
+/// The generations in memory, as requests read them.
 pub(crate) struct Serving<T> {
     pub held: ArcSwap<Held<T>>,
     /// Every applied generation that is still alive, including withdrawn ones that have readers.
@@ -64,8 +67,17 @@ impl Shared {
 }
 
 impl<T: Send + Sync + 'static> Instance<T> {
-    /// Starts a new boot on the current tokio runtime. `load` parses and validates each assigned
-    /// bundle, and may block; its error rejects that generation.
+    /// Starts a new boot on the current tokio runtime, and returns without waiting for the
+    /// registry. `load` parses and validates each assigned bundle, and may block; its error rejects
+    /// that generation.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the settings are not valid, or the data folder cannot be used.
+    ///
+    /// # Panics
+    ///
+    /// It panics outside a tokio runtime.
     pub fn start(
         client: Client,
         settings: Settings,
@@ -74,6 +86,8 @@ impl<T: Send + Sync + 'static> Instance<T> {
         Self::with_host(client, settings, Loader::new(load))
     }
 
+    /// Starts a new boot as [`start`](Self::start) does, with a [`Loader`] that has a health check
+    /// or with a [`Host`] of your own.
     pub fn with_host(
         client: Client,
         settings: Settings,
@@ -89,7 +103,7 @@ impl<T: Send + Sync + 'static> Instance<T> {
             shared: Arc::new(Shared {
                 settings: Arc::new(settings),
                 boot: rand::random::<u64>().into(),
-                standing: watch::Sender::default(),
+                reported: watch::Sender::default(),
                 journal: Mutex::default(),
                 heard_at: Mutex::new(Instant::now()),
                 leaving: CancellationToken::new(),
@@ -108,7 +122,8 @@ impl<T: Send + Sync + 'static> Instance<T> {
         Ok(instance)
     }
 
-    /// The current generation, if there is one yet. It takes no lock and allocates nothing.
+    /// Returns the current generation, if there is one yet. It takes no lock and allocates nothing.
+    /// Inside a request, use the snapshot that the fence has pinned.
     pub fn snapshot(&self) -> Option<Snapshot<T>> {
         self.current(Holder::Task)
     }
@@ -118,9 +133,9 @@ impl<T: Send + Sync + 'static> Instance<T> {
         Some(Snapshot::new(held.get(held.current?)?, holder))
     }
 
-    /// Waits for a current generation. There is none if the instance stops first.
+    /// Waits for a current generation. It returns `None` if the instance stops first.
     pub async fn ready(&self) -> Option<Snapshot<T>> {
-        let mut news = self.shared.standing.subscribe();
+        let mut news = self.shared.reported.subscribe();
         loop {
             if let Some(snapshot) = self.snapshot() {
                 return Some(snapshot);
@@ -133,11 +148,40 @@ impl<T: Send + Sync + 'static> Instance<T> {
         }
     }
 
+    /// Returns the tower layer that pins one snapshot for each request, until the response body
+    /// ends. A request that it cannot admit is refused before any application code runs:
+    ///
+    /// ```
+    /// use axum::{Router, body::Body, http::Request, routing::get};
+    /// use quorate_sdk::{Client, ClientSettings, Instance, Settings};
+    /// use tower::ServiceExt;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// # let silent_registry = std::net::TcpListener::bind("127.0.0.1:0")?;
+    /// # let url = format!("http://{}", silent_registry.local_addr()?);
+    /// let client = Client::new(ClientSettings::new(&url, "token")?)?;
+    /// let settings = Settings::new("checkout", "web-1")?;
+    /// let instance = Instance::start(client, settings, |bundle| Ok(bundle.text("motd.txt")?))?;
+    /// let app = Router::new().route("/", get("hello")).layer(instance.fence());
+    ///
+    /// // The registry has not assigned a generation yet.
+    /// let response = app.oneshot(Request::new(Body::empty())).await?;
+    /// assert_eq!(response.status(), 503);
+    /// assert_eq!(response.headers()["x-config-refused"], "not_ready");
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn fence(&self) -> FenceLayer<T> {
         FenceLayer(self.clone())
     }
 
-    /// The fence's decision, for servers that are not built on tower.
+    /// Makes the fence's decision, for servers that are not built on tower.
+    /// [`raw_stamp`](crate::raw_stamp) reads the stamp from a request.
+    ///
+    /// Answer an error with a [`FenceRefusal`](crate::FenceRefusal). Otherwise apply
+    /// [`Snapshot::request_changes`] and [`Snapshot::response_changes`], and keep the snapshot
+    /// until the response has ended.
     pub fn admit(&self, stamp: RawStamp) -> Result<Snapshot<T>, Fenced> {
         let held = self.serving.held.load();
         let applied = stamp.admit(&self.shared.settings.name, held.current, |generation| {
@@ -147,18 +191,20 @@ impl<T: Send + Sync + 'static> Instance<T> {
         Ok(Snapshot::new(applied, Holder::Request))
     }
 
+    /// Returns the random id that tells this start of the instance from any other under its name.
     pub fn boot(&self) -> &BootId {
         &self.shared.boot
     }
 
-    /// What the instance reports to the registry.
+    /// Returns what the instance reports to the registry.
     pub fn status(&self) -> InstanceStatus {
-        self.shared.standing.borrow().status.clone()
+        self.shared.reported.borrow().status.clone()
     }
 
-    /// Whether it runs healthily on a current generation and is not draining.
+    /// Says whether the instance has a healthy current generation and is not draining. Use it for a
+    /// readiness endpoint.
     pub fn is_ready(&self) -> bool {
-        let status = &self.shared.standing.borrow().status;
+        let status = &self.shared.reported.borrow().status;
         let current = self
             .serving
             .held
@@ -169,17 +215,18 @@ impl<T: Send + Sync + 'static> Instance<T> {
             && current.is_some_and(|current| current.state.is_healthy())
     }
 
-    /// The time since the registry last confirmed the assignment, or since the start if it has not.
-    /// It stays under half a lease while the registry answers.
+    /// Returns the time since the registry last confirmed the assignment, or since the start if it
+    /// has not. It stays under half a lease while the registry answers.
     pub fn staleness(&self) -> Duration {
         self.shared.heard_at.lock().elapsed()
     }
 
+    /// Returns a copy of the record of recent attempts and of each subscriber's progress.
     pub fn journal(&self) -> Journal {
         self.shared.journal.lock().clone()
     }
 
-    /// Each generation that is in memory, and who keeps it there.
+    /// Lists each generation that is in memory, and what keeps it there.
     pub fn usage(&self) -> Vec<Usage> {
         let in_memory: Vec<_> = self
             .serving

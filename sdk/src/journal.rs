@@ -11,40 +11,58 @@ use crate::{Stage, SubscriberRecord};
 
 const KEPT_ATTEMPTS: usize = 16;
 
+/// What became of an instance's attempts. [`Instance::journal`](crate::Instance::journal) returns
+/// it.
 #[derive(Debug, Clone, Default)]
 pub struct Journal {
-    /// The latest attempts, newest first.
+    /// The latest 16 attempts, newest first.
     pub attempts: VecDeque<AttemptRecord>,
+    /// The latest attempt that brought its generation into service.
     pub last_success: Option<AttemptRecord>,
-    /// No later success erases it.
+    /// The latest attempt that failed. A later success does not erase it.
     pub last_failure: Option<AttemptRecord>,
-    /// How many attempts have ended in each way.
+    /// How many attempts have brought their generation into service.
     pub committed: u64,
+    /// How many attempts have failed.
     pub failed: u64,
+    /// How many attempts were cancelled.
     pub cancelled: u64,
+    /// How far each subscriber has come, by name.
     pub subscribers: BTreeMap<String, SubscriberRecord>,
 }
 
+/// One try at bringing a generation into service.
 #[derive(Debug, Clone)]
 pub struct AttemptRecord {
     /// The boot id and the attempt's number.
     pub id: String,
+    /// The generation that was tried.
     pub generation: Generation,
     /// The stages that have ended, with the time that each took.
     pub timings: Vec<(Stage, Duration)>,
+    /// How many bytes arrived, including those of transfers that broke off.
     pub downloaded_bytes: u64,
+    /// How many files arrived whole.
     pub downloaded_files: u64,
-    /// Files that the instance had already.
+    /// How many files the instance had already.
     pub reused_files: u64,
+    /// How the attempt ended, or `None` if it has not.
     pub ending: Option<Ending>,
     running: Option<(Stage, Instant)>,
 }
 
+/// How an attempt ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Ending {
+    /// The generation came into service.
     Committed,
+    /// A stage failed.
     Failed(Box<Failure>),
-    Cancelled { reason: String },
+    /// The attempt was given up before it ended.
+    Cancelled {
+        /// Why it was given up, such as "generation 85 replaced it".
+        reason: String,
+    },
 }
 
 impl AttemptRecord {

@@ -13,12 +13,14 @@ use crate::{Fault, Stage};
 
 const LARGEST_SECRET: u64 = 1 << 20;
 
-/// Where secrets may be read from. By default, nowhere.
+/// The places from which a bundle's rules may have the instance read secrets. By default there are
+/// none.
 #[derive(Debug, Clone, Default)]
 pub struct SecretPlaces {
-    /// Folders, with all that lies under them once links are followed.
+    /// The folders whose files may be read. A file must still lie under one once links are
+    /// followed.
     pub folders: Vec<PathBuf>,
-    /// Names of environment variables.
+    /// The names of the environment variables that may be read.
     pub variables: Vec<String>,
 }
 
@@ -54,7 +56,8 @@ impl SecretPlaces {
     }
 
     fn read_file(&self, path: &Path) -> io::Result<Option<String>> {
-        // Checked before the disk is touched, so that a release learns nothing of other files.
+        // This is checked before the disk is touched, so that a release cannot learn whether other
+        // files exist.
         let as_written = |folder: &PathBuf| {
             std::path::absolute(folder).is_ok_and(|folder| path.starts_with(folder))
         };
@@ -91,22 +94,25 @@ impl SecretPlaces {
     }
 }
 
-/// A generation's resolved secrets, by name.
+/// The secrets that a generation's rules name, with their values. `Debug` shows only the names.
 #[derive(Clone, Default)]
 pub struct Secrets(BTreeMap<String, String>);
 
 impl Secrets {
+    /// Returns the value of the secret that the rules call `name`.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }
 
+    /// Lists each secret's name and value.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0
             .iter()
             .map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
-    /// Blanks out each line of each secret, since output is often cut into lines.
+    /// Returns `text` with the secrets blanked out. Each line of a secret is matched alone, since
+    /// output is often cut into lines.
     pub fn redact(&self, text: &str) -> String {
         let lines = self
             .0
@@ -114,7 +120,7 @@ impl Secrets {
             .flat_map(|value| value.lines())
             .map(str::trim);
         let mut lines: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
-        // One secret may be part of another.
+        // The longest go first, because one secret may be part of another.
         lines.sort_by_key(|line| std::cmp::Reverse(line.len()));
         lines.iter().fold(text.to_owned(), |text, line| {
             text.replace(line, "[redacted]")

@@ -7,8 +7,9 @@ use quorate_api::headers;
 use quorate_policies::values::{BootId, Digest, Generation, InstanceName};
 use tokio_util::sync::DropGuard;
 
-use crate::{Bundle, CacheValidators, Holder, Usage, machine::Attempt, usage::Holds};
+use crate::{Bundle, Holder, Usage, machine::Attempt, usage::Holds, validators::CacheValidators};
 
+/// A generation that has been verified and loaded, and can be brought into service.
 pub(crate) struct Staged<T> {
     pub bundle: Bundle,
     pub config: T,
@@ -19,7 +20,7 @@ pub(crate) struct Applied<T> {
     pub attempt: Attempt,
     pub staged: Arc<Staged<T>>,
     echo: [(HeaderName, HeaderValue); 4],
-    cache_validators: CacheValidators,
+    pub cache_validators: CacheValidators,
     pub holds: Arc<Holds>,
     _released: DropGuard,
 }
@@ -60,7 +61,8 @@ pub(crate) fn header_value(value: impl ToString) -> HeaderValue {
     HeaderValue::try_from(value.to_string()).expect("names, numbers and digests are plain ASCII")
 }
 
-/// Replaced whole on each change.
+/// The generations that the fence admits requests to. Each change replaces the whole value, so
+/// readers need no lock.
 pub(crate) struct Held<T> {
     pub current: Option<Generation>,
     pub generations: Vec<Arc<Applied<T>>>,
@@ -74,7 +76,21 @@ impl<T> Held<T> {
     }
 }
 
-/// One generation's config, which stays the same for as long as this is kept.
+/// One generation's config, which stays the same for as long as the snapshot is kept. It derefs to
+/// the config, and is cheap to clone.
+///
+/// ```
+/// use axum::Extension;
+/// use quorate_sdk::Snapshot;
+///
+/// struct Prices {
+///     cents: u64,
+/// }
+///
+/// async fn quote(Extension(prices): Extension<Snapshot<Prices>>) -> String {
+///     format!("{} cents in generation {}", prices.cents, prices.generation())
+/// }
+/// ```
 pub struct Snapshot<T> {
     pub(crate) applied: Arc<Applied<T>>,
     holder: Holder,
@@ -90,26 +106,24 @@ impl<T> Snapshot<T> {
         }
     }
 
+    /// Returns the number of the generation.
     pub fn generation(&self) -> Generation {
         self.applied.attempt.generation
     }
 
+    /// Returns the digest of the generation's bundle.
     pub fn digest(&self) -> Digest {
         self.applied.staged.bundle.digest()
     }
 
-    /// The headers by which a fence attests that a response came from this snapshot.
+    /// Returns the headers by which a fence tells the router that a response came from this
+    /// snapshot.
     pub fn echo(&self) -> &[(HeaderName, HeaderValue); 4] {
         &self.applied.echo
     }
 
-    /// What a fence uses to keep the cache validators of other generations from matching this one.
-    pub fn cache_validators(&self) -> &CacheValidators {
-        &self.applied.cache_validators
-    }
-
-    /// The `X-Config-Require` header that keeps an outgoing call on this generation. It also
-    /// passes on what `incoming`, the request being served, required of other configs.
+    /// Returns the `X-Config-Require` header that keeps an outgoing call on this generation. It
+    /// also passes on what `incoming`, the request being served, required of other configs.
     pub fn forward(&self, incoming: &HeaderMap) -> (HeaderName, HeaderValue) {
         let config = self.applied.staged.bundle.release.config.as_str();
         let own = format!("{config}={}", self.generation());

@@ -11,20 +11,26 @@ use quorate_policies::{
 
 use crate::{BoxError, Holder, Instance, Snapshot, fault::reportable};
 
+/// The event that tells a subscriber of a new current generation.
 pub struct Activation<T> {
-    /// What this subscriber last confirmed.
+    /// The generation of the last event that this subscriber handled without an error.
     pub old: Option<Generation>,
+    /// The generation that is current now.
     pub new: Snapshot<T>,
-    /// The attempt that committed `new`.
+    /// The id of the attempt that committed `new`.
     pub attempt: String,
+    /// How the files of `new` differ from those of `old`.
     pub changes: Changes,
 }
 
 /// How the files of the new generation differ from those of the old.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Changes {
+    /// The files that only the new generation has.
     pub added: Vec<BundlePath>,
+    /// The files that both have, with different content.
     pub changed: Vec<BundlePath>,
+    /// The files that only the old generation has.
     pub removed: Vec<BundlePath>,
 }
 
@@ -48,8 +54,10 @@ impl Changes {
     }
 }
 
+/// How far one subscriber has come.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct SubscriberRecord {
+    /// The generation of the last event that it handled without an error.
     pub confirmed: Option<Generation>,
     /// The generation whose event it last failed on, and its error.
     pub last_failure: Option<(Generation, String)>,
@@ -57,7 +65,19 @@ pub struct SubscriberRecord {
 
 impl<T: Send + Sync + 'static> Instance<T> {
     /// Offers `handle` the current generation, and then each new one. An event that it fails on is
-    /// offered again until it succeeds or a newer one replaces it. The activation stands regardless.
+    /// offered again until it succeeds or a newer one replaces it. A failure does not undo the
+    /// activation. The [`journal`](Self::journal) lists the subscriber under `name`.
+    ///
+    /// ```
+    /// # fn watch(instance: quorate_sdk::Instance<String>) {
+    /// instance.subscribe("page cache", |event| async move {
+    ///     for path in &event.changes.changed {
+    ///         println!("{path} changed in generation {}", event.new.generation());
+    ///     }
+    ///     Ok(())
+    /// });
+    /// # }
+    /// ```
     pub fn subscribe<F>(&self, name: &str, handle: impl FnMut(Activation<T>) -> F + Send + 'static)
     where
         F: Future<Output = Result<(), BoxError>> + Send,
@@ -81,12 +101,12 @@ impl<T: Send + Sync + 'static> Instance<T> {
     where
         F: Future<Output = Result<(), BoxError>>,
     {
-        let mut news = self.shared.standing.subscribe();
+        let mut news = self.shared.reported.subscribe();
         let mut confirmed: Option<Arc<Release>> = None;
         let mut backoff = Backoff::default();
         loop {
             let old = confirmed.as_ref().map(|release| release.generation);
-            // A new registry counts from 1 again, so the number alone does not tell.
+            // The digest is compared too, because a registry with a new store counts from 1 again.
             let is_news = |new: &Snapshot<T>| {
                 confirmed.as_ref().is_none_or(|known| {
                     (known.generation, known.digest) != (new.generation(), new.digest())

@@ -13,7 +13,8 @@ use crate::instance::Shared;
 
 /// How long a report waits for work under way, so that a quick update is one report and not five.
 const COALESCE: Duration = Duration::from_millis(100);
-/// The same after a new assignment, when a whole fleet is at work; a tenth of a lease at most.
+/// How long a report waits after a new assignment, when the whole fleet is at work and would flood
+/// the registry. It never waits more than a tenth of a lease.
 const COALESCE_UPDATE: Duration = Duration::from_secs(1);
 
 type Answer = Result<Assignment, ClientError>;
@@ -23,7 +24,7 @@ pub(crate) struct Link {
     client: Client,
     answers: mpsc::Sender<Answer>,
     supersedes: Option<BootId>,
-    /// Known while the registry answers.
+    /// The length of the lease, which is known only while the registry answers.
     lease: Option<Duration>,
 }
 
@@ -38,8 +39,9 @@ impl Link {
         }
     }
 
-    /// A report is held open for news, and dropped for a newer one. Sending that beside it would
-    /// double the registry's connections in each rollout.
+    /// Reports in a loop. The registry holds each report until it has news. When the status
+    /// changes, the held call is dropped and a new one sent, because two calls at once would double
+    /// the registry's connections in each rollout.
     pub async fn run(mut self) -> Infallible {
         let (mut backoff, mut may_wait) = (Backoff::default(), false);
         let mut renewed_at = Instant::now();
@@ -52,7 +54,8 @@ impl Link {
                 biased;
                 answer = self.send(&report) => answer,
                 () = self.changed(report.sequence), if report.wait => {
-                    // The next one is answered, however often the status changes.
+                    // The next report asks for an answer at once. Otherwise a status that keeps
+                    // changing would never get one.
                     may_wait = false;
                     continue;
                 }
@@ -91,30 +94,31 @@ impl Link {
     }
 
     async fn changed(&self, sent: u64) {
-        let mut news = self.shared.standing.subscribe();
-        let _ = news.wait_for(|standing| standing.sequence > sent).await;
+        let mut news = self.shared.reported.subscribe();
+        let _ = news.wait_for(|reported| reported.sequence > sent).await;
         self.settle(COALESCE).await;
     }
 
-    /// Waits for the work under way, unless routers should stop sending requests.
+    /// Waits up to `patience` for the work under way to end. It does not wait if the instance is
+    /// draining or leaving, because routers should hear that at once.
     async fn settle(&self, patience: Duration) {
-        let mut news = self.shared.standing.subscribe();
-        let settled = news.wait_for(|standing| {
-            !standing.is_busy || standing.status.presence != Presence::Serving
+        let mut news = self.shared.reported.subscribe();
+        let settled = news.wait_for(|reported| {
+            !reported.is_busy || reported.status.presence != Presence::Serving
         });
         let _ = tokio::time::timeout(patience, settled).await;
     }
 
     fn report(&self, wait: bool) -> InstanceReport {
-        let standing = self.shared.standing.borrow().clone();
+        let reported = self.shared.reported.borrow().clone();
         InstanceReport {
             boot: self.shared.boot.clone(),
             supersedes: self.supersedes.clone(),
-            sequence: standing.sequence,
-            seen: standing.seen,
+            sequence: reported.sequence,
+            seen: reported.seen,
             wait,
             profile: self.shared.settings.profile.clone(),
-            status: standing.status,
+            status: reported.status,
         }
     }
 

@@ -14,25 +14,29 @@ pub enum Holder {
     Request,
     /// Code that called [`Instance::snapshot`](crate::Instance::snapshot).
     Task,
+    /// An event that a subscriber is handling.
     Subscriber,
 }
 
-/// A generation that is in memory, whether still held or only still read.
+/// A generation that is in memory, because the instance holds it or because a snapshot of it is
+/// still kept.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Usage {
+    /// The number of the generation.
     pub generation: Generation,
     /// The size of its files.
     pub bytes: u64,
-    /// Live references, by kind of holder.
+    /// How many snapshots of it exist, by kind of holder.
     pub references: [(Holder, u64); 3],
     /// The longest finished hold or, if greater, the mean age of one kind's live references.
     pub longest_hold: Duration,
 }
 
-/// The low bits of a tally count references; the rest sum their start times, wrapping. One
-/// addition thus keeps the two consistent.
+/// A tally is one number. Its low bits count the live snapshots, and the rest hold the wrapping sum
+/// of their start times. One atomic addition thus updates both.
 const COUNT_BITS: u32 = 24;
 
+/// The counters behind one generation's [`Usage`].
 pub(crate) struct Holds {
     born: Instant,
     tallies: [AtomicU64; 3],
@@ -51,7 +55,7 @@ impl Holds {
         }
     }
 
-    /// Returns the start time, which `release` needs back.
+    /// Counts a new snapshot and returns its start time, which `release` needs back.
     pub fn acquire(&self, holder: Holder) -> u64 {
         let since = self.now();
         self.tallies[holder as usize].fetch_add(since << COUNT_BITS | 1, Relaxed);

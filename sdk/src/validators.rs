@@ -15,12 +15,11 @@ use http::{
 };
 use quorate_policies::values::Generation;
 
-/// A request header to replace, or to remove if there is no value.
-pub type HeaderChange = (HeaderName, Option<HeaderValue>);
+use crate::HeaderChange;
 
 /// Translates cache validators between clients and one generation of an application.
 #[derive(Debug)]
-pub struct CacheValidators {
+pub(crate) struct CacheValidators {
     generation: u64,
     file_time: SystemTime,
 }
@@ -36,7 +35,7 @@ enum Tag {
 
 impl CacheValidators {
     /// `file_time` is the modification time that only this generation's files have.
-    pub(crate) fn new(generation: Generation, file_time: SystemTime) -> Self {
+    pub fn new(generation: Generation, file_time: SystemTime) -> Self {
         Self {
             generation: generation.get(),
             file_time,

@@ -11,7 +11,7 @@ mod supervisor;
 use std::{fmt::Display, sync::Arc, time::Instant};
 
 use quorate_policies::values::{Address, Span};
-use quorate_sdk::{Bundle, Exit, Fault, Host, Stage, Tenure, blocking};
+use quorate_sdk::{Bundle, Exit, Fault, Host, Stage, Tenure, internals::blocking};
 
 pub use self::{current_file::CurrentFile, supervisor::supervise_if_asked};
 use self::{

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use quorate_sdk::EXTRAS;
+use quorate_sdk::internals::EXTRAS;
 
 use crate::Error;
 

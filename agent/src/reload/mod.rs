@@ -17,7 +17,7 @@ use std::{
 };
 
 use quorate_policies::values::{Address, Digest};
-use quorate_sdk::{Bundle, Fault, Host, Stage, Tenure, blocking};
+use quorate_sdk::{Bundle, Fault, Host, Stage, Tenure, internals::blocking};
 
 use self::{
     acceptors::Acceptors,

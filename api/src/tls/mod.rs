@@ -38,6 +38,7 @@ pub struct ServerTlsSettings {
     pub anonymous_clients: bool,
 }
 
+/// Whom a TLS client trusts, and the certificate that it shows.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClientTlsSettings {

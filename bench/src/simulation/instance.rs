@@ -8,7 +8,10 @@ use quorate_policies::{
     requests::{Fenced, RawStamp},
     values::{BootId, Digest, Generation, InstanceName, Span, Timestamp},
 };
-use quorate_sdk::machine::{Attempt, Machine, OnFailure, Outcome, Work};
+use quorate_sdk::{
+    OnFailure,
+    internals::{Attempt, Machine, Outcome, Work},
+};
 
 use super::{
     scene::{Call, Message, Scene},

@@ -27,6 +27,7 @@ pub struct InstanceReport {
     pub status: InstanceStatus,
 }
 
+/// What an instance says about itself, apart from the generations that it holds.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
@@ -84,6 +85,7 @@ impl Profile {
     }
 }
 
+/// The generations that an instance holds, and how it is doing.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
@@ -106,6 +108,7 @@ impl InstanceStatus {
     }
 }
 
+/// Whether an instance wants new requests.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]

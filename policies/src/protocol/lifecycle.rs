@@ -24,6 +24,7 @@ pub struct GenerationStatus {
     pub ends: Exits,
 }
 
+/// How far a generation has come on one instance.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "state", rename_all = "SCREAMING_SNAKE_CASE")]

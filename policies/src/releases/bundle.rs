@@ -52,6 +52,7 @@ impl fmt::Display for BundlePath {
 
 as_text!(BundlePath, "sub/items.json");
 
+/// One file of a bundle, with the SHA-256 hash of its content and its length in bytes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]

@@ -10,6 +10,7 @@ use ed25519_dalek::{
 
 use crate::values::{ConfigName, Digest};
 
+/// Why a key cannot be read, or a release's signature is not accepted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum SignatureError {
     #[error(

@@ -56,8 +56,8 @@ impl Preparation {
         files.buffer_unordered(PARALLEL_FILES).try_collect().await
     }
 
-    /// The generation's folder appears whole or not at all. One that is already right is left
-    /// alone, since an application may be running from it.
+    /// Creates the generation's folder, which appears whole or not at all. A folder that is already
+    /// right is left alone, since an application may be running from it.
     async fn fill_folder(
         &self,
         cache: &Arc<Cache>,
@@ -65,9 +65,9 @@ impl Preparation {
     ) -> Result<PathBuf, Fault> {
         let disk = |error: io::Error| Fault::disk(Stage::Download, &error);
         let folder = cache.folder(release.generation);
-        let (surveyed, wanted) = (cache.clone(), release.clone());
+        let (searched, wanted) = (cache.clone(), release.clone());
         let sources = blocking(Stage::Download, move || {
-            survey(&surveyed, &wanted).map_err(disk)
+            find_reusable_files(&searched, &wanted).map_err(disk)
         })
         .await?;
         let files = release.files.files();
@@ -90,7 +90,8 @@ impl Preparation {
             .buffer_unordered(PARALLEL_FILES)
             .try_collect::<()>()
             .await?;
-        // No await between these, so that a cancellation cannot part them.
+        // There is no await between these two, so a cancellation cannot leave the generation
+        // without a folder.
         cache.evict(release.generation, &scratch).map_err(disk)?;
         fs::rename(&staging, &folder).map_err(disk)?;
         Ok(folder)
@@ -122,7 +123,8 @@ impl Preparation {
         written.sync_data().await.map_err(disk)
     }
 
-    /// Starts over on a fresh sink each time that the transfer breaks.
+    /// Downloads one file. Each time that the transfer breaks, it starts over with a new sink from
+    /// `open`.
     async fn download<W: AsyncWrite + Unpin>(
         &self,
         file: &FileEntry,
@@ -140,7 +142,9 @@ impl Preparation {
                 }
                 Err(Broken::Disk(error)) => return Err(disk(error)),
                 Err(Broken::Link(error)) => {
-                    let waited = self.outwait(Stage::Download, error, &mut backoff).await;
+                    let waited = self
+                        .pause_if_transient(Stage::Download, error, &mut backoff)
+                        .await;
                     waited.map_err(|fault| fault.at(&file.path))?;
                 }
             }
@@ -155,13 +159,15 @@ impl Preparation {
         let (config, enclosure) = (&self.settings.config, self.enclosure.as_ref());
         let mut chunks = match enclosure.and_then(|sent| sent.file(file.hash)) {
             Some(content) => stream::iter([Ok(content.into())]).boxed(),
-            // Boxed, so that a file which needs no download does not carry the state of one.
+            // The future is boxed so that a file which needs no download does not take the memory
+            // of one.
             None => Box::pin(self.client.download(config, file.hash))
                 .await?
                 .boxed(),
         };
         let (mut hasher, mut length) = (Hasher::default(), 0);
-        // An overlong file cannot match its hash, so the rest of it is not worth a full disk.
+        // A file that is too long cannot match its hash, so the download stops before it fills the
+        // disk.
         while length <= file.length
             && let Some(chunk) = chunks.try_next().await?
         {
@@ -183,8 +189,12 @@ enum Broken {
     Disk(#[from] io::Error),
 }
 
-/// Saves the release. Returns where each known file may be found, unless its folder is complete.
-fn survey(cache: &Cache, release: &Release) -> io::Result<Option<HashMap<Digest, PathBuf>>> {
+/// Saves the release, and returns where other generations have a file of each hash. It returns
+/// `None` if the release's own folder is already complete.
+fn find_reusable_files(
+    cache: &Cache,
+    release: &Release,
+) -> io::Result<Option<HashMap<Digest, PathBuf>>> {
     if cache.release(release.generation).as_ref() != Some(release) {
         cache.save_release(release)?;
     }
@@ -211,8 +221,8 @@ fn survey(cache: &Cache, release: &Release) -> io::Result<Option<HashMap<Digest,
     Ok(Some(sources))
 }
 
-/// Makes the target's folder, and says whether a true copy of `source` is now in it. A link would
-/// be quicker, but then an edit of one generation would change the others.
+/// Copies `source` to `target`, and says whether the copy has the right hash. A hard link would be
+/// quicker, but then an edit of one generation would change the others.
 fn reuse(source: Option<&Path>, target: &Path, hash: Digest) -> io::Result<bool> {
     target.parent().map_or(Ok(()), fs::create_dir_all)?;
     let Some(Ok(mut source)) = source.map(fs::File::open) else {

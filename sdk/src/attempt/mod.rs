@@ -22,13 +22,14 @@ pub(crate) struct Preparation {
     pub cache: Option<Arc<Cache>>,
     pub assigned: Assigned,
     pub enclosure: Option<Arc<Enclosure>>,
-    /// Other generations, whose files need not travel again.
+    /// The other generations in memory, whose files need not be downloaded again.
     pub neighbours: Vec<Bundle>,
     pub reporter: Reporter,
 }
 
 impl Preparation {
-    /// Reports its own failure, since only it knows the secrets to leave out of that.
+    /// Prepares the generation. It reports a failure itself, since only it knows the secrets that
+    /// must be blanked out of the report.
     pub async fn run<H: Host>(self, host: &H) -> Option<Staged<H::Config>> {
         let mut secrets = Arc::default();
         let staged = self.stage(host, &mut secrets).await;
@@ -86,7 +87,10 @@ impl Preparation {
         let release = loop {
             match self.client.release(&self.settings.config, generation).await {
                 Ok(release) => break release,
-                Err(error) => self.outwait(Stage::Manifest, error, &mut backoff).await?,
+                Err(error) => {
+                    self.pause_if_transient(Stage::Manifest, error, &mut backoff)
+                        .await?
+                }
             }
         };
         self.check(&release).map(|()| release)
@@ -117,8 +121,9 @@ impl Preparation {
         .map_err(|error| Fault::of(Stage::Manifest, "untrusted_signature", &error))
     }
 
-    /// Makes a passing error visible and pauses; any other fails the attempt.
-    async fn outwait(
+    /// If `error` is transient, reports it and pauses so that the caller can try again. Any other
+    /// error fails the attempt.
+    async fn pause_if_transient(
         &self,
         stage: Stage,
         error: ClientError,

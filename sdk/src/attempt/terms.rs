@@ -4,7 +4,8 @@ use quorate_policies::releases::{Terms, Validator};
 
 use crate::{Bundle, Fault, Secrets, Settings, Stage};
 
-/// The terms come from the files, which the digest and signature cover, and not from the release.
+/// Checks the bundle and reads its secrets. The terms are worked out from the files and not taken
+/// from the release, because the digest and the signature cover only the files.
 pub(super) fn check(bundle: &Bundle, settings: &Settings) -> Result<(Validator, Secrets), Fault> {
     let read = |file: &_| bundle.content(file).map(Vec::from);
     let terms = quorate_rule_check::check(bundle.listing(), read)

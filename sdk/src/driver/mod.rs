@@ -1,7 +1,8 @@
-//! Connects the machine to the world: the registry's answers, tasks' outcomes and the clock.
+//! The task that runs an instance. It feeds the machine the registry's answers, the outcomes of
+//! attempts and the time, and starts the work that the machine asks for.
 
+mod executor;
 mod reporter;
-mod work;
 
 use std::{future::pending, pin::pin, sync::Arc};
 
@@ -15,8 +16,8 @@ use tokio::{
     time::Instant,
 };
 
+use self::executor::Executor;
 pub(crate) use self::reporter::Reporter;
-use self::work::Workshop;
 use crate::{
     Ending, Error, Fault, Host, Instance, Stage,
     cache::Cache,
@@ -28,11 +29,12 @@ use crate::{
 struct Driver<H: Host> {
     shared: Arc<Shared>,
     machine: Machine,
-    workshop: Workshop<H>,
+    executor: Executor<H>,
     born: Instant,
     /// The assignment to keep on disk.
     saved: watch::Sender<Option<Assignment>>,
-    /// A saved assignment is followed only once the registry has had its chance to replace it.
+    /// Whether the first call to the registry has ended. A saved assignment is not followed before
+    /// that, since the registry may have a newer one.
     has_asked: bool,
     is_cut_off: bool,
     is_leaving: bool,
@@ -58,7 +60,7 @@ pub(crate) async fn run<H: Host>(
             settings.confirm_timeout.into(),
             settings.on_failure,
         ),
-        workshop: Workshop::new(
+        executor: Executor::new(
             instance,
             client.clone(),
             cache.clone(),
@@ -104,7 +106,8 @@ impl<H: Host> Driver<H> {
         Timestamp::default() + self.born.elapsed().into()
     }
 
-    /// Says whether the instance goes on.
+    /// Steps the machine, starts its work and publishes the new status. It returns false when the
+    /// instance has stopped.
     fn step(&mut self) -> bool {
         let may_step = self.has_asked || self.is_leaving;
         let work = if may_step {
@@ -116,7 +119,7 @@ impl<H: Host> Driver<H> {
             // Hosts read this, and the machine may have decided to leave by itself.
             self.shared.leaving.cancel();
         }
-        self.workshop.hold(&self.machine);
+        self.executor.hold(&self.machine);
         for work in work {
             if let Work::Exit(failure) = work {
                 let mut error = self.shared.error.lock();
@@ -124,33 +127,33 @@ impl<H: Host> Driver<H> {
                 return false;
             }
             self.needs_sweep |= matches!(work, Work::Discard(_));
-            self.workshop.start(work);
+            self.executor.start(work);
         }
-        self.workshop.enclosure = None;
+        self.executor.enclosure = None;
         // Old generations stay on disk until the work is done, since their files may be reused.
         if let Some(assignment) = self.machine.assignment()
             && may_step
             && !self.machine.is_busy()
             && std::mem::take(&mut self.needs_sweep)
         {
-            self.workshop.sweep(&assignment.generations);
+            self.executor.sweep(&assignment.generations);
         }
         let status = self.machine.status();
-        self.shared.standing.send_modify(|standing| {
-            standing.sequence += u64::from(standing.status != status);
-            standing.status = status;
-            standing.seen = self.machine.seen();
-            standing.is_busy = self.machine.is_busy();
+        self.shared.reported.send_modify(|reported| {
+            reported.sequence += u64::from(reported.status != status);
+            reported.status = status;
+            reported.seen = self.machine.seen();
+            reported.is_busy = self.machine.is_busy();
         });
         true
     }
 
     fn record(&mut self, attempt: Attempt, outcome: Outcome) {
-        self.workshop.collect(attempt, &outcome);
+        self.executor.collect(attempt, &outcome);
         let is_commit = outcome == Outcome::Ready;
         let recorded = self.machine.record(attempt, outcome, self.now());
         if is_commit {
-            let reporter = self.workshop.reporter(attempt);
+            let reporter = self.executor.reporter(attempt);
             match recorded {
                 Ok(()) => reporter.end(Ending::Committed),
                 Err(conflict) => reporter.fail(
@@ -166,7 +169,7 @@ impl<H: Host> Driver<H> {
         let was_cut_off = std::mem::replace(&mut self.is_cut_off, answer.is_err());
         match answer {
             Ok(mut assignment) => {
-                self.workshop.enclosure = assignment.enclosure.take();
+                self.executor.enclosure = assignment.enclosure.take();
                 if was_cut_off {
                     tracing::info!("the registry answers again");
                 }
@@ -202,8 +205,8 @@ impl<H: Host> Driver<H> {
         }
     }
 
-    /// Once an instance has an assignment, only being superseded stops it. Before that, any lasting
-    /// refusal does, such as that of a wrong token.
+    /// Says whether `error` stops the instance. Once it has an assignment, only being superseded
+    /// does. Before that, any lasting refusal does, such as that of a wrong token.
     fn is_fatal(&self, error: &ClientError) -> bool {
         match error.code() {
             Some(Code::Superseded) => true,
@@ -231,7 +234,8 @@ async fn sleep_until(moment: Option<Instant>) {
     }
 }
 
-/// Writes one at a time, so that an older assignment never lands on a newer one.
+/// Saves each new assignment to disk. It writes one at a time, so that an older one never
+/// overwrites a newer one.
 async fn save_assignments(cache: Arc<Cache>, mut latest: watch::Receiver<Option<Assignment>>) {
     while latest.changed().await.is_ok() {
         let (cache, assignment) = (cache.clone(), latest.borrow_and_update().clone());

@@ -14,7 +14,8 @@ use crate::{
 pub(crate) struct Reporter {
     pub attempt: Attempt,
     pub shared: Arc<Shared>,
-    /// Bounded by its senders: an attempt sends a few outcomes, and then one per probe or pause.
+    /// The channel needs no bound, because an attempt sends a few outcomes and then only one for
+    /// each health check or retry.
     pub outcomes: UnboundedSender<(Attempt, Outcome)>,
 }
 

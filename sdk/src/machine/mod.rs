@@ -27,22 +27,25 @@ const EXITS_KEPT: usize = 64;
 /// What an instance does when the active generation fails to load.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum OnFailure {
-    /// Serve what it holds, and try again.
+    /// It serves what it holds, and tries again.
     #[default]
     Keep,
-    /// Take no traffic, and try again.
+    /// It takes no traffic, and tries again.
     Unready,
+    /// It leaves, and [`Instance::stopped`](crate::Instance::stopped) returns the failure.
     Exit,
 }
 
 /// One try at bringing a generation into service.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Attempt {
+    /// The generation that is tried.
     pub generation: Generation,
     /// Counts this boot's attempts from 1.
     pub number: u64,
 }
 
+/// What the machine asks its driver to do. The results come back as [`Outcome`]s.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Work {
     /// Download, verify and validate. Ends in `Staged` or `Failed`.
@@ -59,19 +62,24 @@ pub enum Work {
     Exit(Option<Box<Failure>>),
 }
 
-/// News of an attempt.
+/// What an attempt reports to the machine.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
+    /// Every file has arrived and has the right hash.
     Downloaded,
+    /// The bundle has passed this validator.
     Validated(Validator),
+    /// The generation is loaded, and can be applied.
     Staged,
     /// Asks to commit: the generation can execute requests.
     Ready,
+    /// A health check passed.
     Healthy,
+    /// A health check failed, for this reason.
     Unhealthy(String),
     /// What operators should know about the generation while it is in service.
     Warnings(Vec<String>),
-    /// A setback that the attempt itself retries.
+    /// Something went wrong, such as a download, and the attempt is trying it again.
     Trouble(String),
     /// The application or one of its workers ended unasked, for this cause. It is only counted.
     Exited(Exit, String),
@@ -79,16 +87,19 @@ pub enum Outcome {
     Idle(bool),
     /// The application died. It is restarted unless that keeps happening.
     Crashed(Box<Failure>),
+    /// The attempt failed, which rejects the generation.
     Failed(Box<Failure>),
+    /// The generation was withdrawn, and has stopped running.
     Stopped,
 }
 
-/// The attempt lost its generation to a cancellation or to a later attempt, so its news is void.
+/// The attempt was cancelled or replaced by a later one, so what it reports is ignored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("the assignment changed while the attempt ran")]
 pub struct Conflict;
 
-/// Call [`Machine::step`] after each input and when [`Machine::wake_at`] comes.
+/// The state of one boot. Call [`Machine::step`] after each input, and at the time that
+/// [`Machine::wake_at`] names.
 #[derive(Debug, Clone, Default)]
 pub struct Machine {
     max_generations: usize,
@@ -99,13 +110,14 @@ pub struct Machine {
     /// The last assignment of an earlier store, while the present store has no active generation.
     inherited: Option<Assignment>,
     slots: BTreeMap<Generation, Slot>,
-    /// Where unstamped requests last ran, and so what a failed switch returns to.
+    /// The generation that unstamped requests last ran on. A failed switch returns to it.
     pointer: Option<Generation>,
     attempts: u64,
     applies: u64,
-    /// During a switch in place, when it goes ahead unconfirmed.
+    /// During a switch in place, the time at which it goes ahead even if routers have not
+    /// confirmed.
     switch_at: Option<Timestamp>,
-    /// During a departure, when it goes ahead unconfirmed.
+    /// During a departure, the time at which it goes ahead even if routers have not confirmed.
     leave_at: Option<Timestamp>,
     fatal: Option<Box<Failure>>,
     /// The last dropped generations that ended rejected or stale, which stay visible.
@@ -117,6 +129,7 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// Makes a machine that has no assignment yet.
     pub fn new(max_generations: u8, confirm_timeout: Span, on_failure: OnFailure) -> Self {
         Self {
             max_generations: max_generations.into(),
@@ -126,8 +139,8 @@ impl Machine {
         }
     }
 
-    /// Takes in news of an attempt. With `Ready` this is the commit, which compares the attempt
-    /// with the one that its generation expects and changes nothing if they differ.
+    /// Records what an attempt reports. `Ready` commits the generation. If the attempt is not the
+    /// latest one for its generation, nothing changes and the result is a conflict.
     pub fn record(
         &mut self,
         attempt: Attempt,
@@ -170,21 +183,24 @@ impl Machine {
         self.leave_at = Some(self.leave_at.map_or(deadline, |at| at.min(deadline)));
     }
 
+    /// Says whether a departure has begun.
     pub fn is_leaving(&self) -> bool {
         self.leave_at.is_some()
     }
 
+    /// Returns the assignment that the machine follows.
     pub fn assignment(&self) -> Option<&Assignment> {
         self.assignment.as_ref()
     }
 
+    /// Returns the version of that assignment.
     pub fn seen(&self) -> Option<Version> {
         self.assignment
             .as_ref()
             .map(|assignment| assignment.version)
     }
 
-    /// What the fence admits requests to.
+    /// Lists the attempts whose generations the fence admits requests to.
     pub fn held(&self) -> impl Iterator<Item = Attempt> {
         let serves = !self.is_unready();
         self.slots
@@ -193,7 +209,7 @@ impl Machine {
             .map(|slot| slot.attempt)
     }
 
-    /// Where unstamped requests run.
+    /// Returns the generation that unstamped requests run on.
     pub fn current(&self) -> Option<Generation> {
         self.pointer
             .filter(|pointer| self.held().any(|held| held.generation == *pointer))
@@ -224,7 +240,7 @@ impl Machine {
             .min()
     }
 
-    /// As of the last step.
+    /// Returns the status to report to the registry, as of the last step.
     pub fn status(&self) -> InstanceStatus {
         let live = self.assignment.iter().flat_map(|assignment| {
             self.slots
@@ -266,7 +282,7 @@ impl Machine {
         self.on_failure == OnFailure::Unready && self.active_failure().is_some()
     }
 
-    /// Why the active generation, where this instance should run on it, does not load.
+    /// Returns why the active generation does not load, if this instance is meant to run on it.
     fn active_failure(&self) -> Option<&Failure> {
         let assignment = self.assignment.as_ref()?;
         let active = assignment

@@ -1,4 +1,4 @@
-//! One generation on its way through an instance.
+//! The state of one generation on an instance, from its assignment until it is dropped.
 
 use quorate_policies::{
     protocol::{Ack, Assigned, Assignment, Exits, Failure, GenerationStatus, Lifecycle},
@@ -8,7 +8,7 @@ use quorate_policies::{
 
 use super::{Attempt, Outcome, standby::Standby};
 
-/// This many crashes, each before a steady run, make a crash loop.
+/// A generation is rejected at this many crashes, unless it ran for `STEADY_RUN` between them.
 const CRASH_LOOP: u32 = 3;
 const STEADY_RUN: Span = Span::from_secs(60);
 const FIRST_PAUSE_MS: u64 = 200;
@@ -20,7 +20,7 @@ pub(super) enum Phase {
     Idle(Timestamp),
     Preparing(Lifecycle),
     Staged,
-    /// Being applied, since this time.
+    /// The host has been bringing it up since this time.
     Starting(Timestamp),
     Applied {
         sequence: u64,
@@ -37,9 +37,10 @@ pub(super) struct Slot {
     pub phase: Phase,
     /// The version of the last assignment that listed it.
     pub listed_at: Version,
-    /// Stays through retries, until one of them is applied.
+    /// Why it was rejected. This stays through retries, until one of them is applied.
     pub rejection: Option<Box<Failure>>,
-    /// The attempt has been applied, so applying the generation again is a new one.
+    /// Whether this attempt has been applied once. Applying the generation again then counts as a
+    /// new attempt.
     pub spent: bool,
     pub standby: Standby,
     pub warnings: Vec<String>,
@@ -80,7 +81,8 @@ impl Slot {
         self.rejection.is_some() && matches!(self.phase, Phase::Idle(_) | Phase::Preparing(_))
     }
 
-    /// `sequence` numbers the apply, if `outcome` is one.
+    /// Moves to the phase that `outcome` leads to. If that is `Applied`, `sequence` is its number
+    /// among the applies of this boot.
     pub fn record(&mut self, outcome: Outcome, sequence: u64, now: Timestamp) {
         match (outcome, &mut self.phase) {
             (Outcome::Downloaded, Phase::Preparing(state)) => *state = Lifecycle::Downloaded,
@@ -115,7 +117,8 @@ impl Slot {
                 }
             }
             (Outcome::Failed(failure), phase) => {
-                // In place, an instance serves nothing while it tries, so tries must be rare.
+                // An instance that switches in place serves nothing while it tries, so it pauses
+                // ten times as long as the failed try took.
                 let spent = if let Phase::Starting(since) = *phase {
                     (now - since).millis()
                 } else {
@@ -139,7 +142,7 @@ impl Slot {
         self.phase = Phase::Idle(now + Span::from_millis(pause));
     }
 
-    /// When its pause or its health window ends.
+    /// Returns the time at which its pause or its health window ends.
     pub fn wake_at(&self) -> Option<Timestamp> {
         match self.phase {
             Phase::Idle(until) => Some(until),

@@ -11,7 +11,8 @@ use super::{
 };
 
 impl Machine {
-    /// Returns the work to start now. The fence must follow [`Machine::held`] before it starts.
+    /// Returns the work to start now. Before starting it, the caller must make the fence admit
+    /// exactly what [`Machine::held`] lists.
     pub fn step(&mut self, now: Timestamp) -> Vec<Work> {
         self.now = now;
         let assignment = self.assignment.clone().unwrap_or_default();
@@ -82,8 +83,8 @@ impl Machine {
             slot.assigned = *assigned;
             slot.standby.follow(assigned.goal, self.now);
             slot.listed_at = assignment.version;
-            // A rejected candidate stays rejected. Without the active generation, though, an
-            // instance is of no use, and the cause may be its own and pass.
+            // A rejected candidate stays rejected. The active generation is tried again, because an
+            // instance is of no use without it, and the cause may be a passing fault of this host.
             let may_try = slot.rejection.is_none() || assignment.active == Some(generation);
             if may_try && matches!(slot.phase, Phase::Idle(until) if until <= self.now) {
                 self.attempts += 1;
@@ -95,8 +96,9 @@ impl Machine {
         }
     }
 
-    /// Returns the one generation to hold. The one held gives way only when that is staged and
-    /// routers have been told. A switch that has begun is never cut short.
+    /// Returns the generation that an instance with room for one should hold. The one it holds now
+    /// is withdrawn only when its successor is staged and routers have been told. A switch that has
+    /// begun is never cut short.
     fn make_way_in_place(
         &mut self,
         assignment: &Assignment,
@@ -134,7 +136,8 @@ impl Machine {
         target.into_iter().collect()
     }
 
-    /// Returns the generations to hold. Others go once the current one runs, or to make room.
+    /// Returns the generations that an instance with room for several should hold. It withdraws the
+    /// others once the current one runs, or earlier if it needs their room.
     fn make_way_beside(
         &mut self,
         assignment: &Assignment,
@@ -259,7 +262,8 @@ impl Machine {
     }
 }
 
-/// The digest counts too: a registry that lost its data may give a number new content.
+/// Says whether the assignment lists the slot's generation. The digest must match too, because a
+/// registry that lost its data may give an old number to new content.
 fn is_listed(slot: &Slot, assignment: &Assignment) -> bool {
     let own = (slot.assigned.generation, slot.assigned.digest);
     assignment
@@ -268,7 +272,7 @@ fn is_listed(slot: &Slot, assignment: &Assignment) -> bool {
         .any(|assigned| (assigned.generation, assigned.digest) == own)
 }
 
-/// Most important first.
+/// Lists the generations that the assignment wants applied, the current one first.
 fn to_apply(assignment: &Assignment) -> impl Iterator<Item = Generation> {
     let others = assignment.generations.iter().filter(|assigned| {
         assigned.goal == Goal::Apply && Some(assigned.generation) != assignment.current

@@ -14,7 +14,10 @@ use nix::{
     unistd::Pid,
 };
 use quorate_policies::values::{Address, Digest};
-use quorate_sdk::{EXTRAS, Fault, Stage, blocking};
+use quorate_sdk::{
+    Fault, Stage,
+    internals::{EXTRAS, blocking},
+};
 
 use self::behind_gate::Adaptation;
 use super::{

@@ -30,14 +30,14 @@ use crate::{
 /// An attempt's latest task.
 struct Task<T> {
     abort: AbortHandle,
-    /// Filled before the task reports `Staged`.
+    /// The task sends its staged generation here before it reports `Staged`.
     staged: Option<oneshot::Receiver<Staged<T>>>,
     applied: Option<Arc<Applied<T>>>,
     withdrawn: CancellationToken,
 }
 
 /// Owns the running tasks and the generations that they have staged.
-pub(super) struct Workshop<H: Host> {
+pub(super) struct Executor<H: Host> {
     instance: Instance<H::Config>,
     client: Client,
     cache: Option<Arc<Cache>>,
@@ -49,7 +49,7 @@ pub(super) struct Workshop<H: Host> {
     pub enclosure: Option<Arc<Enclosure>>,
 }
 
-impl<H: Host> Workshop<H> {
+impl<H: Host> Executor<H> {
     pub fn new(
         instance: Instance<H::Config>,
         client: Client,
@@ -98,7 +98,7 @@ impl<H: Host> Workshop<H> {
         }
     }
 
-    /// Collects what a task leaves, if `outcome` is its last.
+    /// If `outcome` is a task's last, forgets the task and keeps the generation that it staged.
     pub fn collect(&mut self, attempt: Attempt, outcome: &Outcome) {
         if matches!(
             outcome,
@@ -227,7 +227,7 @@ impl<H: Host> Workshop<H> {
         );
     }
 
-    /// A host's panic fails its attempt, which would otherwise never end.
+    /// Runs `task`, and reports a panic in it as a failure. The attempt would otherwise never end.
     fn spawn(
         &self,
         attempt: Attempt,
