@@ -85,7 +85,8 @@ impl Failover {
     }
 }
 
-/// Like `until`, at a steady and finer pace.
+/// Returns how long `condition` takes to hold. It polls more often than `until`, and at a steady
+/// pace.
 async fn time_until(what: &str, mut condition: impl AsyncFnMut() -> bool) -> Duration {
     let started = Instant::now();
     while !condition().await {
@@ -95,7 +96,7 @@ async fn time_until(what: &str, mut condition: impl AsyncFnMut() -> bool) -> Dur
     started.elapsed()
 }
 
-/// From `kill -9` of the leader to an order committed through another node.
+/// Measures the time from `kill -9` of the leader until an order is committed through another node.
 async fn failover(cluster: &mut Cluster) -> Duration {
     let leader = cluster.leader().await;
     let survivor = cluster.node(usize::from(leader == 0)).url();
@@ -111,7 +112,9 @@ async fn failover(cluster: &mut Cluster) -> Duration {
     time
 }
 
-/// From when etcd answers new connections again, with a call just lost on an old one, to a status that shows the pointer moved.
+/// Measures how long a promotion stays unknown. The time starts when etcd answers new connections
+/// again, just after a call was lost on an old one. It ends when the status shows that the pointer
+/// has moved.
 async fn unknown_promotion(cluster: &Cluster, generation: u64) -> Duration {
     cluster.promote_unknown().await;
     cluster.heal();
@@ -121,13 +124,14 @@ async fn unknown_promotion(cluster: &Cluster, generation: u64) -> Duration {
     time
 }
 
-/// From when a router's connection goes silent for good to a table that is confirmed again.
+/// Measures the time from when a router's connection goes silent for good until its table is
+/// confirmed again.
 async fn stalled_feed(links: &[FaultProxy], router: &Node) -> Duration {
     let age = async || {
         let seconds = router.metric("quorate_feed_age_seconds", &[]).await;
         Duration::from_secs_f64(seconds.expect("the age of the feed"))
     };
-    // Each report names the router's configs.
+    // This silences the router's next report, since each report holds the name of the config.
     let silence = Fault::MuteNext(CONFIG);
     links.iter().for_each(|link| link.inject(silence));
     let sprung = async || links.iter().any(|link| link.fault().is_none());

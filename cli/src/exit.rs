@@ -1,4 +1,5 @@
-//! The exit codes that scripts can tell apart, beside 1 for an error and 2 for bad usage.
+//! The exit codes by which scripts tell outcomes apart. Any other error exits with 1, and bad usage
+//! with 2.
 
 use std::process::ExitCode;
 

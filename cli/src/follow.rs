@@ -91,7 +91,7 @@ pub async fn follow(
     })
 }
 
-/// The rollout, and its outcome if it has one.
+/// Fetches the rollout, and works out the exit code if it has ended.
 async fn look(
     client: &Client,
     config: &ConfigName,
@@ -120,7 +120,8 @@ async fn look(
     Ok((rollout, exit))
 }
 
-/// A line for each step, which suits a CI log; on a terminal, live figures below them.
+/// Prints a line for each step of the rollout, which suits a CI log. On a terminal it also shows
+/// live figures below them.
 struct Ticker {
     spinner: ProgressBar,
     step: String,

@@ -47,7 +47,7 @@ pub struct Globals {
 }
 
 impl Globals {
-    /// How to connect to a registry, without saying which or as whom.
+    /// Returns the TLS settings for calls to a registry, without a URL or a token.
     pub fn connection(&self) -> ClientSettings {
         let identity = self.client_cert.clone().zip(self.client_key.clone());
         ClientSettings {
@@ -129,7 +129,8 @@ impl Globals {
     ) -> Result<T, ClientError> {
         let (started, mut backoff) = (Instant::now(), Backoff::default());
         let mut answer = call().await;
-        // The only address refuses connections, or is something else: more likely a typo.
+        // If the only address refuses connections or is not a registry, a typo is more likely than
+        // a failover, so the call is not repeated.
         let absent = match &answer {
             Err(ClientError::Unreachable { source, .. }) => source.is_connect(),
             Err(ClientError::NotRegistry { .. }) => true,

@@ -45,7 +45,8 @@ fn main() -> ExitCode {
     }
     quorate_rule_check::isolate_rule_checks();
     let cli = Cli::parse();
-    // A service must outlive a reader of its log that stalls. Without a thread, it logs directly.
+    // A service logs through a thread of its own, so that it goes on when nobody reads its stderr.
+    // If that thread cannot start, it logs directly.
     let _log = cli.command.is_service().then(stderr::detach);
     log_to_stderr();
     cli.command.run(&cli.globals).unwrap_or_else(|error| {
@@ -68,7 +69,7 @@ fn log_to_stderr() {
         .with_env_filter(filter)
         .with_writer(|| stderr::Writer)
         .with_ansi(console::colors_enabled_stderr())
-        // It would report a closed stderr on stderr, and panic there.
+        // The logger would otherwise report a closed stderr on that same stderr, and panic.
         .log_internal_errors(false)
         .init();
 }

@@ -55,7 +55,8 @@ pub struct RegistryFlags {
 }
 
 impl RegistryFlags {
-    /// The TLS of the admin address. Without any, that must be loopback or have consent.
+    /// Returns the TLS settings of the admin address. Without TLS, that address must be on loopback
+    /// unless --allow-cleartext is given.
     pub fn admin_tls(&self, admin: SocketAddr, globals: &Globals) -> Result<Option<ServerTls>> {
         let (Some(cert), Some(key)) = (self.admin_cert.clone(), self.admin_key.clone()) else {
             ensure!(

@@ -7,7 +7,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::failure::Unfinished;
 
-/// Once one exists, these signals no longer kill the process.
+/// Catches SIGTERM and SIGINT. Once this has been created, they no longer kill the process.
 pub struct StopSignals {
     terminate: Signal,
     interrupt: Signal,

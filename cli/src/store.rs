@@ -38,7 +38,7 @@ pub struct EtcdFlags {
 }
 
 impl EtcdFlags {
-    /// `None` for the embedded store.
+    /// Returns the settings for etcd, or `None` if the store is the embedded one.
     pub fn settings(&self) -> Result<Option<EtcdSettings>> {
         let Some(url) = self.store.clone() else {
             return Ok(None);
@@ -70,7 +70,7 @@ impl EtcdFlags {
     }
 }
 
-/// For commands that work on a store itself, not through a registry.
+/// The flags of commands that open a store themselves, without a registry.
 #[derive(clap::Args)]
 pub struct StoreFlags {
     /// The data folder of a `quorate serve` that is not running
@@ -86,7 +86,7 @@ pub struct StoreFlags {
 }
 
 impl StoreFlags {
-    /// A store that a registry has used.
+    /// Opens the store, which a registry must have used before.
     pub async fn open_existing(&self) -> Result<Arc<dyn Store>> {
         let used = match (self.etcd.settings()?, &self.data_dir) {
             (Some(settings), _) => Etcd::exists(settings).await?,
@@ -99,8 +99,8 @@ impl StoreFlags {
         self.open(false, false).await
     }
 
-    /// A store that no node is using, new if there is none. With `replace`, one that is too damaged
-    /// to read is discarded.
+    /// Opens the store, or creates it, and fails if a node is using it. With `replace`, a store
+    /// that is too damaged to read is discarded.
     pub async fn open_idle(&self, replace: bool) -> Result<Arc<dyn Store>> {
         self.open(true, replace).await
     }

@@ -8,7 +8,8 @@ use std::{
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-/// Text from users or from the fleet, on one line and unable to steer the terminal.
+/// Puts text from users or from the fleet on one line, and disarms any character that could steer
+/// the terminal.
 pub fn safe(text: impl Display) -> String {
     let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut shown = String::new();

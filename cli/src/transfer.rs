@@ -20,13 +20,15 @@ use quorate_policies::{
 
 use crate::{folder::Folder, globals::Globals, progress};
 
-/// Enough to hide a distant registry's latency behind small files.
+/// How many transfers run at once. That is enough to hide a distant registry's latency when files
+/// are small.
 pub const AT_ONCE: usize = 16;
-/// At most 8 MiB, which is half of what the registry takes.
+/// How many small files go into one request. They make at most 8 MiB, which is half of what the
+/// registry takes.
 const FILES_PER_PACK: usize = 128;
 const PIECE_BYTES: u64 = 128 << 10;
 
-/// One file for each content that the registry lacks.
+/// Asks which files the registry lacks. Of several with the same content, it returns one.
 pub async fn missing<'a>(
     globals: &Globals,
     client: &Client,

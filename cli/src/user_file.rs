@@ -5,7 +5,8 @@ use std::{fs::File, io::Read, path::Path};
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
-/// A receipt for the largest fleet is the biggest of them, at a few megabytes.
+/// The largest file that is read. A receipt for the largest fleet, the biggest of these files, has
+/// a few megabytes.
 const MAX_BYTES: u64 = 32 << 20;
 
 /// The file's text, without a byte order mark.
@@ -25,7 +26,8 @@ pub fn text(path: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// Errors name the file, the line and the key. Give `T` `deny_unknown_fields`.
+/// Parses a TOML file. Errors name the file, the line and the key. `T` should have
+/// `deny_unknown_fields`, so that a misspelt key is an error.
 pub fn toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
     quorate_policies::values::from_toml(text(path)?.as_bytes())
         .with_context(|| path.display().to_string())

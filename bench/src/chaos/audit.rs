@@ -15,9 +15,10 @@ use crate::{
     check::{Count, History, Releases, Tally, Traffic},
 };
 
-/// Logs are buffered. One that has been still for this long is complete.
+/// Logs are buffered, so one counts as complete only when it has not grown for this long.
 const STILLNESS: Duration = Duration::from_secs(2);
-/// A late write would land on one of the latest receipts; the end of a run reads them all again.
+/// How many of the latest receipts each round reads again, since a late write would change one of
+/// those. The end of a run reads them all again.
 const RECEIPTS_REREAD: u64 = 3;
 
 #[derive(Default)]
@@ -124,7 +125,7 @@ pub async fn drain<T: DeserializeOwned>(path: &str, expected: usize) -> Vec<T> {
         }
     }
     File::create(path).expect("the log is emptied");
-    // A killed writer can leave half a line. What it stood for counts as not traced.
+    // A killed writer can leave half a line. That is skipped, so its request counts as not traced.
     text.lines()
         .filter_map(|line| serde_json::from_str(line).ok())
         .collect()

@@ -59,7 +59,7 @@ impl Compare {
     }
 
     async fn behind_nginx(&self, quorate: &Path) -> Tally {
-        // Only its folder and journal are used.
+        // This fleet routes nothing. It is started for its folder and its journal.
         let fleet = Fleet::start(quorate, &[]).await;
         let origins = ROSTER.map(|name| Origin::start(&fleet, name));
         reload_each(&fleet, &origins, 1).await;

@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use crate::Process;
 
-/// Beyond a quarter more: allocators and connection pools move by about this much.
+/// A process may grow by a quarter and then by this much, since allocators and connection pools
+/// vary about that much.
 const SLACK: Usage = Usage {
     resident_kib: 8 << 10,
     descriptors: 32,

@@ -47,7 +47,7 @@ pub struct Chaos {
     /// Go on with random mixes until this many requests are judged.
     #[arg(long, default_value_t = 0)]
     requests: u64,
-    /// Likewise, for pointer moves.
+    /// Go on with random mixes until the pointer has moved this often.
     #[arg(long, default_value_t = 0)]
     moves: u64,
     /// Picks the random faults. Timing still differs from run to run.
@@ -154,7 +154,7 @@ impl Chaos {
     }
 }
 
-/// Requests, which the checker holds in memory.
+/// The most requests in one round. The checker holds them all in memory.
 const LARGEST_ROUND: u64 = 100_000;
 
 /// Plays `faults` under a load of `quota` requests or more, heals the fleet, and judges it all.

@@ -2,7 +2,7 @@
 
 use std::{fs, net::SocketAddr, os::unix::fs::symlink, process::Command};
 
-use crate::{Fleet, Journal, Process, free_address};
+use crate::{ExecutionJournal, Fleet, Process, free_address};
 
 pub struct Origin {
     pub process: Process,
@@ -70,7 +70,7 @@ pub fn conf(http: &str) -> String {
 
 /// The config of release `number`, for each of `origins`. It answers and records as the other
 /// applications do.
-pub fn site(number: u64, origins: &[Origin], journal: &Journal) -> String {
+pub fn site(number: u64, origins: &[Origin], journal: &ExecutionJournal) -> String {
     let name = |origin: &Origin| format!("{} {};", origin.address.port(), origin.process.name());
     let (names, journal) = (origins.iter().map(name).collect::<String>(), journal.path());
     let execution = format!(

@@ -24,7 +24,7 @@ pub enum Store {
     Etcd,
 }
 
-/// One process's way to each registry node.
+/// The proxies through which one process reaches each registry node.
 pub struct Link(Vec<FaultProxy>);
 
 pub struct Router {
@@ -45,7 +45,7 @@ pub struct Rig {
     /// The applications that agents only reload.
     pub origins: Vec<Origin>,
     standby: Option<Node>,
-    /// From each registry node to etcd.
+    /// The link from each registry node to etcd.
     pub store_links: Vec<Link>,
     pub etcd: Option<EtcdCluster>,
     pub fleet: Fleet,

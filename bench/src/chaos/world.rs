@@ -20,7 +20,7 @@ use crate::{
 pub const QUICK: &str = "guard = \"0s\"\nstage = []\n";
 /// Sends half the users to the candidate until `advance`.
 pub const MANUAL: &str = "guard = \"0s\"\nbudget = { min_requests = 0 }\nstage = [{ weight = \"50%\", manual = true }]\n";
-/// How many requests meet each state before a scenario moves on.
+/// How many requests are sent in each state before a scenario moves on.
 const FLOW: usize = 40;
 
 pub struct World {
@@ -79,7 +79,7 @@ impl World {
         self.audit.receipts(&self.rig.fleet.cli).await;
     }
 
-    /// Lets some requests meet the present state.
+    /// Waits until some requests have been sent in the present state.
     pub async fn flow(&self) {
         if let Some(load) = &self.load {
             load.sees(FLOW, |_| true).await;
@@ -94,7 +94,8 @@ impl World {
         }
     }
 
-    /// `behaviour` is for the applications' `app.json`; `ballast` is a size in bytes.
+    /// Writes the next bundle. `behaviour` goes into the applications' `app.json`, and `ballast` is
+    /// how many bytes of filler to add.
     pub fn draft(&mut self, plan: &str, mut behaviour: Value, ballast: usize) -> Draft {
         self.drafts += 1;
         let marker = format!("v{}", self.drafts);
@@ -184,8 +185,8 @@ impl World {
         self.flow().await;
     }
 
-    /// Waits until `zone` alone, or with others, holds the promotion back. Should the pointer move
-    /// instead, the checker is the one to say so.
+    /// Waits until `zone` is among what holds the promotion back. It also returns if the pointer
+    /// moves, which the checker then reports.
     pub async fn blocked(&self, generation: u64, zone: &str) {
         let holds = |status: &Value| {
             let mut groups = status["rollout"]["quorum"]["groups"]

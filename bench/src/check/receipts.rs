@@ -16,7 +16,7 @@ pub struct History {
     /// The zones that every promotion needs.
     pub zones: BTreeSet<String>,
     receipts: Vec<Value>,
-    /// For each dead boot, the last receipt that may still rest on it.
+    /// For each dead boot, the number of the last receipt that may still count its ACK.
     dead: BTreeMap<String, u64>,
 }
 
@@ -95,7 +95,7 @@ impl History {
     }
 
     fn is_quorum(&self, grounds: &Value, acknowledged: &BTreeSet<&str>) -> bool {
-        // (have, total) for each group.
+        // This counts, for each group, how much has acknowledged and how much there is in all.
         let mut groups: BTreeMap<(&str, &str), (u64, u64)> = BTreeMap::new();
         groups.extend(
             self.zones

@@ -112,7 +112,7 @@ async fn follow(
     Ok(())
 }
 
-/// With no steps left, an ACK.
+/// Words an instance's status. With no steps left, that is an ACK.
 fn status(steps_left: u8, digest: Digest) -> String {
     format!("{steps_left} {digest}")
 }

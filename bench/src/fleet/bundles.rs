@@ -57,7 +57,7 @@ pub async fn measure(
     Ok(figures)
 }
 
-/// From the start of a new instance until it runs on the bundle.
+/// Starts a new instance, and waits until it runs on the bundle.
 async fn load(fleet: &Fleet, data: Option<&str>) -> Result<()> {
     let mut settings = Settings::new(CONFIG, data.map_or("in-memory", |_| "on-disk"))?;
     settings.data_dir = data.map(Into::into);

@@ -14,7 +14,7 @@ use super::{baseline::Baseline, crowd::Crowd, median, text};
 use crate::Process;
 
 const RELEASE_BYTES: usize = 4096;
-/// Timed on each server, after one that warms it up.
+/// How many releases are timed on each server, after one that warms it up.
 const RELEASES: usize = 3;
 const SPARE_DESCRIPTORS: u64 = 200;
 
@@ -138,7 +138,8 @@ impl std::fmt::Display for Row {
     }
 }
 
-/// Runs a trial on a runtime of its own, whose end is that of every instance in it.
+/// Runs a trial on a runtime of its own. Dropping that runtime ends every instance that the trial
+/// started.
 pub fn alone<T>(trial: impl Future<Output = Result<T>>) -> Result<T> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     // Thousands of instances would otherwise start hundreds of threads between them.
@@ -155,7 +156,7 @@ async fn cpu_share(process: &Process, span: Duration) -> f64 {
     (process.cpu_time() - before).div_duration_f64(span)
 }
 
-/// The servers inherit the limit.
+/// Raises this process's limit on open files, which the servers then inherit.
 fn allow_descriptors(needed: u64) -> Result<()> {
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     ensure!(

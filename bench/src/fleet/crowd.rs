@@ -124,7 +124,8 @@ impl Contender for Crowd {
     }
 }
 
-/// With an address, so that the router inside `serve` follows each change. No request is sent.
+/// Makes an instance's profile. It has an address, so that the router inside `serve` follows each
+/// change, but no request is sent there.
 pub fn profile(number: usize, address: std::net::SocketAddr) -> Result<Profile> {
     Ok(Profile {
         address: Some(address.to_string().parse()?),

@@ -46,7 +46,8 @@ impl Grown {
         })
     }
 
-    /// Each `sequence` turns the instance's health around.
+    /// Sends one instance's report. Its health alternates with `sequence`, so each report is a
+    /// change.
     async fn report(&self, config: &ConfigName, number: usize, sequence: u64) -> Result<()> {
         let status = GenerationStatus {
             generation: self.release.generation,
@@ -111,7 +112,7 @@ impl Grown {
         typical(async || command(&self.crowd.fleet.cli, &[verb, CONFIG]).await).await
     }
 
-    /// From `kill -9` to the first status of the next process.
+    /// Measures the time from `kill -9` until the next process answers a status.
     async fn restart(&mut self) -> Result<(&'static str, f64)> {
         let started = Instant::now();
         self.crowd.fleet.serve.process.restart();

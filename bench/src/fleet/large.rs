@@ -102,7 +102,7 @@ impl Large {
             Store::Etcd => Some(EtcdCluster::start(1, &[]).await),
         };
         let url = etcd.as_ref().map(EtcdCluster::url);
-        // Heartbeats would add to the figures.
+        // The lease is long, because heartbeats would add to the figures.
         let mut flags = vec!["--lease", "100s"];
         flags.extend(url.iter().flat_map(|url| ["--store", url]));
         match input {

@@ -20,17 +20,17 @@ pub fn python() -> String {
 pub struct Execution {
     pub exchange: u64,
     pub instance: String,
-    /// 0 from an application that is not told.
+    /// The generation that it ran on, or 0 if the application is not told its generation.
     pub generation: u64,
-    /// From the bundle that it really read.
+    /// The marker in the bundle that it really read.
     pub marker: String,
 }
 
 /// A file to which applications append a line of JSON before they answer.
 #[derive(Debug, Clone)]
-pub struct Journal(PathBuf);
+pub struct ExecutionJournal(PathBuf);
 
-impl Journal {
+impl ExecutionJournal {
     pub fn new(path: PathBuf) -> Self {
         fs::write(&path, "").expect("the journal is made");
         Self(path)

@@ -18,7 +18,7 @@ pub struct Cli {
     pub authority: String,
 }
 
-/// What a finished command left.
+/// The exit code and the output of a finished command.
 #[derive(Debug)]
 pub struct Output {
     /// None if a signal ended it.
@@ -28,7 +28,7 @@ pub struct Output {
 }
 
 impl Cli {
-    /// Knows no registry yet.
+    /// Makes a CLI that has no URL and no token yet.
     pub fn new(binary: impl Into<PathBuf>) -> Self {
         Self {
             binary: binary.into(),
@@ -38,7 +38,8 @@ impl Cli {
         }
     }
 
-    /// The same, reaching the registry at `url`: another node, or a fault proxy.
+    /// Returns a copy that reaches the registry at `url`, which may be another node or a fault
+    /// proxy.
     pub fn via(&self, url: &str) -> Self {
         Self {
             url: url.to_owned(),
@@ -131,5 +132,5 @@ impl Cli {
     }
 }
 
-/// A paused node must not use up the whole wait.
+/// How long one node gets to answer, so that a paused one does not use up the whole wait.
 const NODE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3);

@@ -9,12 +9,12 @@ use super::{
 const SIZE: usize = 3;
 
 pub struct Cluster {
-    /// Node 0 is `fleet.serve`.
+    /// Nodes 1 and 2. Node 0 is `fleet.serve`.
     others: Vec<Node>,
-    /// By node, then by member.
+    /// `links[node][member]` lies between that registry node and that etcd member.
     links: Vec<Vec<FaultProxy>>,
     pub etcd: EtcdCluster,
-    /// Its `cli` knows every node.
+    /// The fleet around node 0. Its `cli` has the URL of every node.
     pub fleet: Fleet,
 }
 

@@ -15,7 +15,7 @@ pub struct EtcdMember {
     pub process: Process,
     /// Where clients connect.
     pub address: SocketAddr,
-    /// Plain HTTP, whatever the clients speak.
+    /// Where `/health` is served. It speaks plain HTTP even if clients must use TLS.
     health: SocketAddr,
     _data: TempDir,
 }
@@ -84,13 +84,13 @@ impl EtcdCluster {
         self.healthy().await;
     }
 
-    /// What `--store` takes.
+    /// Returns the cluster's URL for `--store`.
     pub fn url(&self) -> String {
         etcd_url(self.members.iter().map(|member| member.address))
     }
 }
 
-/// What `--store` takes, for members or for proxies in front of them.
+/// Returns the URL for `--store` that names these members, or proxies in front of them.
 pub fn etcd_url(addresses: impl IntoIterator<Item = SocketAddr>) -> String {
     let addresses: Vec<_> = addresses.into_iter().map(|at| at.to_string()).collect();
     format!("etcd://{}", addresses.join(","))

@@ -18,8 +18,8 @@ use tokio::{
 
 use super::free_address;
 
-/// A connection that has lost bytes stays silent for good, even after healing, as one does behind
-/// a firewall that forgot it.
+/// A way to break a link. A connection that has lost bytes stays silent for good, even after
+/// healing, as one does behind a firewall that forgot it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
     /// Closes every connection, old and new.

@@ -10,7 +10,7 @@ use std::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Cli, Journal, Node, Process, SdkApp, app, free_address, python};
+use super::{Cli, ExecutionJournal, Node, Process, SdkApp, app, free_address, python};
 
 /// The config that a fleet routes and rolls out.
 pub const CONFIG: &str = "checkout";
@@ -30,20 +30,21 @@ quorum = { health_window = "100ms" }
 budget = { min_requests = 0 }
 "#;
 
-/// Whatever it starts belongs to the caller, and ends when it is dropped.
+/// One `quorate serve`, with a folder for bundles and plans. Each router, agent or application that
+/// it starts belongs to the caller, and ends when it is dropped.
 pub struct Fleet {
     pub serve: Node,
-    /// Holds the admin token.
+    /// A CLI with the admin token.
     pub cli: Cli,
     /// What the fleet's recording applications executed.
-    pub journal: Journal,
+    pub journal: ExecutionJournal,
     folder: TempDir,
     names: AtomicU32,
 }
 
 pub struct Agent {
     pub process: Process,
-    /// The gate.
+    /// The address of the gate.
     pub listen: SocketAddr,
     pub data: PathBuf,
 }
@@ -64,7 +65,7 @@ impl Fleet {
         Self {
             serve,
             cli,
-            journal: Journal::new(folder.path().join("journal")),
+            journal: ExecutionJournal::new(folder.path().join("journal")),
             folder,
             names: AtomicU32::new(0),
         }

@@ -26,7 +26,7 @@ impl Reply {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// `X-Config-Generation`.
+    /// Returns the generation in `X-Config-Generation`.
     pub fn generation(&self) -> Option<u64> {
         self.header("x-config-generation")?.parse().ok()
     }

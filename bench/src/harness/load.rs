@@ -25,7 +25,7 @@ const MOST_KEPT: usize = 1_000_000;
 pub struct LoadSettings {
     /// Clients, each with one request in flight.
     pub clients: usize,
-    /// Between one answer and the same client's next request.
+    /// The time between one answer and the same client's next request.
     pub pause: Duration,
     pub path: String,
     /// Each client requires the generation of its last answer, as a page's later calls would:
@@ -34,7 +34,7 @@ pub struct LoadSettings {
 }
 
 impl Default for LoadSettings {
-    /// At most 200 requests a second.
+    /// The default load sends at most 200 requests a second.
     fn default() -> Self {
         Self {
             clients: 4,

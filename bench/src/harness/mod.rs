@@ -17,7 +17,7 @@ mod sdk_app;
 mod usage;
 mod wait;
 
-pub use app::{Execution, Journal, python};
+pub use app::{Execution, ExecutionJournal, python};
 pub use cli::{Cli, Output};
 pub use cluster::Cluster;
 pub use etcd::{EtcdCluster, EtcdMember, etcd_url};

@@ -58,7 +58,8 @@ impl Node {
         .await;
     }
 
-    /// `kill -9` if it still runs, then a new process on the same ports and data, ready.
+    /// Kills the process if it still runs, starts another on the same ports and data, and waits
+    /// until that is ready.
     pub async fn restart(&mut self) {
         self.process.restart();
         self.ready().await;
@@ -80,7 +81,7 @@ impl Node {
         assert!(damaged > 0, "{text:?} is not in the store");
     }
 
-    /// Of the admin address.
+    /// Returns the URL of the admin address.
     pub fn url(&self) -> String {
         format!("http://{}", self.admin)
     }

@@ -43,7 +43,8 @@ fn loopback(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
 }
 
-/// Binds without listening: a copy of the socket in a child that is just forking blocks nobody.
+/// Tries to bind the address. It does not listen, so a copy of the socket in a child that is just
+/// being forked cannot block the port's owner.
 fn is_free(address: &SocketAddr) -> bool {
     let socket = TcpSocket::new_v4().expect("a socket");
     socket.set_reuseaddr(true).expect("SO_REUSEADDR");

@@ -82,7 +82,8 @@ impl Process {
         self.signal(Signal::SIGCONT);
     }
 
-    /// `kill -9` of the process alone. Any orphan that it leaves lives until this is dropped.
+    /// Sends SIGKILL to the process alone. Any orphan that it leaves lives until this value is
+    /// dropped.
     pub fn kill(&mut self) {
         self.child.kill().expect("the process can be killed");
         self.child.wait().expect("the process can be reaped");

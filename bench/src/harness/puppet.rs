@@ -23,7 +23,8 @@ pub struct Puppet {
 }
 
 impl Puppet {
-    /// `profile` is as the protocol has it: `{"zone": "a"}`, with an `address` to get requests.
+    /// Starts an instance with `profile`, in the protocol's JSON, such as `{"zone": "a"}`. It gets
+    /// requests only if that has an `address`.
     pub fn start(cli: &Cli, name: &str, profile: Value) -> Self {
         Self::saying(cli, name, profile, |_| {})
     }

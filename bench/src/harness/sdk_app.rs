@@ -29,7 +29,7 @@ use tokio::{
     sync::oneshot,
 };
 
-use super::{CONFIG, Cli, Execution, Journal, free_address};
+use super::{CONFIG, Cli, Execution, ExecutionJournal, free_address};
 
 /// Run one instance of the recording application, until SIGTERM.
 #[derive(Debug, Clone, clap::Args)]
@@ -59,16 +59,16 @@ struct Config {
 }
 
 impl SdkApp {
-    pub fn start(cli: &Cli, name: &str, zone: &str, journal: &Journal) -> Self {
+    pub fn start(cli: &Cli, name: &str, zone: &str, journal: &ExecutionJournal) -> Self {
         Self::with(cli, name, zone, journal, |_| {})
     }
 
-    /// `adjust` can set a role, labels, `max_generations` and so on.
+    /// Starts the application after `adjust` has changed its settings, such as its role or labels.
     pub fn with(
         cli: &Cli,
         name: &str,
         zone: &str,
-        journal: &Journal,
+        journal: &ExecutionJournal,
         adjust: impl FnOnce(&mut Settings) + Send + 'static,
     ) -> Self {
         let app = App {

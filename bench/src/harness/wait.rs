@@ -4,7 +4,8 @@ use std::{fmt::Debug, net::SocketAddr, time::Duration};
 
 use tokio::{net::TcpStream, time::Instant};
 
-/// Long enough for a loaded machine. Only a failing test waits this long.
+/// How long a wait may last. That is enough for a loaded machine, and only a failing test uses it
+/// up.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 

@@ -22,7 +22,7 @@ pub struct Load<'a> {
 pub struct Run {
     pub requests: u64,
     pub seconds: f64,
-    /// In microseconds and in order, if the run was paced.
+    /// The sorted latencies in microseconds, if the run was paced.
     pub latencies: Vec<u64>,
 }
 
@@ -48,7 +48,7 @@ impl Load<'_> {
         Ok(summary.requests as f64 * 1e6 / summary.micros as f64)
     }
 
-    /// `pace` is the requests per second of a paced workload.
+    /// Runs the workload once. `pace` is the requests per second, if the workload is paced.
     pub async fn run(&self, pace: f64) -> Result<Run> {
         let connections = self.workload.connections();
         if self.workload == Workload::Http2 {

@@ -23,7 +23,7 @@ pub struct Origin {
     pub folder: TempDir,
 }
 
-/// For where no registry gives one.
+/// Makes up a digest for a generation, for the proxies that have no registry to give them one.
 pub fn digest(generation: u64) -> String {
     format!("sha256:{generation:064}")
 }

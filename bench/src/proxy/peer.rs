@@ -15,10 +15,10 @@ use crate::{Process, free_address, listening};
 struct Recipe {
     file: &'static str,
     template: &'static str,
-    /// Before the configuration's path.
+    /// The flags that go before the path of its configuration.
     flags: &'static str,
     server: fn(&SocketAddr) -> String,
-    /// With logs off, and on.
+    /// Its access log setting, with logs off and with logs on.
     log: [&'static str; 2],
 }
 

@@ -22,7 +22,7 @@ pub struct Row {
     pub rounds: Vec<Sample>,
 }
 
-/// Times are microseconds for each request.
+/// The figures of one proxy at one workload. Times are in microseconds for each request.
 #[derive(Serialize)]
 pub struct Sample {
     pub cpu: f64,

@@ -126,7 +126,7 @@ impl Workload {
     }
 }
 
-/// As flags and JSON spell it.
+/// Returns the name of a workload or a proxy, as flags and JSON spell it.
 pub fn name(item: impl Serialize) -> String {
     let name = serde_json::to_value(item).unwrap_or_default();
     name.as_str().unwrap_or_default().to_owned()

@@ -224,7 +224,8 @@ impl Instance {
         }
     }
 
-    /// All or nothing: it holds only what it loaded whole, and no more than it has room for.
+    /// Checks that the instance holds only generations that it loaded whole, and no more than it
+    /// has room for.
     fn check_held(&self, truth: &mut Truth, scene: &mut Scene) {
         let name = &self.name;
         let has_room = self.machine.held().count() <= self.profile.max_generations.into();

@@ -15,7 +15,7 @@ use super::{
 
 #[derive(Default)]
 pub struct Registry {
-    /// Absent until it has loaded, and after a failed commit.
+    /// The state machine. There is none until the store has been loaded, nor after a failed commit.
     pub control: Option<Control>,
     pub inbox: Vec<Call>,
     /// It does nothing before this time.
@@ -70,7 +70,8 @@ impl Registry {
             .for_each(|call| answer(call, control, scene));
     }
 
-    /// The barrier comes first, as in the product.
+    /// Loads the store. As in the product, it first commits a barrier, so that no earlier write can
+    /// still land.
     fn load(&mut self, store: &mut Store, truth: &mut Truth, scene: &mut Scene) {
         if store.commit(store.revision, Vec::new(), truth, scene) != Commit::Applied {
             return;

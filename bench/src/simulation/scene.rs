@@ -143,7 +143,7 @@ impl Scene {
         self.post(message);
     }
 
-    /// Unequal delays also reorder messages.
+    /// Sends a message after a random delay, so messages can also overtake each other.
     fn post(&mut self, message: Message) {
         let longest = if self.chance(self.mishap) {
             2 * LEASE.millis()

@@ -21,7 +21,7 @@ use crate::{
     transfer, view,
 };
 
-/// Larger files are named, not compared line by line.
+/// A file above this size is reported as changed, but not compared line by line.
 const MAX_TEXT_BYTES: u64 = 8 << 20;
 /// Both sides of this many files are in memory together.
 const AT_ONCE: usize = 4;
@@ -55,7 +55,7 @@ enum Side {
 struct Change<'a> {
     path: &'a BundlePath,
     change: &'static str,
-    /// Absent for a binary or very large file.
+    /// The changed lines. A binary or very large file has none.
     patch: Option<String>,
 }
 
@@ -101,7 +101,7 @@ impl Diff {
         let config = &self.config;
         let release =
             |generation| globals.ask(async |client| client.release(config, generation).await);
-        // Before a config's first generation comes an empty bundle.
+        // A config that has no generation yet is compared as an empty bundle.
         let stored = |generation: Option<Generation>| match generation {
             Some(generation) => Ok(Side::Stored(generation, release(generation)?.files)),
             None => Ok(Side::Stored(Generation::default(), Listing::default())),
@@ -181,7 +181,7 @@ impl Side {
         }
     }
 
-    /// Empty for a file that this side lacks.
+    /// Returns a file's content on this side, which is empty if this side lacks the file.
     async fn content(
         &self,
         client: &Client,

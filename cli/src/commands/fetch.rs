@@ -47,7 +47,8 @@ impl Fetch {
         let filled =
             globals.with_client(async |client| interruptible(self.fill(&client, &release)).await);
         if filled.is_err() && !existed {
-            // It fails unless the folder is empty, and the error that matters is the first.
+            // This removes the folder only if it is empty. Its own error would hide the one that
+            // matters.
             let _ = fs::remove_dir(&self.folder);
         }
         filled.with_context(|| format!("cannot fetch generation {generation} into {name}"))?;

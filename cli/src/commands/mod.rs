@@ -91,13 +91,14 @@ commands! {
 }
 
 impl Command {
-    /// Whether it runs until it is told to stop, with others depending on it.
+    /// Says whether the command is a service: it runs until it is told to stop, and others depend
+    /// on it.
     pub fn is_service(&self) -> bool {
         matches!(self, Self::Serve(_) | Self::Router(_) | Self::Agent(_))
     }
 }
 
-/// The pointer, for commands that default to it.
+/// Asks for the active generation, for commands that use it when no other is named.
 fn active(globals: &Globals, config: &ConfigName) -> Result<ActiveStatus> {
     let active = globals
         .ask(async |client| client.status(config).await)?

@@ -88,7 +88,7 @@ struct Report {
     #[serde(flatten)]
     published: Published,
     dry_run: bool,
-    /// What travelled, or would.
+    /// How many files were uploaded or, in a dry run, would be.
     uploaded_files: usize,
     uploaded_bytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -122,7 +122,8 @@ impl Publish {
         })
     }
 
-    /// Every instance and every reader could fetch them from the release.
+    /// Refuses a folder that holds the signing key, a token or a client key, because every instance
+    /// and every reader could fetch them from the release.
     fn refuse_credentials(&self, folder: &Folder, globals: &Globals) -> Result<()> {
         let mut files = self.sign_key.iter().chain(globals.credentials());
         if let Some(file) = files.find(|path| folder.holds(path)) {
@@ -183,7 +184,7 @@ impl Publish {
             dry_run.await?
         } else {
             if !missing.is_empty() {
-                // A publish that will be refused should not upload first.
+                // The dry run comes first, so that a publish which will be refused uploads nothing.
                 dry_run.await?;
                 transfer::upload(globals, client, config, folder, &missing).await?;
             }

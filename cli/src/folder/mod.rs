@@ -19,7 +19,7 @@ use quorate_policies::{
 use crate::{progress, terminal, view};
 
 pub struct Folder {
-    /// Without symbolic links.
+    /// The folder's path, with all symbolic links resolved.
     root: PathBuf,
     pub listing: Listing,
     pub skipped: Vec<String>,
@@ -50,7 +50,7 @@ impl Folder {
         })
     }
 
-    /// The outer error means that the check could not run.
+    /// Checks the bundle against its rules. The outer error means that the check could not run.
     pub fn check(&self) -> io::Result<Result<Terms, Violations>> {
         let _spinner = progress::spinner("checking the rules");
         quorate_rule_check::check(&self.listing, |file| self.content(file))
@@ -60,7 +60,7 @@ impl Folder {
         self.root.join(file.path.as_str())
     }
 
-    /// Exactly the bytes that were hashed.
+    /// Reads a file, and fails if it has changed since it was hashed.
     pub fn content(&self, file: &FileEntry) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(file.length as usize);
         File::open(self.path_of(file))?

@@ -8,14 +8,15 @@ use quorate_policies::releases::{
 };
 use walkdir::WalkDir;
 
-/// Counts folders and skipped files too: links between folders multiply them.
+/// A scan stops after this many entries. Folders and skipped files count too, because links between
+/// folders can multiply them.
 const MAX_ENTRIES: usize = 10 * MAX_FILES;
 /// In a mounted ConfigMap, the link to its present content. The visible files are links through it.
 const CONFIG_MAP_LINK: &str = "..data";
 
 #[derive(Default)]
 pub struct Scan {
-    /// With their lengths.
+    /// The path and the length of each file.
     pub files: Vec<(BundlePath, u64)>,
     pub skipped: Vec<String>,
     bytes: u64,
@@ -23,7 +24,8 @@ pub struct Scan {
     config_maps: Vec<(PathBuf, PathBuf)>,
 }
 
-/// `root` must be free of symbolic links. Stops at the first file that passes a limit.
+/// Lists the files under `root`, whose own path must hold no symbolic link. It stops at the first
+/// file that passes a limit.
 pub fn scan(root: &Path) -> Result<Scan> {
     let mut scan = Scan::default();
     let walk = WalkDir::new(root).min_depth(1).follow_links(true);
@@ -99,7 +101,8 @@ impl Scan {
         Ok(())
     }
 
-    /// Kubernetes swaps a ConfigMap's files all at once. Read across that, they would be a mix.
+    /// Fails if Kubernetes has replaced a ConfigMap's files since the scan, because what was read
+    /// may then be a mix of old and new.
     pub fn check_unswapped(&self) -> Result<()> {
         for (link, target) in &self.config_maps {
             ensure!(
@@ -111,7 +114,8 @@ impl Scan {
     }
 }
 
-/// What version control, editors, file managers and Python leave beside the files that people mean.
+/// Says whether `name` is something that version control, an editor, a file manager or Python has
+/// left in the folder.
 fn is_leftover(name: &str) -> bool {
     let vim_swap = name.starts_with('.')
         && [".swp", ".swo", ".swn", ".swx"]

@@ -45,7 +45,7 @@ pub fn table<const N: usize>(
     columns(&[header].into_iter().chain(rows).collect::<Vec<_>>())
 }
 
-/// The first `most` items, and how many follow.
+/// Lists the first `most` items, and says how many more there are.
 pub fn few(items: impl Iterator<Item = impl Display>, most: usize) -> String {
     let mut items = items.fuse();
     let shown: Vec<_> = items
@@ -81,7 +81,8 @@ pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), safe)
 }
 
-/// An error's two ends, on one line: a crash's stderr names its cause last.
+/// Shortens an error to one line that keeps its start and its end, since a crash names its cause
+/// last.
 pub fn gist(error: impl Display) -> String {
     const HALF: usize = GIST_CHARS / 2;
     let words: Vec<_> = error.to_string().split_whitespace().map(safe).collect();

@@ -9,7 +9,7 @@ use quorate_policies::{
 use super::{count, few, gist, or_dash};
 use crate::terminal::safe;
 
-/// Like `CANARY, stage 2 of 4 (zone=a)`.
+/// Says where a rollout stands, such as `CANARY, stage 2 of 4 (zone=a)`.
 pub fn phase(rollout: &RolloutStatus) -> String {
     let stage = rollout.stage.and_then(|index| {
         let (select, total) = (&rollout.stages.get(index)?.select, rollout.stages.len());
@@ -33,7 +33,7 @@ pub fn coloured_phase(rollout: &RolloutStatus) -> String {
     phase.to_string()
 }
 
-/// Shortfalls first.
+/// Shows the count of each group, with those that fall short first.
 pub fn quorum(report: &QuorumReport) -> String {
     let mut groups: Vec<_> = report.groups.iter().collect();
     groups.sort_by_key(|group| group.have >= group.need);
@@ -45,7 +45,7 @@ pub fn quorum(report: &QuorumReport) -> String {
     few(groups.into_iter().map(group), 6)
 }
 
-/// Rows of a label and a text.
+/// Shows the verdict as rows, each with a label and a text.
 pub fn verdict(verdict: &Verdict) -> Vec<[String; 2]> {
     let reason = verdict.reason.iter().map(|why| format!(": {}", safe(why)));
     let outcome = format!("{}{}", verdict.outcome, reason.collect::<String>());

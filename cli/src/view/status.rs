@@ -28,7 +28,7 @@ impl Rows {
     }
 }
 
-/// What blocks comes last, where the eye lands.
+/// Shows one config. The blockers come last, because that is where the reader looks first.
 pub fn screen(status: &Status) -> String {
     let (mut rows, config) = (Rows::default(), &status.config);
     rows.add(

@@ -13,11 +13,13 @@ use quorate_policies::{
 use super::{count, few, gist};
 use crate::terminal::safe;
 
-/// More of either would push the top of a status off the screen.
+/// Showing more blockers or errors than these limits allow would push the top of a status off the
+/// screen.
 const MOST_BLOCKERS: usize = 4;
 const MOST_ERROR_LINES: usize = 4;
 
-/// None once a rollout has ended, unless they are why it ended.
+/// Returns the blockers that are worth showing. A rollout that has ended has none, unless they are
+/// why it ended.
 pub fn telling_blockers(rollout: &RolloutStatus) -> &[Blocker] {
     let stalled = rollout.state == RolloutState::Failed && rollout.verdict.outcome != Outcome::Fail;
     if rollout.state.has_ended() && !stalled {
@@ -26,7 +28,8 @@ pub fn telling_blockers(rollout: &RolloutStatus) -> &[Blocker] {
     &rollout.blockers
 }
 
-/// An instance is named once, though it may count against its zone, its role and the weight.
+/// Shows the blockers. Each instance is named once, though it may count against its zone, its role
+/// and the weight.
 pub fn blockers(blockers: &[Blocker]) -> String {
     let (mut text, mut named) = (String::new(), HashSet::new());
     for blocker in blockers.iter().take(MOST_BLOCKERS) {
@@ -79,12 +82,12 @@ impl<'a> Errors<'a> {
         Self(concerns.filter_map(error).collect())
     }
 
-    /// The first in full, for a log that may be read after the instance has moved on.
+    /// Shows the first error in full, for a log that may be read after the instance has moved on.
     pub fn whole(&self, config: &ConfigName) -> String {
         self.text(config, |_, error| error.lines().map(safe).collect())
     }
 
-    /// The first in a few lines: its opening one and its last, where a crash names its cause.
+    /// Shows the opening line of the first error and its last lines, where a crash names its cause.
     pub fn brief(&self, config: &ConfigName) -> String {
         self.text(config, |name, error| {
             let mut lines: Vec<_> = error.lines().map(gist).collect();

@@ -47,7 +47,7 @@ pub async fn late_commit(world: &mut World) {
     for link in &world.rig.store_links {
         link.inject(Fault::DelayAfter(POINTER_MOVE));
     }
-    // It may never be answered.
+    // The order runs in the background, because it may never be answered.
     let advance = world
         .rig
         .fleet
@@ -83,7 +83,8 @@ pub async fn late_commit(world: &mut World) {
     world.restart_registry().await;
 }
 
-/// Waits until a pointer move has turned a node's link to etcd into `fault`, and says whose.
+/// Waits until a pointer move has turned a node's link to etcd into `fault`, and returns that
+/// node's index.
 async fn caught_leader(world: &World, fault: Fault) -> usize {
     let caught = || {
         world
