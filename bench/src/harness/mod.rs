@@ -3,6 +3,7 @@
 mod app;
 mod cli;
 mod cluster;
+pub mod costly;
 mod etcd;
 mod fault;
 mod fleet;

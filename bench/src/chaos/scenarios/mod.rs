@@ -59,6 +59,10 @@ pub enum Scenario {
     DamagedFile,
     /// An upload would fill etcd's quota, and then a rollback is needed.
     FullStore,
+    /// A bundle whose rules exhaust memory is published during a canary.
+    CostlyRules,
+    /// A router cannot save its table for a while, and later restarts without the registry.
+    UnsavedTable,
     /// Several faults at once, drawn from the seed.
     RandomMix,
 }
@@ -87,6 +91,8 @@ impl Scenario {
             Self::ClockJumps => processes::clock_jumps(world).await,
             Self::DamagedFile => stores::damaged_file(world).await,
             Self::FullStore => stores::full_store(world).await,
+            Self::CostlyRules => stores::costly_rules(world).await,
+            Self::UnsavedTable => stores::unsaved_table(world).await,
             Self::RandomMix => random_mix(world, true).await,
         }
     }

@@ -1,12 +1,14 @@
-//! A store that is damaged, or nearly full.
+//! Storage that is damaged, full or unwritable, and a bundle that is too costly to take in.
+
+use std::fs;
 
 use rand::distr::{Alphanumeric, SampleString};
 use serde_json::json;
 
 use crate::{
-    CONFIG,
+    CONFIG, Fault,
     chaos::world::{QUICK, World},
-    eventually, free_address,
+    costly, eventually, free_address, until,
 };
 
 const DEFAULT_QUOTA: u64 = 2 << 30;
@@ -82,4 +84,36 @@ pub async fn full_store(world: &mut World) {
         etcd.set_quota(DEFAULT_QUOTA).await;
     }
     world.roll_out().await;
+}
+
+pub async fn costly_rules(world: &mut World) {
+    let generation = world.canary().await;
+    let fleet = &world.rig.fleet;
+    let folder = costly::hungry_bundle(fleet);
+    let (status, body) = costly::publish_unchecked(fleet, &folder).await;
+    assert!(status == 422 && body.contains("MiB of memory"), "{body}");
+    for node in world.rig.nodes() {
+        assert_eq!(node.process.exited(), None);
+    }
+    world.conclude(generation).await;
+}
+
+pub async fn unsaved_table(world: &mut World) {
+    // A folder in the file's place makes each save fail, even for root.
+    let table = world.rig.routers[0].node.data.path().join("table.json");
+    until("the obstacle", async || {
+        fs::remove_file(&table).is_ok() && fs::create_dir(&table).is_ok()
+    })
+    .await;
+    world.roll_out().await;
+    world.settle().await;
+
+    // With the link cut, no change to the table can prompt another save.
+    world.rig.routers[0].link.inject(Fault::Cut);
+    world.flow().await;
+    fs::remove_dir(&table).expect("the obstacle is removed");
+    until("another save", async || table.is_file()).await;
+    world.expect_losses();
+    world.rig.routers[0].node.process.restart();
+    world.recovered().await;
 }

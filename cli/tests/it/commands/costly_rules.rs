@@ -2,86 +2,39 @@
 
 use std::process::Command;
 
-use quorate_bench::{CONFIG, Cli, Fleet, Load, Node, Puppet, QUICK_PLAN};
-use serde_json::{Map, Value, json};
+use quorate_bench::{
+    CONFIG, Cli, Fleet, Load, Node, Puppet, QUICK_PLAN,
+    costly::{doubling_schema, hungry_bundle, publish_unchecked, ruled},
+};
+use serde_json::{Value, json};
 
 use super::says;
 use crate::QUORATE;
-
-const RULES: &str = "[[file]]\npath = 'data.json'\nschema = 'schema.json'";
-
-/// A schema of 40 levels, each of which applies the next one twice. At the bottom is `leaf`.
-fn doubling_schema(keyword: &str, leaf: Value) -> String {
-    let level = |number: u32| {
-        let next = json!({ "$ref": format!("#/$defs/{}", number + 1) });
-        (number.to_string(), json!({ keyword: [next, next] }))
-    };
-    let mut levels: Map<_, _> = (0..40).map(level).collect();
-    levels.insert("40".to_owned(), leaf);
-    json!({ "$ref": "#/$defs/0", "$defs": levels }).to_string()
-}
-
-fn ruled(fleet: &Fleet, schema: &str, data: &str) -> String {
-    fleet.bundle(&[
-        ("quorate.toml", RULES),
-        ("schema.json", schema),
-        ("data.json", data),
-        ("app.json", r#"{"marker": "ruled"}"#),
-    ])
-}
 
 /// Valid JSON of about `mib` MiB, which takes some 80 times that once it is parsed.
 fn small_records(mib: usize) -> String {
     format!("[{}{{}}]", r#"{"a":1},"#.repeat(mib << 17))
 }
 
-/// Each failure quotes the constant, so memory runs out before time does, even in a debug build.
-fn hungry_schema() -> String {
-    doubling_schema("anyOf", json!({ "const": "x".repeat(50_000) }))
-}
-
-/// Uploads and publishes through the API, as a client that has not checked the rules itself.
-async fn publish_unchecked(fleet: &Fleet, folder: &str) -> (u16, String) {
-    let mut files = Vec::new();
-    for path in ["app.json", "data.json", "quorate.toml", "schema.json"] {
-        let content = std::fs::read(format!("{folder}/{path}")).unwrap();
-        let hash = quorate_policies::values::Digest::of(&content);
-        files.push(json!({ "path": path, "hash": hash, "length": content.len() }));
-        let url = format!("/v1/configs/{CONFIG}/files/{hash}");
-        let upload = fleet.cli.api(reqwest::Method::PUT, &url).body(content);
-        assert_eq!(upload.send().await.unwrap().status(), 204);
-    }
-    let url = format!("/v1/configs/{CONFIG}/releases");
-    let publish = fleet.cli.api(reqwest::Method::POST, &url);
-    let answer = publish
-        .json(&json!({ "files": files }))
-        .send()
-        .await
-        .unwrap();
-    (answer.status().as_u16(), answer.text().await.unwrap())
-}
-
 #[tokio::test]
 async fn validate_refuses_a_bundle_at_each_limit_and_names_the_file() {
     let fleet = Fleet::start(QUORATE, &[]).await;
-    let (exploding, hungry) = (doubling_schema("anyOf", json!(false)), hungry_schema());
-    for (limit, schema, data, phrase) in [
-        ("--cpu=2", &*exploding, "1", "1 s of processor time"),
-        ("--as=2147483648", &hungry, "1", "518 MiB of memory:"),
+    let exploding = ruled(&fleet, &doubling_schema("anyOf", json!(false)), "1");
+    let large = ruled(&fleet, "{}", &small_records(59));
+    for (limit, folder, phrase) in [
+        ("--cpu=2", exploding, "1 s of processor time"),
+        (
+            "--as=2147483648",
+            hungry_bundle(&fleet),
+            "518 MiB of memory:",
+        ),
         (
             "--data=268435456",
-            "{}",
-            &small_records(59),
+            large,
             "256 MiB of memory that this host",
         ),
     ] {
-        let args = [
-            limit,
-            QUORATE,
-            "validate",
-            "--json",
-            &ruled(&fleet, schema, data),
-        ];
+        let args = [limit, QUORATE, "validate", "--json", &folder];
         let output = Cli::new("prlimit").run(&args).await;
         assert_eq!(output.code, Some(1), "{output:?}");
         says(
@@ -104,7 +57,7 @@ async fn a_registry_under_a_memory_cap_refuses_costly_bundles_and_serves_on() {
     fleet.registered(1).await;
     fleet.activate(&ruled(&fleet, "{}", "1")).await;
     let load = Load::start(&[fleet.serve.listen]);
-    let exploding = ruled(&fleet, &hungry_schema(), "1");
+    let exploding = hungry_bundle(&fleet);
     let large = ruled(&fleet, "{}", &small_records(59));
 
     for folder in [exploding, large] {
@@ -127,7 +80,7 @@ async fn an_agent_with_less_memory_than_the_registry_rejects_the_bundle_and_keep
     fleet.activate(&ruled(&fleet, "{}", "1")).await;
 
     // An allowance grows with the file, so this one passes where there is memory for it.
-    let large = ruled(&fleet, "{}", &small_records(7));
+    let large = ruled(&fleet, "{}", &small_records(4));
     let args = ["--data=268435456", QUORATE];
     let mut capped = Command::new("prlimit");
     let command = agent.process.command();
