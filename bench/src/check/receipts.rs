@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::{Count, Releases, Tally};
 
-/// In percent, for the keys of a plan's `[quorum]`. Each zone's is the strictest, so that a fleet
-/// can miss it alone.
-pub const THRESHOLDS: [(&str, u64); 3] = [("zone", 50), ("role", 30), ("weight", 30)];
+/// In percent, for the keys of a plan's `[quorum]`. They are the lowest that a plan may state, so
+/// that a fleet can miss a zone's threshold and still meet the others.
+pub const THRESHOLDS: [(&str, u64); 3] = [("zone", 50), ("role", 50), ("weight", 50)];
 
 /// The receipts seen so far, and the facts to hold them against.
 #[derive(Default)]

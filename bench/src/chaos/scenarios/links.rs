@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     Fault,
     chaos::world::{QUICK, World},
+    free_address,
 };
 
 const BALLAST: usize = 1 << 20;
@@ -47,6 +48,13 @@ pub async fn cut_download(world: &mut World) {
 }
 
 pub async fn two_zones_unreachable(world: &mut World) {
+    // With these, zone a is half of the fleet, so only the zones' own thresholds are missed.
+    let mut extras = Vec::new();
+    for name in ["sdk-a-2", "sdk-a-3"] {
+        extras.push(world.rig.spawn(name, free_address()).await);
+    }
+    let count = world.rig.members.len() + extras.len();
+    world.rig.fleet.registered(count).await;
     let generation = world.canary().await;
     let cut_off = ["sdk-b", "nginx-b", "sdk-c", "nginx-c"];
     for name in cut_off {
@@ -57,6 +65,9 @@ pub async fn two_zones_unreachable(world: &mut World) {
     world.blocked(generation, "c").await;
     world.rig.heal();
     world.promoted(generation).await;
+    for mut extra in extras {
+        extra.process.terminate().await;
+    }
 }
 
 pub async fn rollback_out_of_order(world: &mut World) {
