@@ -44,11 +44,13 @@ impl Machine {
     /// Moves unstamped requests to the assignment's current generation once that is applied. Until
     /// then they stay where they are, or go to the active one.
     fn point(&mut self, assignment: &Assignment) {
-        let choices = [assignment.current, self.pointer, assignment.active];
-        let applied = choices
-            .into_iter()
-            .flatten()
-            .find(|&choice| self.is(choice, Slot::is_applied));
+        let runs = |generation: &Generation| self.runs_as_assigned(*generation, assignment);
+        let stays = self.pointer.filter(|&old| self.is(old, Slot::is_applied));
+        let applied = assignment
+            .current
+            .filter(runs)
+            .or(stays)
+            .or(assignment.active.filter(runs));
         let replaced = self
             .pointer
             .filter(|old| applied.is_some_and(|new| new != *old));
@@ -59,7 +61,10 @@ impl Machine {
     }
 
     fn drop_unlisted(&mut self, assignment: &Assignment, work: &mut Vec<Work>) {
-        let way_back = self.pointer.filter(|_| !self.runs_current(assignment));
+        // A namesake of the current generation is no way back, because it occupies that number.
+        let way_back = self
+            .pointer
+            .filter(|old| Some(*old) != assignment.current && !self.runs_current(assignment));
         for generation in self.find(|slot| !is_listed(slot, assignment) && !slot.is_running()) {
             if Some(generation) != way_back
                 || !self.is(generation, |slot| slot.phase == Phase::Staged)
@@ -114,13 +119,8 @@ impl Machine {
         let is_staged =
             target.is_some_and(|target| self.is(target, |slot| slot.phase == Phase::Staged));
         let held = self.slots.values().find(|slot| slot.is_applied());
-        let is_displaced = |slot: &Slot| {
-            // The target has this slot's number but other content.
-            let is_namesake = target == Some(slot.attempt.generation)
-                && assignment.current == target
-                && !is_listed(slot, assignment);
-            is_staged || target.is_none() || is_namesake
-        };
+        let is_displaced =
+            |slot: &Slot| is_staged || target.is_none() || blocks_current(slot, assignment);
         match held.map(|slot| (slot.attempt.generation, is_displaced(slot))) {
             Some((held, true)) => {
                 let switch_at = *self
@@ -165,6 +165,9 @@ impl Machine {
             surplus.retain(|&generation| for_current || Some(generation) != self.pointer);
             surplus.sort_by_key(|&generation| Some(generation) == self.pointer);
             surplus.truncate((staying + waiting.len().min(1)).saturating_sub(self.max_generations));
+            let blocker = self.find(|slot| slot.is_applied() && blocks_current(slot, assignment));
+            surplus.retain(|generation| !blocker.contains(generation));
+            surplus.extend(blocker);
         }
         for generation in surplus {
             self.withdraw(generation, work);
@@ -242,7 +245,13 @@ impl Machine {
     fn runs_current(&self, assignment: &Assignment) -> bool {
         assignment
             .current
-            .is_none_or(|current| self.is(current, Slot::is_applied))
+            .is_none_or(|current| self.runs_as_assigned(current, assignment))
+    }
+
+    fn runs_as_assigned(&self, generation: Generation, assignment: &Assignment) -> bool {
+        self.is(generation, |slot| {
+            slot.is_applied() && !is_namesake(slot, assignment)
+        })
     }
 
     fn running(&self) -> usize {
@@ -270,6 +279,17 @@ fn is_listed(slot: &Slot, assignment: &Assignment) -> bool {
         .generations
         .iter()
         .any(|assigned| (assigned.generation, assigned.digest) == own)
+}
+
+/// Whether the assignment gives the slot's number to other content, as another store may.
+fn is_namesake(slot: &Slot, assignment: &Assignment) -> bool {
+    let mut listed = assignment.generations.iter();
+    listed.any(|one| one.generation == slot.assigned.generation) && !is_listed(slot, assignment)
+}
+
+/// Whether the slot must go before the current generation can be loaded under its number.
+fn blocks_current(slot: &Slot, assignment: &Assignment) -> bool {
+    Some(slot.assigned.generation) == assignment.current && is_namesake(slot, assignment)
 }
 
 /// Lists the generations that the assignment wants applied, the current one first.

@@ -194,6 +194,35 @@ fn an_empty_assignment_ends_the_service_unless_it_comes_from_a_new_store() {
     }
 }
 
+/// Makes generation 1 the only one, with other content than the instance holds under that number.
+fn renumber(assignment: &mut Assignment) {
+    assignment
+        .generations
+        .retain(|one| one.generation.get() == 1);
+    assignment.generations[0].digest = Digest::of(b"another store's");
+    (assignment.active, assignment.current) = (Some(Generation::new(1)), Some(Generation::new(1)));
+}
+
+#[test]
+fn other_content_under_a_held_number_replaces_it() {
+    for capacity in [1, 3] {
+        let mut bench = Bench::serving(capacity, OnFailure::Keep);
+        let did = bench.amend(renumber).pass(3000).succeed().did();
+        assert_eq!(did, "withdraw 1, discard 1, prepare 1, apply 1");
+        assert_eq!(bench.current(), Some(1));
+    }
+}
+
+#[test]
+fn the_current_generation_serves_while_a_namesake_of_its_predecessor_is_loaded() {
+    let mut bench = Bench::serving(3, OnFailure::Keep);
+    bench.assign(2, 2, &[2, 1]).succeed().did();
+    assert_eq!(bench.amend(renumber).did(), "withdraw 1");
+    assert_eq!(bench.current(), Some(2));
+    let did = bench.succeed().did();
+    assert_eq!(did, "discard 1, prepare 1, apply 1, withdraw 2, discard 2");
+}
+
 #[test]
 fn a_newer_target_cancels_an_attempt_whose_commit_then_conflicts() {
     let mut bench = Bench::serving(3, OnFailure::Keep);
