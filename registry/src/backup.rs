@@ -12,7 +12,7 @@ use std::{
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use quorate_policies::{
-    control::keys::INCARNATION,
+    control::keys::{INCARNATION, ORIGIN},
     values::{Hasher, Incarnation, Revision, Timestamp},
 };
 use serde::Serialize;
@@ -130,7 +130,7 @@ impl<R: BufRead> Reader<R> {
         self.exactly(u32::from_be_bytes(length).into())
     }
 
-    /// Allocates as it reads, since a damaged length can be anything.
+    /// Reads `length` bytes. It allocates as it reads, since a damaged length can be anything.
     fn exactly(&mut self, length: u64) -> Result<Vec<u8>, BackupError> {
         let mut bytes = Vec::new();
         let read = self.source.by_ref().take(length).read_to_end(&mut bytes)?;
@@ -182,7 +182,8 @@ impl<R: BufRead + Seek> Verified<R> {
             bytes: 0,
         };
         let mut incarnation = Incarnation::new(Timestamp::from(now).millis());
-        // Neither key is copied or deleted, but the new incarnation must exceed any that is met.
+        // The incarnation and the mark of a restore are neither copied nor deleted. The new
+        // incarnation must exceed both the store's and the backup's.
         let mut is_content = |(key, value): &Entry| {
             if key == INCARNATION {
                 let old: Incarnation = serde_json::from_slice(value).unwrap_or_default();
@@ -204,6 +205,10 @@ impl<R: BufRead + Seek> Verified<R> {
         while let Some(entry) = reader.entry()? {
             if is_content(&entry) {
                 writer.push(entry.0, Some(entry.1)).await?;
+            } else if entry.0 == INCARNATION {
+                // A store that has no record of its identity goes by its incarnation. If the backup
+                // has that record, it sorts later and replaces this one.
+                writer.push(ORIGIN.to_owned(), Some(entry.1)).await?;
             }
         }
         writer.groups.push(vec![

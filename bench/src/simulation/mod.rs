@@ -94,6 +94,7 @@ mod tests {
             "superseded boots that stopped",
             "instances from another store",
             "routers from another store",
+            "routers under another's name",
             "lies to the config",
             "lies to another config",
             "starts on an empty store",

@@ -1,6 +1,6 @@
 //! One config on one screen, and all configs in a table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use console::style;
 use quorate_policies::{
@@ -71,7 +71,10 @@ pub fn screen(status: &Status) -> String {
     rows.add("warnings", warnings);
     rows.add("exits", status.exits.iter().rev().map(fleet_exits));
     rows.add("troubled", concerns(&status.troubled));
-    rows.add("routers", [routers(status)]);
+    rows.add(
+        "routers",
+        [routers(status)].into_iter().chain(shared_names(status)),
+    );
     let blocking = status.rollout.as_ref().map_or(&[][..], telling_blockers);
     let error = Errors::of(blocking, &status.troubled).brief(config);
     columns(&rows.0) + &blockers(blocking) + &error
@@ -185,6 +188,14 @@ fn routers(status: &Status) -> String {
         _ if live == 0 => "none live".to_owned(),
         _ => format!("{live} live and up to date"),
     }
+}
+
+fn shared_names(status: &Status) -> Option<String> {
+    let sharing = status.routers.iter().filter(|router| router.shares_name);
+    let names: BTreeSet<_> = sharing.map(|router| &router.name).collect();
+    let names = few(names.into_iter(), 5);
+    let warning = format!("several share the name {names}: give each its own --name");
+    (!names.is_empty()).then(|| style(warning).yellow().to_string())
 }
 
 pub fn overview(statuses: &[Status]) -> String {

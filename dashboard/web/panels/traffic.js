@@ -15,10 +15,12 @@ const TONES = { pending: "plain", pass: "good", fail: "bad" };
 export function traffic({ status, plan }) {
   const { routers, rollout } = status;
   const behind = routers.filter((router) => !router.applied).map((router) => router.name);
+  const shared = new Set(routers.filter((one) => one.shares_name).map((one) => one.name));
   const reach = `${routers.length - behind.length} of ${count(routers.length, "router")} up to date`;
   return [
     heading("Traffic", reach),
     behind.length > 0 && muted(`Behind: ${behind.join(", ")}`),
+    shared.size > 0 && muted(`Several routers share the name ${[...shared].join(", ")}.`),
     ...split(status),
     rollout && rollout.verdict.candidate.requests > 0 && verdict(status, rollout, plan?.budget),
   ];

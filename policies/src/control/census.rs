@@ -18,7 +18,7 @@ impl Control {
         name: &InstanceName,
         now: Timestamp,
     ) -> Result<Option<InstanceView>, Refusal> {
-        Ok(self.config(config)?.instance(name, &self.world.at(now)))
+        Ok(self.config(config)?.instance(name, &self.shared.at(now)))
     }
 
     pub fn is_revoked(&self, name: &ConfigName, generation: Generation) -> Result<bool, Refusal> {

@@ -1,4 +1,4 @@
-//! What a config's decisions may read of the world around it.
+//! What a config's decisions may read of the rest of the registry.
 
 use std::collections::BTreeMap;
 

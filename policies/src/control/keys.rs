@@ -7,7 +7,7 @@ use crate::values::{ConfigName, InstanceName, RouterName};
 pub const LIVE: &str = "live/";
 pub const INCARNATION: &str = "live/incarnation";
 /// The store's first incarnation, which is also its identity.
-pub(crate) const ORIGIN: &str = "live/origin";
+pub const ORIGIN: &str = "live/origin";
 pub(crate) const LINEAGE: &str = "live/lineage";
 
 /// A record to put or, without a value, to delete.

@@ -15,8 +15,8 @@ pub(crate) struct Lineage {
 }
 
 impl Lineage {
-    /// A restore changes the store's incarnation without a word here, which ends the stored
-    /// lineage.
+    /// Goes on with the stored lineage. A restore changes the store's incarnation without updating
+    /// that record, so if the two differ, a new lineage begins.
     pub fn resume(stored: Option<Self>, present: Incarnation) -> Self {
         let stored = stored.filter(|stored| stored.present == present);
         let ended = stored.map(|stored| stored.ended).unwrap_or_default();

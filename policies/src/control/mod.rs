@@ -12,9 +12,9 @@ mod lineage;
 mod peers;
 mod records;
 mod routers;
+mod shared;
 #[cfg(test)]
 mod tests;
-mod world;
 
 use std::collections::BTreeMap;
 
@@ -35,7 +35,7 @@ const MAX_CONFIGS: usize = 10_000;
 
 #[derive(Debug)]
 pub struct Control {
-    world: world::World,
+    shared: shared::SharedState,
     configs: BTreeMap<ConfigName, Config>,
     /// The version at which this process took over. A router whose table is older needs a snapshot.
     loaded: Version,
@@ -46,7 +46,7 @@ pub struct Control {
 impl Control {
     /// The version of the last commit.
     pub fn version(&self) -> Version {
-        self.world.committed
+        self.shared.committed
     }
 
     pub fn configs(&self) -> impl Iterator<Item = &ConfigName> {
@@ -72,17 +72,18 @@ impl Control {
                 "the registry has reached its limit of 10,000 configs".to_owned(),
             ));
         }
-        let blank = || Config::new(name.clone(), self.world.lineage.present());
+        let blank = || Config::new(name.clone(), self.shared.lineage.present());
         let config = self.configs.entry(name.clone()).or_insert_with(blank);
-        let answer = decision(config, &self.world.at(now));
-        self.world.note_pointer(name, config);
+        let answer = decision(config, &self.shared.at(now));
+        self.shared.note_pointer(name, config);
         if config.is_blank() {
             self.configs.remove(name);
         }
         answer
     }
 
-    /// `terms` are those of the bundle's rules, which the caller has checked.
+    /// Publishes a release. The caller has checked the bundle against its rules, and `terms` is
+    /// what those rules ask of instances.
     pub fn publish(
         &mut self,
         name: &ConfigName,
@@ -102,11 +103,11 @@ impl Control {
         publish: &Publish,
         now: Timestamp,
     ) -> Result<Published, Refusal> {
-        let blank = Config::new(name.clone(), self.world.lineage.present());
+        let blank = Config::new(name.clone(), self.shared.lineage.present());
         self.configs
             .get(name)
             .unwrap_or(&blank)
-            .dry_run(publish, &self.world.at(now))
+            .dry_run(publish, &self.shared.at(now))
     }
 
     pub fn order(
@@ -121,7 +122,7 @@ impl Control {
         }
         let mut done = self.decide(name, now, |config, env| config.order(order, by, env))?;
         if let Some(confirmed) = self.configs.get(name).and_then(Config::confirmed) {
-            self.world.lineage.raise(confirmed, self.world.committed);
+            self.shared.lineage.raise(confirmed, self.shared.committed);
         }
         if matches!(order.action, Action::Rollback { .. } | Action::Abort) {
             done.warnings.extend(self.broken_dependencies(name));
@@ -131,7 +132,7 @@ impl Control {
 
     /// Names the configs that require more of `name` than is now active.
     fn broken_dependencies(&self, name: &ConfigName) -> Vec<String> {
-        let active = self.world.pointers.get(name).copied().unwrap_or_default();
+        let active = self.shared.pointers.get(name).copied().unwrap_or_default();
         let warning = |(other, config): (&ConfigName, &Config)| {
             let (need, generation) = config
                 .requirement_on(name)
@@ -145,24 +146,24 @@ impl Control {
 
     /// Expires leases and lets the promoter act.
     pub fn tick(&mut self, now: Timestamp) {
-        let world = &mut self.world;
-        let gap = now - std::mem::replace(&mut world.ticked_at, now);
-        if gap.millis() > world.settings.lease.millis() / 2 {
+        let shared = &mut self.shared;
+        let gap = now - std::mem::replace(&mut shared.ticked_at, now);
+        if gap.millis() > shared.settings.lease.millis() / 2 {
             // This process stalled and could hear nobody, so every lease starts again from now.
-            world.awake_since = now;
+            shared.awake_since = now;
         }
-        world
+        shared
             .routers
-            .expire(world.settings.lease, world.awake_since, now);
+            .expire(shared.settings.lease, shared.awake_since, now);
         // A blank config stays while a router routes it, because that router may not yet have heard
         // that its last instance is gone.
         self.configs
-            .retain(|name, config| !config.is_blank() || world.routers.of(name).next().is_some());
+            .retain(|name, config| !config.is_blank() || shared.routers.of(name).next().is_some());
         for (name, config) in &mut self.configs {
             let before = config.pointer();
-            config.tick(&world.at(now));
+            config.tick(&shared.at(now));
             if config.pointer() != before {
-                world.note_pointer(name, config);
+                shared.note_pointer(name, config);
             }
         }
     }
@@ -174,7 +175,7 @@ impl Control {
     }
 
     pub fn status(&self, name: &ConfigName, now: Timestamp) -> Result<Status, Refusal> {
-        Ok(self.config(name)?.status(&self.world.at(now)))
+        Ok(self.config(name)?.status(&self.shared.at(now)))
     }
 
     pub fn instances(
@@ -182,7 +183,7 @@ impl Control {
         name: &ConfigName,
         now: Timestamp,
     ) -> Result<Vec<InstanceView>, Refusal> {
-        Ok(self.config(name)?.instances(&self.world.at(now)))
+        Ok(self.config(name)?.instances(&self.shared.at(now)))
     }
 
     /// For each config, the generations whose files must be kept.

@@ -35,7 +35,7 @@ impl Control {
                     .applied
                     .is_none_or(|applied| applied.shares_store(own))
         };
-        self.world
+        self.shared
             .routers
             .hear(report, now, |config, generation, traffic| {
                 if let Some(config) = self.configs.get_mut(config).filter(|_| follows(config)) {
@@ -80,7 +80,7 @@ impl Control {
         now: Timestamp,
     ) -> Result<Assignment, Refusal> {
         self.config(config)?
-            .assignment(name, boot, &self.world.at(now))
+            .assignment(name, boot, &self.shared.at(now))
     }
 
     /// The configs of which this router should keep the table that it has.

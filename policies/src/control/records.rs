@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
 
-use super::{Control, ControlSettings, config::Config, lineage::Lineage, world::World};
+use super::{Control, ControlSettings, config::Config, lineage::Lineage, shared::SharedState};
 use crate::{
     control::{changes::Changes, keys},
     values::{ConfigName, Incarnation, Revision, StoreId, Timestamp, Version},
@@ -49,7 +49,7 @@ impl Control {
             incarnation,
             revision,
         };
-        let world = World {
+        let shared = SharedState {
             settings,
             committed: loaded,
             lineage: Lineage::resume(read(&records, keys::LINEAGE)?, incarnation),
@@ -60,7 +60,7 @@ impl Control {
             outage: None,
         };
         let mut control = Self {
-            world,
+            shared,
             configs: BTreeMap::new(),
             loaded,
             is_new: origin.is_none(),
@@ -74,8 +74,8 @@ impl Control {
                 .map_err(|cause| unreadable(key, cause))?;
         }
         for (name, config) in &mut control.configs {
-            config.take_over(&control.world.at(now));
-            control.world.note_pointer(name, config);
+            config.take_over(&control.shared.at(now));
+            control.shared.note_pointer(name, config);
         }
         Ok(control)
     }
@@ -85,18 +85,18 @@ impl Control {
         match (parts.next(), parts.next()) {
             (Some("router"), Some(name)) => {
                 let configs = serde_json::from_slice(json)?;
-                self.world.routers.load(name.parse()?, configs);
+                self.shared.routers.load(name.parse()?, configs);
                 Ok(())
             }
             (Some(kind @ ("ledger" | "membership" | "instance")), Some(name)) => {
                 let name: ConfigName = name.parse()?;
-                let blank = || Config::new(name.clone(), self.world.lineage.present());
+                let blank = || Config::new(name.clone(), self.shared.lineage.present());
                 let config = self.configs.entry(name.clone()).or_insert_with(blank);
                 config.load(
                     kind,
                     parts.next(),
                     json,
-                    &self.world.at(self.world.awake_since),
+                    &self.shared.at(self.shared.awake_since),
                 )
             }
             _ => Ok(()),
@@ -111,34 +111,34 @@ impl Control {
     /// Collects everything that was decided since the last commit.
     pub fn seal(&mut self, now: Timestamp) -> Changes {
         let mut changes = Changes::default();
-        let world = &mut self.world;
-        if self.is_new || world.lineage.present() != world.committed.incarnation {
+        let shared = &mut self.shared;
+        if self.is_new || shared.lineage.present() != shared.committed.incarnation {
             changes.groups.push(vec![
-                keys::put(keys::INCARNATION, &world.lineage.present()),
-                keys::put(keys::ORIGIN, &world.committed.store),
-                keys::put(keys::LINEAGE, &world.lineage),
+                keys::put(keys::INCARNATION, &shared.lineage.present()),
+                keys::put(keys::ORIGIN, &shared.committed.store),
+                keys::put(keys::LINEAGE, &shared.lineage),
             ]);
         }
         self.configs
             .values_mut()
-            .for_each(|config| config.seal(&mut changes, &world.at(now)));
+            .for_each(|config| config.seal(&mut changes, &shared.at(now)));
         changes
             .groups
-            .extend(world.routers.seal().into_iter().map(|write| vec![write]));
+            .extend(shared.routers.seal().into_iter().map(|write| vec![write]));
         changes
     }
 
     /// The sealed changes are durable.
     pub fn mark_committed(&mut self) {
         self.is_new = false;
-        self.world.committed = self.world.pending();
+        self.shared.committed = self.shared.pending();
         self.configs.values_mut().for_each(Config::mark_committed);
     }
 
     /// The commit failed or, with `is_unknown`, may have. From here on this state is good for
     /// status alone: commit a barrier, then [`Control::load`] anew.
     pub fn mark_failed(&mut self, why: String, is_unknown: bool) {
-        self.world.outage = Some(why);
+        self.shared.outage = Some(why);
         self.configs
             .values_mut()
             .for_each(|config| config.revert(is_unknown));

@@ -75,6 +75,9 @@ pub struct FleetCount {
 pub struct RouterStatus {
     pub name: RouterName,
     pub applied: bool,
+    /// Another process routes the config under the same name, and is listed too.
+    #[serde(default)]
+    pub shares_name: bool,
     pub last_heard: Option<Span>,
 }
 

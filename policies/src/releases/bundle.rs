@@ -145,7 +145,7 @@ impl TryFrom<Vec<FileEntry>> for Listing {
 
 #[cfg(test)]
 impl Listing {
-    /// Of paths with their content.
+    /// Makes a listing from paths and their content.
     pub(crate) fn of(files: &[(&str, &str)]) -> Result<Self, ListingError> {
         let entry = |(path, content): &(&str, &str)| FileEntry {
             path: path.parse().unwrap(),

@@ -11,8 +11,8 @@ use crate::values::{ConfigName, Generation, Weight};
 pub struct Bucket(u32);
 
 impl Bucket {
-    /// flagd's `fractional` arithmetic. With the generation in the salt, other users go first in
-    /// each rollout.
+    /// Computes the bucket as flagd's `fractional` does. The generation is part of the salt, so
+    /// that different users go first in each rollout.
     pub fn of(config: &ConfigName, generation: Generation, key: &[u8]) -> Self {
         let mut salted = Vec::with_capacity(96 + key.len());
         let _ = write!(salted, "{config}/{generation}/");

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::TryStreamExt;
-use quorate_policies::control::keys::INCARNATION;
+use quorate_policies::control::keys::{INCARNATION, ORIGIN};
 use quorate_registry::{
     backup::{BackupError, Verified, check_whole, export},
     store::Store,
@@ -57,13 +57,17 @@ async fn a_store_moves_to_etcd_and_back_under_ever_greater_incarnations() {
         .restore(&*redb, true, UNIX_EPOCH)
         .await
         .unwrap();
+    assert_eq!(redb.get(ORIGIN).await.unwrap().unwrap(), "7");
     let third = verify(&there)
         .unwrap()
         .restore(&*redb, true, UNIX_EPOCH)
         .await
         .unwrap();
     assert!(7 < first.get() && first < second && second < third);
-    assert_eq!(keys(&*redb, "").await, ["archive/a", "live/b", INCARNATION]);
+    assert_eq!(
+        keys(&*redb, "").await,
+        ["archive/a", "live/b", INCARNATION, ORIGIN]
+    );
     assert!(redb.load("archive/").await.unwrap().1 == before);
     check_whole(&*redb).await.unwrap();
 }

@@ -7,6 +7,7 @@ use super::{STEP, World, newcomer};
 use crate::simulation::{
     instance::Flaw,
     registry::Registry,
+    router::Router,
     scene::{LEASE, Violation},
 };
 
@@ -18,10 +19,11 @@ impl World {
         } else {
             2 * LEASE.millis()
         });
-        let router = &mut self.routers[scene.dice.random_range(0..2)];
+        let count = self.routers.len();
+        let router = &mut self.routers[scene.dice.random_range(0..count)];
         match scene
             .dice
-            .random_range(0..if self.is_gentle { 4 } else { 14 })
+            .random_range(0..if self.is_gentle { 4 } else { 15 })
         {
             0 => {
                 scene.note(format_args!("registry: crashes"));
@@ -41,6 +43,13 @@ impl World {
             }
             2 | 3 => router.cut_off_until = until,
             4 => router.restart(scene),
+            5 if count == 2 => {
+                scene.note(format_args!(
+                    "edge-1: another router starts under this name"
+                ));
+                scene.count("routers under another's name");
+                self.routers.push(Router::start("edge-1", scene));
+            }
             _ if self.instances.is_empty() => {}
             _ => self.strike_instance(until),
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use quorate_policies::{
     protocol::{Action, InstanceReport, InstanceStatus, Presence, Profile},
-    values::{Revision, Timestamp, Version},
+    values::{Revision, Span, Timestamp, Version},
 };
 use rand::RngExt;
 
@@ -22,6 +22,7 @@ use crate::simulation::{
 pub struct Mixups {
     /// Another installation of the same config, which has releases of its own.
     elsewhere: Option<Box<World>>,
+    has_used_its_store: bool,
     wrong: Option<WrongStore>,
     backup: Backup,
 }
@@ -122,7 +123,10 @@ impl World {
     fn start_on_its_store(&mut self, other: &Self) {
         let mut store = Store::default();
         (store.records, store.revision) = (other.store.records.clone(), other.store.revision);
-        self.start_on(store, other.truth.clone(), "starts on a wrong store");
+        // From the second time on it is an old copy, since what it committed the first time is lost.
+        let mut truth = other.truth.clone();
+        truth.may_freeze = std::mem::replace(&mut self.mixups.has_used_its_store, true);
+        self.start_on(store, truth, "starts on a wrong store");
     }
 
     fn start_on(&mut self, store: Store, truth: Truth, what: &'static str) {
@@ -131,7 +135,14 @@ impl World {
         }
         self.scene.note(format_args!("registry: {what}"));
         self.scene.count(what);
-        let (until, registry) = (self.scene.within(2 * LEASE.millis()), Registry::default());
+        let (mut until, registry) = (self.scene.within(2 * LEASE.millis()), Registry::default());
+        if self.is_gentle && truth.active.is_some() {
+            // The fleet moves to that store and back. Routers cannot follow a move that is cut
+            // short by the loss of the registry, so no request may fail only if each move can finish.
+            let time_to_move = Span::from_millis(2 * LEASE.millis());
+            until = self.scene.now + time_to_move;
+            self.calm_until = until + time_to_move;
+        }
         self.registries = vec![Registry {
             paused_until: until,
             ..Registry::default()

@@ -122,6 +122,7 @@ impl World {
             .map(|active| (active.generation, active.digest));
         active.is_some()
             && status.routers_applied
+            && status.routers.len() == self.routers.len()
             && status
                 .rollout
                 .as_ref()

@@ -26,7 +26,7 @@ async fn is_frozen(fleet: &Fleet, config: &str) -> bool {
 
 #[tokio::test]
 async fn a_lie_freezes_only_its_own_config_and_the_canary_can_still_be_stopped() {
-    let fleet = Fleet::start(QUORATE, &["--route", CONFIG, "--route", "pricing"]).await;
+    let fleet = Fleet::start(QUORATE, &["--route", CONFIG, "--route", "/prices=pricing"]).await;
     let _apps = running(&fleet).await;
     let create = [
         "token", "create", "other", "--role", "instance", "--config", "pricing",

@@ -29,8 +29,10 @@ async fn long_names_are_refused_and_long_errors_are_cut_short() {
     let error = "é".repeat(5000);
     let failure =
         json!({ "stage": error, "code": error, "message": error, "causes": vec![&error; 18] });
-    let rejected =
-        json!({ "generation": 1, "digest": digest, "state": "REJECTED", "failure": failure });
+    let rejected = json!({
+        "generation": 1, "digest": digest, "state": "REJECTED", "failure": failure,
+        "exits": 1, "last_exit": error,
+    });
     let more = json!({
         "profile": { "labels": { &fits: fits } },
         "status": { "last_error": error, "generations": [rejected] },

@@ -1,15 +1,17 @@
-//! Instances and routers that come from another store, are ahead of this one, or say too much.
+//! Instances and routers that come from another store, are ahead of this one, share a name or say
+//! too much.
 
 mod freezes;
 mod limits;
 mod strangers;
+mod twins;
 
 use quorate_bench::{Cli, Fleet, Reply, SdkApp, fetch};
 use reqwest::Method;
 use serde_json::{Value, json};
 
 /// Sends one report as a worker named `probe`, with the fields of `more` added.
-async fn report(cli: &Cli, config: &str, more: Value) -> Reply {
+pub async fn report(cli: &Cli, config: &str, more: Value) -> Reply {
     let mut report =
         json!({ "boot": "1", "sequence": 1, "profile": {}, "status": { "presence": "leaving" } });
     report

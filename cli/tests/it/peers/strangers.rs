@@ -125,6 +125,29 @@ async fn a_registry_on_an_empty_or_a_wrong_folder_fails_no_request() {
 }
 
 #[tokio::test]
+async fn a_wrong_folder_that_gives_the_active_number_to_other_content_fails_no_request() {
+    let mut fleet = Fleet::start(QUORATE, &["--lease", "2s"]).await;
+    let earlier = fleet.sdk_app("earlier", "a");
+    fleet.registered(1).await;
+    assert_eq!(fleet.activate(&fleet.app_bundle("other")).await, 1);
+    drop(earlier);
+    let wrong = set_aside(&mut fleet);
+    let _ = fs::remove_file(fleet.serve.data.path().join("table.json"));
+    restart_on(&mut fleet, None).await;
+
+    // The only instance must stop generation 1 to load the other, which takes it over 2 s.
+    let _agent = fleet.python_agent("web-1", "a", &["--validate", "sleep 2"]);
+    let router = fleet.router(&[]).await;
+    fleet.registered(1).await;
+    assert_eq!(fleet.activate(&fleet.app_bundle("v1")).await, 1);
+    let load = Load::start(&[router.listen]);
+    load.served_by(1, 5).await;
+    restart_on(&mut fleet, Some(&wrong)).await;
+    serves(router.listen, "other").await;
+    load.stop_without_failures().await;
+}
+
+#[tokio::test]
 async fn what_a_fleet_holds_outlasts_its_restarts_beside_an_empty_registry() {
     let mut fleet = Fleet::start(QUORATE, &["--lease", "2s"]).await;
     let (mut agent, mut router) = (

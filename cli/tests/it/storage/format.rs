@@ -5,9 +5,10 @@
 use std::{fs, path::Path};
 
 use quorate_bench::{CONFIG, Cli, Fleet, Node};
+use serde_json::json;
 
 use super::pointer_moves;
-use crate::QUORATE;
+use crate::{QUORATE, peers::report};
 
 const FOLDER: &[u8] = include_bytes!("format-1/store.redb.zst");
 const BACKUP: &[u8] = include_bytes!("format-1/backup.zst");
@@ -54,13 +55,23 @@ async fn assert_history(fleet: &Fleet) {
     );
 }
 
-#[tokio::test]
-async fn a_data_folder_of_format_1_opens_and_its_rollout_finishes() {
-    let fleet = serve(async |folder| {
+async fn on_folder() -> Fleet {
+    serve(async |folder| {
         fs::write(folder.join("store.format"), "1\n").unwrap();
         fs::write(folder.join("store.redb"), zstd::decode_all(FOLDER).unwrap()).unwrap();
     })
-    .await;
+    .await
+}
+
+async fn identity(fleet: &Fleet) -> u64 {
+    fleet.status().await;
+    let assignment = report(&fleet.cli, CONFIG, json!({})).await.json();
+    assignment["version"]["store"].as_u64().unwrap()
+}
+
+#[tokio::test]
+async fn a_data_folder_of_format_1_opens_and_its_rollout_finishes() {
+    let fleet = on_folder().await;
     assert_history(&fleet).await;
 
     // It downloads and verifies the files, one of which has several chunks.
@@ -75,7 +86,7 @@ async fn a_data_folder_of_format_1_opens_and_its_rollout_finishes() {
 }
 
 #[tokio::test]
-async fn a_backup_of_format_1_restores() {
+async fn a_backup_of_format_1_restores_with_the_identity_that_its_store_gets() {
     let fleet = serve(async |folder| {
         let file = folder.join("backup");
         fs::write(&file, zstd::decode_all(BACKUP).unwrap()).unwrap();
@@ -89,4 +100,6 @@ async fn a_backup_of_format_1_restores() {
     })
     .await;
     assert_history(&fleet).await;
+    fleet.order("confirm").await;
+    assert_eq!(identity(&fleet).await, identity(&on_folder().await).await);
 }

@@ -20,7 +20,8 @@ use crate::{
 /// An instance that is stuck on its way to the active generation holds up the next one this long.
 const PATIENCE: Span = Span::from_secs(60);
 
-/// Instances that stand in for each other: a whole role, or its part in one zone.
+/// A set of instances that can take over each other's traffic: a whole role, or its part in one
+/// zone.
 type Pool<'a> = (&'a Role, Option<&'a Zone>);
 
 fn pools(instance: &Instance) -> [Pool<'_>; 2] {
@@ -82,7 +83,8 @@ impl Config {
             carriers.all += u64::from(profile.weight);
             match reach.rank(profile) {
                 Some(rank) if profile.is_in_place() => {
-                    // What the latest stage brought in goes first, and its zones take turns.
+                    // The instances that the latest stage selected are picked first, from each of
+                    // its zones in turn.
                     let turn = turns.entry(pools(instance)[1]).or_default();
                     *turn += 1;
                     queue.push(((!is_converted, Reverse(rank), *turn), name, profile));
@@ -123,7 +125,8 @@ impl Config {
         chosen
     }
 
-    /// Each in-place instance that is not pinned where it belongs, and where that is.
+    /// Lists the in-place instances that should switch, each with the generation that it should
+    /// hold.
     fn moves(&self) -> Vec<(&InstanceName, &Instance, Generation)> {
         let candidacy = self.ledger.candidacy().map(|rollout| {
             let candidate = rollout.generation();
@@ -154,8 +157,8 @@ impl Config {
         moves
     }
 
-    /// Whether it takes up room in a batch. On a candidate it does so until it has passed its
-    /// health window.
+    /// Whether the instance counts as still switching, and so takes up room in a batch. One that
+    /// moves to a candidate counts until it has passed its health window.
     fn is_switching(&self, instance: &Instance, env: &Env) -> bool {
         let Some(pinned) = instance.record.pinned.filter(|_| instance.is_live()) else {
             return false;
@@ -198,7 +201,7 @@ impl Config {
             let works = |status: &crate::protocol::GenerationStatus| {
                 status.generation != place && status.state.is_healthy()
             };
-            // Moving an instance that serves nothing else, or is switching anyway, takes nothing away.
+            // No capacity is lost by moving an instance that serves nothing or is switching anyway.
             let is_free = !instance.is_live()
                 || !instance.record.status.generations.iter().any(works)
                 || self.is_switching(instance, env);

@@ -12,8 +12,8 @@ use crate::{
     values::{BootId, Generation, InstanceName, MembershipEpoch, RolloutEpoch, Version},
 };
 
-/// What all assignments are made from. Instances are woken only when this changes,
-/// so a new weight disturbs none of them.
+/// The part of the ledger that assignments are made from. Instances are woken only when this
+/// changes, so a new weight disturbs none of them.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Directive {
     membership_epoch: MembershipEpoch,
@@ -129,8 +129,8 @@ impl Config {
             return instance.record.pinned.filter(is_retained).or(active);
         }
         // A first release is current before it is active, since there is nothing else to serve.
-        // After a restore there may be, so an instance gets no current generation and keeps what it
-        // has.
+        // After a restore an instance may already be serving something, so it gets no current
+        // generation and keeps what it has.
         let is_first = self.ledger.confirmed.is_none();
         let candidate = self.directive.candidate_for(instance);
         active.or(candidate

@@ -38,9 +38,15 @@ impl Config {
     /// means from another store, it stays until this one has something to serve in its place.
     pub fn check_routable(&self, is_foreign: bool) -> Result<(), Refusal> {
         self.check_not_frozen()?;
+        // An in-place instance holds one generation, which in a rollout need not be the active one.
+        let outgoing = self.ledger.outgoing.map(|outgoing| outgoing.generation);
+        let others = [self.ledger.candidate(), outgoing];
         let is_served = |active| {
-            let mut instances = self.roster.values();
-            instances.any(|one| one.heard_at.is_some() && one.serves(active))
+            let mut heard = self.roster.values().filter(|one| one.heard_at.is_some());
+            heard.any(|one| {
+                let serves_other = others.iter().flatten().any(|other| one.serves(*other));
+                one.serves(active) || one.profile().is_in_place() && serves_other
+            })
         };
         let fault = match self.ledger.active() {
             None if is_foreign || self.ledger.confirmed.is_some() => {
@@ -74,17 +80,25 @@ impl Config {
             });
         }
         // An instance that has come from another store goes on listing that store's generations for
-        // a while, so a number proves something only when it first appears.
+        // a while. So a number proves something only in a boot's first report to this process, and
+        // only if the store has not seen it there before.
         let known = self.roster.get(name);
+        let is_first =
+            known.is_none_or(|one| one.heard_at.is_none() || one.record.boot != report.boot);
         let numbers = statuses.iter().map(|status| status.generation);
         let is_new = |number: &Generation| known.is_none_or(|one| one.status_of(*number).is_none());
         let highest = numbers.filter(is_new).max().unwrap_or_default();
         self.roster.hear(name, report, &mut self.ledger, env)?;
-        if self.ledger.active.is_none() {
-            // It keeps what it has brought along until a first release replaces that.
+        if self.ledger.active.is_none() || self.ledger.frozen.is_some() {
+            // It keeps what it has until the config moves, so no release may take those numbers.
             self.skip_past(highest);
         }
-        self.check_peer(name.as_str(), seen, highest, env)
+        let known = if is_first {
+            highest
+        } else {
+            Generation::default()
+        };
+        self.check_peer(name.as_str(), seen, known, env)
     }
 
     /// Freezes the config if a peer of this store is ahead of it. `seen` is the version that the

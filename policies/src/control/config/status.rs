@@ -28,6 +28,7 @@ impl Config {
         let router = |(name, router): (&RouterName, &Router)| RouterStatus {
             name: name.clone(),
             applied: router.has_applied(&self.name, env.version_at(self.routed_at)),
+            shares_name: env.routers.is_name_shared(&self.name, name),
             last_heard: router.heard_at.map(|at| env.now - at),
         };
         Status {

@@ -11,5 +11,6 @@ mod predecessor;
 mod publishing;
 mod puppet;
 mod recovery;
+mod routers;
 mod weights;
 mod world;

@@ -162,6 +162,23 @@ fn instances_push_only_their_own_events_out_of_the_audit_log() {
 }
 
 #[test]
+fn a_crash_loop_pushes_only_events_of_instances_out_of_the_audit_log() {
+    let mut world = World::new("a", 1, 3);
+    let (name, mut report) = ("a1".parse().unwrap(), world.puppet("a1").report.clone());
+    for round in 0..3000 {
+        report.sequence += 1;
+        report.status.generations[0].ends.exits = round % 2;
+        let heard = world
+            .control
+            .hear_instance(&config(), &name, report.clone(), world.now);
+        heard.unwrap();
+    }
+    world.commit();
+    let events: Vec<Event> = world.archived(Archive::Event);
+    assert_eq!(events.iter().filter(|event| event.by == "a1").count(), 1000);
+}
+
+#[test]
 fn a_dead_name_is_forgotten_through_restarts_once_no_router_reaches_it() {
     let mut world = World::new("a", 3, 3);
     world.kill(&["a2", "a3"]);

@@ -15,9 +15,9 @@ pub struct Demand<'a> {
     pub config: &'a ConfigName,
     pub key: &'a [u8],
     pub requirement: Option<Requirement>,
-    /// It may require a candidate that has not taken live traffic.
+    /// The client is trusted, so it may require a candidate that has not taken live traffic.
     pub trusted: bool,
-    /// Its route allows fallback.
+    /// The request's route allows it to fall back to another generation.
     pub fallback: bool,
     /// The generation of its last attempt, which a retry keeps while it can.
     pub attempted: Option<Generation>,
@@ -28,7 +28,7 @@ pub struct Demand<'a> {
 pub struct Admission<H> {
     pub generation: Generation,
     pub holder: H,
-    /// There is none while nothing splits the traffic.
+    /// The request's bucket. There is none while nothing splits the traffic.
     pub bucket: Option<Bucket>,
     /// A request without a requirement runs on another generation than its own side's.
     pub fallback: bool,

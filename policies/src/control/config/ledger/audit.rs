@@ -41,7 +41,9 @@ impl Ledger {
     /// Records a decision, in one transaction with its effects.
     pub fn log(&mut self, kind: EventKind, author: Author, message: &str, env: &Env) {
         self.record.edit().revision = env.pending.revision;
-        let event = self.next_event(kind, author, message, env);
+        // Instances that come and go make the promoter change the membership.
+        let is_by_fleet = kind == EventKind::MembershipChanged && author.by == PROMOTER.by;
+        let event = self.next_event(kind, author, is_by_fleet, message, env);
         self.archive(Archive::Event, event.number, &event);
         self.decisions.push(event);
     }
@@ -50,20 +52,22 @@ impl Ledger {
     /// commit, so the event stays out of the ledger's transaction, whose size a store limits.
     pub fn log_instance(&mut self, kind: EventKind, name: &InstanceName, message: &str, env: &Env) {
         let (by, reason) = (name.as_str(), None);
-        let event = self.next_event(kind, Author { by, reason }, message, env);
+        let event = self.next_event(kind, Author { by, reason }, true, message, env);
         let key = Archive::Event.key(&self.config, event.number);
         self.separate.push(keys::put(key, &event));
     }
 
     /// Numbers an event, and deletes the one that it pushes out of the log.
-    fn next_event(&mut self, kind: EventKind, author: Author, message: &str, env: &Env) -> Event {
+    fn next_event(
+        &mut self,
+        kind: EventKind,
+        author: Author,
+        is_by_fleet: bool,
+        message: &str,
+        env: &Env,
+    ) -> Event {
         let record = self.record.edit();
         record.events += 1;
-        let is_by_fleet = match kind {
-            EventKind::BootSuperseded | EventKind::LateMessage => true,
-            EventKind::MembershipChanged => author.by == PROMOTER.by,
-            _ => false,
-        };
         let oldest = if is_by_fleet {
             record.fleet_events += 1;
             let stored = &mut record.stored_fleet_events;

@@ -72,7 +72,8 @@ pub struct Retained {
     pub was_active: bool,
 }
 
-/// What makes two releases equal: not their build id, message or plan.
+/// The parts of a release that decide whether two are equal. The build id, the message and the plan
+/// are not among them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Content {
     pub digest: Digest,

@@ -69,7 +69,8 @@ pub(super) struct Pause {
     pub after_breach: bool,
 }
 
-/// Times the deadline, bakes and the guard. It stands still while a person has the next move.
+/// The clock that times the deadline, bakes and the guard. It stands still while the rollout waits
+/// for a person or a controller.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 struct Clock {
     spent: Span,
@@ -97,7 +98,7 @@ pub(super) struct Reach {
 }
 
 impl Reach {
-    /// The reach once these stages have begun.
+    /// The instances that the candidate has reached once these stages have begun.
     pub fn of(target: &Selector, stages: &[Stage]) -> Self {
         let applying = stages.iter().filter(|stage| !stage.shadow);
         Self {

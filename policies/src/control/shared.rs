@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[derive(Debug)]
-pub(super) struct World {
+pub(super) struct SharedState {
     pub settings: ControlSettings,
     pub committed: Version,
     /// Its present incarnation is greater than the committed one while a commit is to raise that.
@@ -21,7 +21,7 @@ pub(super) struct World {
     pub outage: Option<String>,
 }
 
-impl World {
+impl SharedState {
     pub fn at(&self, now: Timestamp) -> Env<'_> {
         Env {
             now,
