@@ -3,7 +3,7 @@
 use quorate_policies::values::{Generation, OperationId, Revision, Span, Weight};
 use serde::{Deserialize, Serialize};
 
-/// A canary controller's call. Repeating it changes nothing but the expiry.
+/// A canary controller's request for a weight. Repeating it changes nothing but the expiry.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
@@ -24,7 +24,7 @@ pub struct WeightSet {
     pub revision: Revision,
     pub requested: Weight,
     pub effective: Weight,
-    /// Why the two differ.
+    /// Why the effective weight differs from the requested one, if it does.
     pub reason: Option<String>,
     /// Every live router routes by the effective weight.
     pub applied: bool,
@@ -36,8 +36,8 @@ pub struct WeightSet {
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "openapi", into_params(parameter_in = Query))]
 pub struct Page {
-    /// Only entries with a lower number.
+    /// Lists only the entries with a lower number than this.
     pub before: Option<u64>,
-    /// 50 unless given, 1,000 at most.
+    /// How many entries to list. The default is 50, and the most is 1,000.
     pub limit: Option<usize>,
 }

@@ -21,9 +21,9 @@ use crate::{
     transport::Transport,
 };
 
-/// For calls that the registry answers from memory or with one commit.
+/// The timeout of calls that the registry answers from memory or with one commit.
 const QUICK: Duration = Duration::from_secs(10);
-/// What a held answer may take beyond its hold before the link counts as silent.
+/// How much longer than the registry may hold a long poll the client waits for its answer.
 const HOLD_MARGIN: Duration = Duration::from_secs(2);
 
 type Answer<T> = Result<T, ClientError>;
@@ -58,7 +58,7 @@ impl Client {
         self.get(&format!("/v1/configs/{config}/instances")).await
     }
 
-    /// A rollout as it stands, or as it ended.
+    /// Returns a rollout as it stands, or as it ended.
     pub async fn rollout(
         &self,
         config: &ConfigName,
@@ -90,7 +90,7 @@ impl Client {
             .await
     }
 
-    /// Of `hashes`, those that must be uploaded before a publish.
+    /// Returns those of `hashes` that must be uploaded before a publish.
     pub async fn missing_files(
         &self,
         config: &ConfigName,
@@ -101,7 +101,7 @@ impl Client {
             .await
     }
 
-    /// `body` is called again for each node that is tried.
+    /// Uploads one file. `body` is called again for each node that is tried.
     pub async fn upload(
         &self,
         config: &ConfigName,
@@ -124,7 +124,7 @@ impl Client {
         call.await.map(drop)
     }
 
-    /// The caller checks the bytes against `hash`.
+    /// Downloads one file. The caller must check the bytes against `hash`.
     pub async fn download(
         &self,
         config: &ConfigName,
@@ -138,7 +138,7 @@ impl Client {
         }))
     }
 
-    /// The whole store, as `quorate restore` reads it.
+    /// Streams the whole store, in the form that `quorate restore` reads.
     pub async fn backup(&self) -> Answer<impl Stream<Item = Answer<Bytes>> + Send + use<>> {
         self.stream("/v1/backup".to_owned()).await
     }
@@ -293,12 +293,14 @@ impl Client {
     }
 }
 
-/// With an id, a mutation is harmless to send again to another node.
+/// Makes an operation id. The registry carries out each id once, so a call that has one is safe to
+/// send again to another node.
 fn new_operation() -> OperationId {
     rand::random::<u128>().into()
 }
 
-/// A download may take long, but one that falls silent holds a rollout up, and is worth a retry.
+/// Fails one step of a download if it takes too long. The whole download has no time limit, but one
+/// that has fallen silent holds a rollout up and should be retried.
 async fn unstalled<T>(step: impl Future<Output = Answer<T>>) -> Answer<T> {
     let answer = tokio::time::timeout(QUICK, step).await;
     answer.unwrap_or(Err(ClientError::Stalled))

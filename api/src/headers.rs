@@ -1,21 +1,24 @@
-//! The headers that clients, routers and fences exchange.
+//! The headers that clients, routers and fences exchange. The stamp is what a router adds to a
+//! request to say where it must run, and the echo is what the fence adds to the response to say
+//! where it did.
 
 use http::HeaderName;
 
-/// Client to router: the generation that a request needs.
+/// A client sends this to say which generation its request needs.
 pub const REQUIRE: HeaderName = HeaderName::from_static("x-config-require");
-/// Client to router: the default bucket key.
+/// A client sends this to name its user, who then stays on one side of a canary.
 pub const CANARY_KEY: HeaderName = HeaderName::from_static("x-canary-key");
-/// In the stamp, in the echo and on every proxied response.
+/// The generation's number. It is in the stamp, in the echo and on every proxied response.
 pub const GENERATION: HeaderName = HeaderName::from_static("x-config-generation");
-/// In the stamp and the echo.
+/// The digest of the generation's bundle. It is in the stamp and the echo.
 pub const DIGEST: HeaderName = HeaderName::from_static("x-config-digest");
-/// In the stamp and the echo.
+/// The instance's name. It is in the stamp and the echo.
 pub const INSTANCE: HeaderName = HeaderName::from_static("x-config-instance");
-/// In the echo.
+/// The instance's boot. It is in the echo only.
 pub const BOOT: HeaderName = HeaderName::from_static("x-config-boot");
-/// On a fence's 421, which proves that no application code ran.
+/// The reason for a fence's refusal. Its presence proves that no application code ran.
 pub const REFUSED: HeaderName = HeaderName::from_static("x-config-refused");
-/// Router to gate: the client's address, when trusted proxies stand between it and the router.
+/// A router sends the client's address to a gate in this, when trusted proxies stand between the
+/// client and the router.
 pub const CLIENT: HeaderName = HeaderName::from_static("x-forwarded-client");
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");

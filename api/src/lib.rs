@@ -8,6 +8,8 @@ mod limits;
 mod pack;
 mod problem;
 mod proxy;
+#[cfg(feature = "scrape")]
+pub mod scrape;
 pub mod tls;
 mod token;
 mod transport;

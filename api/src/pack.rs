@@ -1,9 +1,9 @@
-//! Many small files in one body: each after its length, in four big-endian bytes.
+//! Packs many small files into one body. Each follows its length, which is four big-endian bytes.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use quorate_policies::releases::MAX_FILES;
 
-/// A larger file is uploaded alone.
+/// The largest file that may go into a pack. A larger one is uploaded alone.
 pub const MAX_PACKED_FILE_BYTES: usize = 64 << 10;
 
 pub fn pack(files: &[Vec<u8>]) -> Bytes {
@@ -15,7 +15,7 @@ pub fn pack(files: &[Vec<u8>]) -> Bytes {
     body.freeze()
 }
 
-/// `None` for a body that is cut short or past a limit.
+/// Splits a body into its files. Returns `None` if the body is cut short or exceeds a limit.
 pub fn unpack(mut body: Bytes) -> Option<Vec<Bytes>> {
     let mut files = Vec::new();
     while !body.is_empty() {

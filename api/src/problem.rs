@@ -44,7 +44,7 @@ pub enum Code {
     Frozen,
     BootConflict,
     Superseded,
-    /// The nodes are electing one, or cannot reach their store.
+    /// The registry has no leader, because its nodes are electing one or cannot reach their store.
     NoLeader,
     /// The store refuses writes. A retry may succeed.
     Unavailable,

@@ -187,7 +187,7 @@ impl Transport {
             if error.is_timeout() {
                 self.dialer.reset();
             }
-            // What a node said explains more than another node's silence.
+            // A refusal from one node tells the user more than a failure to reach another.
             if error.code().is_some() || failure.code().is_none() {
                 failure = error;
             }

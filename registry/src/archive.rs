@@ -28,7 +28,7 @@ impl Weighter<String, Bytes> for ByLength {
 
 pub struct History {
     store: Arc<dyn Store>,
-    /// A release never changes, and a whole fleet asks for it at once.
+    /// Releases are cached, because they never change and a whole fleet asks for each at once.
     releases: Cache<String, Bytes, ByLength>,
 }
 
@@ -44,7 +44,7 @@ impl History {
         }
     }
 
-    /// The record's JSON.
+    /// Returns one record as JSON.
     pub async fn get(
         &self,
         series: Archive,
@@ -76,7 +76,7 @@ impl History {
             .await
     }
 
-    /// Newest first.
+    /// Returns one page of a series, newest first.
     pub async fn page<T: DeserializeOwned>(
         &self,
         series: Archive,

@@ -35,7 +35,7 @@ struct Series {
     value: Sample,
 }
 
-/// A time, and a number as text.
+/// A sample as Prometheus sends it: a time, and a number as text.
 type Sample = (f64, String);
 
 pub async fn poll(prometheus: Url, leader: Leader) {
@@ -50,7 +50,8 @@ pub async fn poll(prometheus: Url, leader: Leader) {
             control.read_gate(&query, answer, now);
             Ok(())
         });
-        // A reading that the leader could not take is no data, which holds the rollout.
+        // If the leader cannot take the reading, the gate has no data, which safely holds the
+        // rollout.
         drop(noted.await);
     };
     loop {

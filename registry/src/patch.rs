@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// After this long on one file, a correct but longer patch will do.
+/// How long to search for the shortest patch. After that, a correct but longer one will do.
 const SEARCH_TIME: Duration = Duration::from_millis(500);
 
 /// A unified diff, or none if either file is binary.

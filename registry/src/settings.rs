@@ -11,9 +11,9 @@ pub struct Settings {
     pub lease: Span,
     /// How many generations of each config keep their files, beside those in use.
     pub retain: usize,
-    /// Receives each decision as JSON.
+    /// The URL that each decision is posted to as JSON.
     pub webhook: Option<Url>,
-    /// Answers the queries of plans' gates.
+    /// The Prometheus server that answers the queries of plans' gates.
     pub prometheus: Option<Url>,
 }
 

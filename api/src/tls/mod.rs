@@ -30,11 +30,12 @@ pub struct KeyPair {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ServerTlsSettings {
-    /// The first that is valid for the name a client asks for is used, else the first of all.
+    /// The server presents the first of these that is valid for the name that a client asks for, or
+    /// else the very first.
     pub certificates: Vec<KeyPair>,
     /// Clients must show a certificate that this authority signed.
     pub client_ca: Option<PathBuf>,
-    /// Lets in clients without one too.
+    /// Also admits clients that show no certificate.
     pub anonymous_clients: bool,
 }
 
@@ -42,9 +43,9 @@ pub struct ServerTlsSettings {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClientTlsSettings {
-    /// Replaces the system's authorities.
+    /// The authorities to trust in place of the system's.
     pub ca: Option<PathBuf>,
-    /// Shown to upstreams that ask for a certificate.
+    /// The certificate to show to servers that ask for one.
     pub identity: Option<KeyPair>,
     /// The name to verify, when it is not the host of each address.
     pub server_name: Option<String>,
@@ -161,7 +162,8 @@ impl ResolvesServerCert for ByName {
     }
 }
 
-/// By default it trusts the system's authorities, which it reads on first use.
+/// The TLS settings of outgoing connections. By default they trust the system's authorities, which
+/// are read on first use.
 #[derive(Clone, Default)]
 pub struct ClientTls {
     settings: ClientTlsSettings,
@@ -178,7 +180,7 @@ impl ClientTls {
         Ok(tls)
     }
 
-    /// With the name to verify `host` by.
+    /// Returns the TLS configuration, and the name that the certificate of `host` must have.
     pub fn config(
         &self,
         host: &str,
@@ -191,7 +193,7 @@ impl ClientTls {
         Ok((Arc::new(config), name.to_owned()))
     }
 
-    /// The same value until a file changes.
+    /// Returns the same `Arc` until a file changes, so that a caller can tell when to reconnect.
     pub(crate) fn current(&self) -> Result<Arc<ClientConfig>, TlsError> {
         let watched = match self.config.get() {
             Some(watched) => watched,

@@ -12,14 +12,15 @@ use super::TlsError;
 
 const RECHECK: Duration = Duration::from_secs(1);
 
-/// It keeps the last good value while the files are broken or half replaced.
+/// A value built from files. It keeps the last good value while they are broken or half replaced.
 pub struct Watched<T> {
     files: Vec<PathBuf>,
     build: Box<dyn Fn() -> Result<T, TlsError> + Send>,
     value: Arc<T>,
     modified: Vec<Option<SystemTime>>,
     checked: Instant,
-    /// The last build failed. Its cure may be a `chmod`, which changes no modification time.
+    /// The last build failed, so it is tried again although no file looks changed. The cure may be
+    /// a `chmod`, which changes no modification time.
     is_outdated: bool,
 }
 
@@ -81,7 +82,7 @@ mod tests {
             number => Ok(number),
         };
         let mut watched = Watched::new(Vec::new(), fails_second).unwrap().into_inner();
-        // As if a file had changed.
+        // The extra entry makes the next check see a changed file.
         watched.modified.push(None);
         let values = [(); 3].map(|()| {
             watched.refresh();

@@ -7,42 +7,10 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use quick_cache::{Weighter, sync::Cache};
-use quorate_policies::{
-    releases::MAX_FILES,
-    values::{ConfigName, Digest},
-};
+use quorate_policies::values::{ConfigName, Digest};
 
-use super::{Files, FilesError, layout::Stored, verify::IntactCopy};
+use super::{Files, FilesError, caches::IntactCopy, layout::Stored};
 use crate::store::StoreError;
-
-const CHUNK_CACHE_BYTES: u64 = 16 << 20;
-
-/// A whole fleet asks for the same files at once. With these, the store is asked once.
-pub(super) struct Caches {
-    /// Which copy of each file to read. `None` means that all its copies are damaged.
-    pub copies: Cache<(ConfigName, Digest), Option<Arc<IntactCopy>>>,
-    /// Chunks by their own hash.
-    pub chunks: Cache<Digest, Bytes, ByLength>,
-}
-
-#[derive(Clone)]
-pub(super) struct ByLength;
-
-impl Weighter<Digest, Bytes> for ByLength {
-    fn weight(&self, _: &Digest, chunk: &Bytes) -> u64 {
-        (chunk.len() + size_of::<(Digest, Bytes)>()) as u64
-    }
-}
-
-impl Default for Caches {
-    fn default() -> Self {
-        Self {
-            copies: Cache::new(2 * MAX_FILES),
-            chunks: Cache::with_weighter(256, CHUNK_CACHE_BYTES, ByLength),
-        }
-    }
-}
 
 impl Files {
     /// Returns a file's length, and its content as a stream.
@@ -110,7 +78,8 @@ impl Files {
         let known = match self.caches.copies.get(&key) {
             Some(known) => known,
             None => {
-                // In its own task, so that the check of a large file outlasts an impatient caller.
+                // This runs in its own task, so that the check of a large file finishes even if its
+                // caller hangs up.
                 let files = self.clone();
                 let check = tokio::spawn(async move {
                     let find = files.find_intact_copy(&key.0, hash);

@@ -1,82 +1,35 @@
-//! The content of bundles, by config and hash, in chunks so that memory stays flat.
+//! Stores the files of bundles by config and hash. Each is kept in chunks, so that a large file is
+//! never in memory as a whole.
 
+mod caches;
 mod claims;
 mod download;
+mod error;
+mod handle;
 mod in_backup;
 mod layout;
 mod upload;
 mod verify;
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use quorate_api::{Code, Problem};
 use quorate_policies::{
-    releases::{BundlePath, FileEntry, Listing},
+    releases::{FileEntry, Listing},
     values::{ConfigName, Digest},
 };
 
-use crate::store::{Entry, Group, Store, StoreError};
-use claims::Claims;
-use download::Caches;
+use crate::store::{Entry, Group, StoreError};
+pub use error::FilesError;
+pub use handle::Files;
 pub use in_backup::DamagedFile;
 pub(crate) use in_backup::FileIndex;
-use layout::Stored;
 use verify::copies_by_hash;
 
 /// How many files are read side by side when a publisher asks which are missing.
 const CHECKED_AT_ONCE: usize = 16;
 
-#[derive(Debug, thiserror::Error)]
-pub enum FilesError {
-    #[error("the registry holds no file {0} for this config")]
-    NotFound(Digest),
-    #[error("the registry's copy of the file {0} is damaged: publish a folder that holds it again")]
-    Damaged(Digest),
-    #[error("{0} is not uploaded with the hash and length that the release lists: publish again")]
-    NotUploaded(BundlePath),
-    #[error("the file is larger than the limit of 64 MiB")]
-    TooLarge,
-    #[error("the upload hashes to {0}, not to its name: did the file change meanwhile?")]
-    OtherHash(Digest),
-    #[error("the upload broke off: {0}")]
-    BrokeOff(String),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
-
-impl From<FilesError> for Problem {
-    fn from(error: FilesError) -> Self {
-        let code = match error {
-            FilesError::NotFound(_) => Code::NotFound,
-            FilesError::NotUploaded(_) => Code::FilesMissing,
-            FilesError::TooLarge => Code::TooLarge,
-            FilesError::OtherHash(_) | FilesError::BrokeOff(_) => Code::BadRequest,
-            // Instances keep trying, and so recover by themselves once the file is replaced.
-            FilesError::Damaged(_) => Code::Unavailable,
-            FilesError::Store(error) => return error.into(),
-        };
-        Self::new(code, error.to_string())
-    }
-}
-
-/// The files of all configs. Each new leader makes its own, and clones of it share their state.
-#[derive(Clone)]
-pub struct Files {
-    store: Arc<dyn Store>,
-    claims: Arc<Claims>,
-    caches: Arc<Caches>,
-}
-
 impl Files {
-    pub fn new(store: Arc<dyn Store>) -> Self {
-        Self {
-            store,
-            claims: Arc::new(Claims::new()),
-            caches: Arc::default(),
-        }
-    }
-
     /// Returns those of `hashes` that a publisher must upload, and keeps the others for its publish.
     /// It reads each stored file through, so that publishing a folder again replaces a damaged one.
     pub async fn missing(
@@ -115,11 +68,6 @@ impl Files {
             Some(file) => Err(FilesError::NotUploaded(file.path.clone())),
             None => Ok(()),
         }
-    }
-
-    async fn all(&self, config: &ConfigName) -> Result<Vec<Stored>, StoreError> {
-        let (_, entries) = self.store.load(&format!("files/{config}/")).await?;
-        entries.iter().map(Stored::parse).collect()
     }
 
     /// The configs that have files, published or not.

@@ -6,17 +6,10 @@ use quorate_policies::values::{ConfigName, Digest, Hasher};
 
 use super::{
     Files,
+    caches::IntactCopy,
     layout::{Stored, chunks_in},
 };
 use crate::store::StoreError;
-
-/// A stored copy that was read whole and had the right hash.
-pub(super) struct IntactCopy {
-    pub stored: Stored,
-    pub length: u64,
-    /// The hash of each chunk, by which a later read of that chunk alone is checked.
-    pub chunks: Vec<Digest>,
-}
 
 /// The finished uploads among `files`, by the hash that they should have.
 pub(super) fn copies_by_hash(files: &[Stored]) -> HashMap<Digest, Vec<Stored>> {

@@ -94,7 +94,7 @@ pub async fn set_weight(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Subject {
-    /// Absent: the latest rollout.
+    /// The generation to judge. Without it, the latest rollout is judged.
     generation: Option<Generation>,
 }
 

@@ -1,4 +1,5 @@
-//! Flagger's webhooks. Any status above 202 is a no, and the body becomes the text of its event.
+//! Answers Flagger's webhooks. Flagger takes any status above 202 for a no, and shows the body in a
+//! Kubernetes event.
 
 use std::time::Duration;
 
@@ -52,7 +53,7 @@ pub struct FlaggerCall {
 pub struct FlaggerMetadata {
     #[expect(dead_code, reason = "access control has read it")]
     token: Option<String>,
-    /// Flagger's metadata holds only text.
+    /// This is a string because Flagger's metadata holds only text.
     generation: Option<String>,
     step: Option<Weight>,
     max: Option<Weight>,

@@ -63,7 +63,8 @@ pub async fn rollout(
     let is_revoked = leadership
         .leader
         .read(move |control, _| control.is_revoked(&config, earlier));
-    // A rollback rewrites only the latest rollout's record.
+    // A rollback rewrites only the latest rollout's record, so an older one that was rolled back is
+    // still stored as complete.
     if rollout.state == RolloutState::Complete && is_revoked.await? {
         rollout.state = RolloutState::RolledBack;
         rollout.reason = Some("it was rolled back after a later rollout".to_owned());

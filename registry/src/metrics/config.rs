@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use quorate_api::scrape::Scrape;
 use quorate_policies::{
     control::Control,
     protocol::{Census, Refusal, RolloutState, RolloutStatus, Status},
     rollouts::{Budget, Group, NoEvidence, Outcome, Verdict},
     values::{ConfigName, Timestamp},
 };
-
-use super::page::Page;
 
 const TROUBLES: [NoEvidence; 4] = [
     NoEvidence::NotApplied,
@@ -18,7 +17,8 @@ const TROUBLES: [NoEvidence; 4] = [
     NoEvidence::Unhealthy,
 ];
 
-/// Taken on the leader's task, and written out off it.
+/// A copy of what one config's series need. The leader's task only takes the copy, so that a scrape
+/// holds it up as little as possible.
 pub struct Reading {
     pub status: Status,
     census: Census,
@@ -34,7 +34,7 @@ impl Reading {
         })
     }
 
-    pub fn write(&self, page: &mut Page) {
+    pub fn write(&self, page: &mut Scrape) {
         page.config = Some(self.status.config.clone());
         pointer(page, &self.status);
         fleet(page, &self.status);
@@ -50,7 +50,7 @@ impl Reading {
         for state in RolloutState::ALL {
             states.set(&[("state", &state.to_string())], state == rollout.state);
         }
-        // Only a rollout that is running has one.
+        // Only a running rollout has a budget, so an ended one gets none of these series.
         if let Some(budget) = &self.budget {
             progress(page, rollout);
             quorum(page, rollout);
@@ -59,7 +59,7 @@ impl Reading {
     }
 }
 
-fn pointer(page: &mut Page, status: &Status) {
+fn pointer(page: &mut Scrape, status: &Status) {
     let active = status.active.as_ref();
     let help = "The generation that the pointer names; 0 before the first promotion.";
     page.gauge("active_generation", help)
@@ -81,7 +81,7 @@ fn pointer(page: &mut Page, status: &Status) {
         .set(&[], applied.count());
 }
 
-fn fleet(page: &mut Page, status: &Status) {
+fn fleet(page: &mut Scrape, status: &Status) {
     let help = "Live instances by the state of each generation that they report.";
     let mut instances = page.gauge("instances", help);
     for count in &status.fleet {
@@ -105,7 +105,7 @@ fn fleet(page: &mut Page, status: &Status) {
         .set(&[], status.proof_by_exit_code);
 }
 
-fn census(page: &mut Page, census: &Census) {
+fn census(page: &mut Scrape, census: &Census) {
     for (name, help, live) in [
         ("instances_live", "Instances that hold a lease.", true),
         ("instances_silent", "Instances whose lease expired.", false),
@@ -134,7 +134,7 @@ fn census(page: &mut Page, census: &Census) {
     attempts.set(&[("outcome", "rejected")], census.attempts.rejected);
 }
 
-fn progress(page: &mut Page, rollout: &RolloutStatus) {
+fn progress(page: &mut Scrape, rollout: &RolloutStatus) {
     page.gauge("rollout_start_timestamp_seconds", "When the rollout began.")
         .set(&[], rollout.started_at);
     page.gauge("rollout_stage", "The running stage, counted from 1.")
@@ -159,7 +159,7 @@ fn progress(page: &mut Page, rollout: &RolloutStatus) {
     }
 }
 
-fn quorum(page: &mut Page, rollout: &RolloutStatus) {
+fn quorum(page: &mut Scrape, rollout: &RolloutStatus) {
     for report in &rollout.quorum.groups {
         let (kind, name) = match &report.group {
             Group::Zone(zone) => ("zone", zone.as_str()),
@@ -176,7 +176,7 @@ fn quorum(page: &mut Page, rollout: &RolloutStatus) {
     }
 }
 
-fn verdict(page: &mut Page, verdict: &Verdict, budget: &Budget) {
+fn verdict(page: &mut Scrape, verdict: &Verdict, budget: &Budget) {
     let mut outcomes = page.gauge("verdict", "1 for the present verdict on the candidate.");
     for outcome in [Outcome::Pending, Outcome::Pass, Outcome::Fail] {
         let labels = [("outcome", &*outcome.to_string())];

@@ -4,17 +4,16 @@
 //! generation, zone or blocker, and a follower has none.
 
 mod config;
-mod page;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
 use prometheus::proto::MetricFamily;
+use quorate_api::scrape::Scrape;
 
 use crate::leader::Leader;
 use config::Reading;
-use page::Page;
 
 /// A leader that is stuck in a commit answers no reads. After this long the page goes out without
 /// them, and says that the store is unavailable.
@@ -22,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Reads the series. `leader` is given if this node leads, and `has_leader` says whether any does.
 pub(crate) async fn gather(leader: Option<&Leader>, has_leader: bool) -> Vec<MetricFamily> {
-    let mut page = Page::default();
+    let mut page = Scrape::default();
     page.gauge("registry_leader", "1 on the node that leads.")
         .set(&[], leader.is_some());
     let help = "1 while this node leads or follows a leader.";

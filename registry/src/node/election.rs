@@ -15,7 +15,7 @@ use crate::{
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
-/// Also the least history that is kept, and so the longest that a backup is sure to have.
+/// At least this much of etcd's history is always kept, so a backup has this long to finish.
 const COMPACT_EVERY: Duration = Duration::from_secs(300);
 
 /// What a node publishes in etcd for the other nodes to read.
@@ -44,7 +44,7 @@ struct Candidate {
 
 pub async fn run(node: Arc<NodeState>, settings: EtcdSettings, url: Url, stop: CancellationToken) {
     let credential = Credential::of(&node.secret);
-    let card = serde_json::json!(NodeInfo { url, credential }).to_string();
+    let info = serde_json::json!(NodeInfo { url, credential }).to_string();
     let mut candidate = Candidate {
         node,
         position: Position::Nobody,
@@ -54,7 +54,7 @@ pub async fn run(node: Arc<NodeState>, settings: EtcdSettings, url: Url, stop: C
     let Some(etcd) = stop.run_until_cancelled(candidate.connect(settings)).await else {
         return;
     };
-    let mut election = Election::new(&etcd, card.into());
+    let mut election = Election::new(&etcd, info.into());
     let work = async { tokio::join!(candidate.stand(&mut election), keep_compacting(&etcd)) };
     stop.run_until_cancelled(work).await;
     candidate.vacate("this node is stopping").await;
@@ -103,9 +103,9 @@ impl Candidate {
 
     async fn follow_result(&mut self, poll: Poll) {
         let nodes: Vec<Option<NodeInfo>> = poll
-            .cards
+            .infos
             .iter()
-            .map(|card| serde_json::from_slice(card).ok())
+            .map(|info| serde_json::from_slice(info).ok())
             .collect();
         let position = match nodes.first() {
             _ if poll.leading.is_some() => Position::Leader(poll.lease),
@@ -169,7 +169,8 @@ async fn lead(
     }
 }
 
-/// Every node does it, so that it happens however short the terms are.
+/// Compacts etcd's history. Every node does this, so that it happens however often the leader
+/// changes.
 async fn keep_compacting(etcd: &Etcd) {
     let mut earlier = None;
     loop {

@@ -23,11 +23,11 @@ async fn a_deposed_leader_writes_nothing_even_at_the_right_revision() {
     let cluster = EtcdCluster::start(1, &[]).await;
     let store = open_etcd(&cluster.url()).await;
     let [mut first, mut second] =
-        ["first", "second"].map(|card| Election::new(&store, card.into()));
+        ["first", "second"].map(|info| Election::new(&store, info.into()));
     let old = wins(&mut first).await;
     let poll = second.poll().await.unwrap();
     assert!(poll.leading.is_none());
-    assert_eq!(poll.cards, [&b"first"[..], b"second"]);
+    assert_eq!(poll.infos, [&b"first"[..], b"second"]);
 
     // The first is no longer polled, so its lease runs out.
     let new = wins(&mut second).await;

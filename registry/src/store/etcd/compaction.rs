@@ -5,18 +5,11 @@
 
 use etcd_client::{Client, Error, GetOptions};
 
-use super::{Etcd, PATIENCE, connection::is_denied};
+use super::{
+    Etcd,
+    connection::{Compaction, PATIENCE, is_denied},
+};
 use crate::store::StoreError;
-
-/// When this registry compacts etcd's history.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Compaction {
-    /// Only while every key in etcd is this registry's.
-    #[default]
-    WhenAlone,
-    Always,
-    Never,
-}
 
 const SHARED: &str = "etcd holds keys that are not this registry's";
 const HIDDEN: &str = "this etcd user cannot see whether others use etcd";

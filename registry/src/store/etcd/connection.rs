@@ -7,11 +7,22 @@ use parking_lot::Mutex;
 use quorate_policies::values::ParseError;
 use tokio::sync::OnceCell;
 
-use super::Compaction;
 use crate::store::StoreError;
 
 /// The limit on one answer from etcd. It is above the largest page that a scan asks for.
 const LARGEST_ANSWER: usize = 32 << 20;
+/// How long one call to etcd may take.
+pub const PATIENCE: Duration = Duration::from_secs(3);
+
+/// When this registry compacts etcd's history.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Compaction {
+    /// Only while every key in etcd is this registry's.
+    #[default]
+    WhenAlone,
+    Always,
+    Never,
+}
 
 /// `etcd://host:port,host:port/prefix`. Registries with different prefixes share a cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -8,9 +8,11 @@ use etcd_client::{Client, Compare, CompareOp, GetOptions, PutOptions, SortOrder,
 use tokio::time::Instant;
 
 use super::{
-    Connection, Etcd, StoreError,
+    Etcd,
+    connection::Connection,
     lease::{LEASE, Renewals},
 };
+use crate::store::StoreError;
 
 pub const PREFIX: &str = "election/";
 /// How long one poll may take. It leaves time to try another member before the lease runs out.
@@ -22,28 +24,28 @@ pub struct Election {
     /// A connection of its own, so that no renewal of the lease queues behind an upload.
     connection: Connection,
     /// What the other nodes learn of this one: the value of its key.
-    card: Vec<u8>,
+    info: Vec<u8>,
     lease: Option<i64>,
     renewals: Option<Renewals>,
 }
 
 pub struct Poll {
-    /// Every node's card, the leader's first.
-    pub cards: Vec<Vec<u8>>,
+    /// What each node has published about itself, starting with the leader.
+    pub infos: Vec<Vec<u8>>,
     /// Set if this node leads: a handle on the store whose writes fail once it no longer does.
     pub leading: Option<Etcd>,
     /// Names this candidacy. A node that lost its lease comes back under another.
     pub lease: i64,
-    /// Until then no other node can take this one's place.
+    /// Before this time, no other node can take this one's place.
     pub until: Instant,
 }
 
 impl Election {
-    pub fn new(etcd: &Etcd, card: Vec<u8>) -> Self {
+    pub fn new(etcd: &Etcd, info: Vec<u8>) -> Self {
         Self {
             etcd: etcd.clone(),
             connection: Connection::new(etcd.connection.settings.clone()),
-            card,
+            info,
             lease: None,
             renewals: None,
         }
@@ -53,7 +55,7 @@ impl Election {
     pub async fn poll(&mut self) -> Result<Poll, StoreError> {
         let until = Instant::now() + LEASE;
         let prefix = self.connection.key(PREFIX);
-        let (kept, card, open) = (&mut self.lease, &self.card, self.renewals.take());
+        let (kept, info, open) = (&mut self.lease, &self.info, self.renewals.take());
         let round = |mut client: Client| async move {
             let renewals = Renewals::renew(&mut client, kept, open).await?;
             let lease = renewals.lease();
@@ -70,7 +72,7 @@ impl Election {
                     return Ok((renewals, nodes));
                 }
                 let options = PutOptions::new().with_lease(lease);
-                client.put(&*key, card.clone(), Some(options)).await?;
+                client.put(&*key, info.clone(), Some(options)).await?;
             }
         };
         let (renewals, nodes) = self.connection.once(PATIENCE, round).await?;
@@ -85,7 +87,7 @@ impl Election {
                 )],
                 ..self.etcd.clone()
             }),
-            cards: nodes.iter().map(|node| node.value().to_vec()).collect(),
+            infos: nodes.iter().map(|node| node.value().to_vec()).collect(),
             lease,
             until,
         })

@@ -3,54 +3,29 @@
 mod compaction;
 mod connection;
 mod election;
+mod handle;
 mod layout;
 mod lease;
 mod reads;
 mod room;
 
-use std::{sync::Arc, time::Duration};
-
 use async_trait::async_trait;
 use bytes::Bytes;
 use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, Txn, TxnOp};
 use futures::TryStreamExt;
-use parking_lot::Mutex;
 use quorate_policies::values::Revision;
 
 use super::{
     Batch, Commit, Entries, Entry, FORMAT, Group, Store, StoreError, check_format, content_bytes,
     upper_bound,
 };
-pub use compaction::Compaction;
-use connection::{Connection, kv};
-pub use connection::{EtcdSettings, EtcdUrl};
+pub use connection::{Compaction, EtcdSettings, EtcdUrl};
+use connection::{PATIENCE, kv};
 pub use election::{Election, Poll};
+pub use handle::Etcd;
 use reads::read_at;
-use room::Room;
-
-const PATIENCE: Duration = Duration::from_secs(3);
-
-#[derive(Clone)]
-pub struct Etcd {
-    connection: Arc<Connection>,
-    /// The condition, added to every write, that this node still leads. It is empty for `restore`
-    /// and `token recover`, which take no part in the election.
-    fence: Vec<Compare>,
-    room: Arc<Room>,
-    /// Why the last compaction was left out, so that the log says it only once.
-    compaction_obstacle: Arc<Mutex<Option<&'static str>>>,
-}
 
 impl Etcd {
-    fn new(settings: EtcdSettings) -> Self {
-        Self {
-            connection: Arc::new(Connection::new(settings)),
-            fence: Vec::new(),
-            room: Arc::default(),
-            compaction_obstacle: Arc::default(),
-        }
-    }
-
     pub async fn exists(settings: EtcdSettings) -> Result<bool, StoreError> {
         Self::new(settings).has("format").await
     }

@@ -6,8 +6,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use quorate_policies::values::Revision;
 
 use super::{
-    Etcd, PATIENCE,
-    connection::kv,
+    Etcd,
+    connection::{PATIENCE, kv},
     layout::{self, Head},
 };
 use crate::store::{CONTENT, Entries, Entry, StoreError, upper_bound};

@@ -15,7 +15,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Connection, PATIENCE, connection::is_denied};
+use super::connection::{Connection, PATIENCE, is_denied};
 use crate::store::StoreError;
 
 /// etcd's own default, assumed if it does not tell its quota.

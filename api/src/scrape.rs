@@ -1,17 +1,20 @@
-//! The series of one scrape.
+//! Prometheus series that are written afresh from a process's state at each scrape, so that none
+//! outlives the thing that it describes.
 
 use std::collections::BTreeMap;
 
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use quorate_policies::values::{ConfigName, Span, Timestamp, Weight};
 
+/// The series of one scrape. Each name gets the prefix `quorate_`.
 #[derive(Default)]
-pub struct Page {
+pub struct Scrape {
     families: BTreeMap<&'static str, MetricFamily>,
-    /// Labels every sample that is set from now on.
+    /// While this is set, each new sample gets it as its `config` label.
     pub config: Option<ConfigName>,
 }
 
+/// The samples under one metric name.
 pub struct Family<'a> {
     family: &'a mut MetricFamily,
     config: Option<&'a ConfigName>,
@@ -20,11 +23,13 @@ pub struct Family<'a> {
 /// A value in Prometheus's base units.
 pub struct Sample(f64);
 
-impl Page {
+impl Scrape {
+    /// The gauge `name`, which is added if it is new.
     pub fn gauge(&mut self, name: &'static str, help: &str) -> Family<'_> {
         self.family(name, help, MetricType::GAUGE)
     }
 
+    /// The counter `name`, which is added if it is new.
     pub fn counter(&mut self, name: &'static str, help: &str) -> Family<'_> {
         self.family(name, help, MetricType::COUNTER)
     }
@@ -41,6 +46,7 @@ impl Page {
         Family { family, config }
     }
 
+    /// Returns every metric that has a sample.
     pub fn into_families(self) -> Vec<MetricFamily> {
         let families = self.families.into_values();
         families
@@ -50,6 +56,7 @@ impl Page {
 }
 
 impl Family<'_> {
+    /// Adds the sample with these labels.
     pub fn set(&mut self, labels: &[(&str, &str)], value: impl Into<Sample>) {
         let config = self.config.map(|config| ("config", config.as_str()));
         let labels = config.iter().chain(labels).map(|&(name, value)| {
@@ -71,7 +78,7 @@ impl Family<'_> {
         self.family.mut_metric().push(metric);
     }
 
-    /// No value, no series.
+    /// Adds the sample only if there is a value.
     pub fn set_some(&mut self, labels: &[(&str, &str)], value: Option<impl Into<Sample>>) {
         value.into_iter().for_each(|value| self.set(labels, value));
     }
