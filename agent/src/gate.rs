@@ -93,7 +93,7 @@ impl Gate {
             }
             Ok(answer) => {
                 let changes = app.response_changes(answer.head().status, &answer.head().headers);
-                drop(call.forward(answer, &edits_for(&changes)).await);
+                drop(call.forward(answer, &edits_for(&changes), &mut None).await);
             }
             Err(Failure::Unreached(_) | Failure::OutOfDescriptors) => return Err(Fenced::AppDown),
             // The application dropped the connection, so the gate drops the router's. The router
@@ -130,7 +130,8 @@ impl Gate {
         edits.extend(further.map(|name| Edit::set(name.clone(), address.as_ref())));
         let changes = changes.iter();
         edits.extend(changes.map(|(name, value)| Edit::set(name.clone(), value.as_ref())));
-        call.send(&target.upstream, &TIMEOUTS, &edits).await
+        call.send(&target.upstream, &TIMEOUTS, &edits, &mut None)
+            .await
     }
 }
 

@@ -36,6 +36,8 @@ enum Command {
     Large(fleet::Large),
     #[command(hide = true)]
     App(App),
+    #[command(hide = true)]
+    Shop(quorate_bench::verdicts::live::Shop),
 }
 
 fn main() -> Result<ExitCode> {
@@ -64,6 +66,7 @@ fn main() -> Result<ExitCode> {
         Command::Proxy(proxy) => proxy.run(&binary()?, json),
         Command::Fleet(fleet) => fleet.run(&binary()?, json),
         Command::Large(large) => large.run(&binary()?, json),
+        Command::Shop(shop) => shop.run().map(|()| ExitCode::SUCCESS),
         Command::App(app) => app.run().map(|()| ExitCode::SUCCESS),
     }
 }

@@ -9,6 +9,7 @@ use indicatif::ProgressBar;
 use quorate_api::{Client, ClientError};
 use quorate_policies::{
     protocol::{Blocker, BlockerCode, RolloutState, RolloutStatus},
+    rollouts::Outcome,
     values::{ConfigName, Generation, Span},
 };
 
@@ -41,7 +42,14 @@ impl Followed {
         };
         let mut text = format!("generation {} {outcome}", self.generation);
         if let Some(rollout) = self.rollout.as_ref().filter(|_| self.exit != Exit::Success) {
-            text.extend(rollout.reason.iter().map(|why| format!(": {}", gist(why))));
+            let verdict = &rollout.verdict;
+            if verdict.outcome == Outcome::Fail && !verdict.findings.is_empty() {
+                let lines = verdict.findings.iter().flat_map(view::finding_lines);
+                text += ":";
+                text.extend(lines.map(|line| format!("\n  {line}")));
+            } else {
+                text.extend(rollout.reason.iter().map(|why| format!(": {}", gist(why))));
+            }
             let blockers = view::telling_blockers(rollout);
             text += &view::blockers(blockers);
             text += &view::Errors::of(blockers, &[]).whole(config);

@@ -38,6 +38,12 @@ pub struct RegistryFlags {
     /// Answers the queries of plans' gates
     #[arg(long, value_name = "URL")]
     prometheus: Option<Url>,
+    /// Holds a bearer token for --prometheus, and is read for each query
+    #[arg(long, value_name = "FILE")]
+    prometheus_token_file: Option<PathBuf>,
+    /// Goes with each query to --prometheus, as in X-Scope-OrgID=shop
+    #[arg(long, value_name = "NAME=VALUE", value_parser = header)]
+    prometheus_header: Vec<(String, String)>,
     /// Serves the admin address over TLS, with this certificate chain in PEM
     #[arg(long, value_name = "FILE", requires = "admin_key")]
     admin_cert: Option<PathBuf>,
@@ -52,6 +58,12 @@ pub struct RegistryFlags {
     advertise: Option<Url>,
     #[command(flatten)]
     etcd: EtcdFlags,
+}
+
+fn header(text: &str) -> Result<(String, String)> {
+    let pair = text.split_once(['=', ':']);
+    let (name, value) = pair.context("write it like X-Scope-OrgID=shop")?;
+    Ok((name.trim().to_owned(), value.trim().to_owned()))
 }
 
 impl RegistryFlags {
@@ -86,6 +98,13 @@ impl RegistryFlags {
             retain: self.retain.unwrap_or(settings.retain),
             webhook: self.webhook.clone().or(settings.webhook),
             prometheus: self.prometheus.clone().or(settings.prometheus),
+            prometheus_token_file: self
+                .prometheus_token_file
+                .clone()
+                .or(settings.prometheus_token_file),
+            prometheus_headers: (settings.prometheus_headers.into_iter())
+                .chain(self.prometheus_header.clone())
+                .collect(),
         };
         settings.check().map_err(|error| anyhow!(error))?;
         let mut peers = globals.connection();

@@ -8,7 +8,7 @@ use quorate_policies::control::GateQuery;
 use serde::Deserialize;
 use url::Url;
 
-use crate::leader::Leader;
+use crate::{Settings, leader::Leader};
 
 const EVERY: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,14 +38,17 @@ struct Series {
 /// A sample as Prometheus sends it: a time, and a number as text.
 type Sample = (f64, String);
 
-pub async fn poll(prometheus: Url, leader: Leader) {
+pub async fn poll(prometheus: Url, settings: Settings, leader: Leader) {
     let client = match http_client().timeout(TIMEOUT).build() {
         Ok(client) => client,
         Err(error) => return tracing::error!("gates have no HTTP client: {error}"),
     };
     let url = format!("{}/api/v1/query", prometheus.as_str().trim_end_matches('/'));
     let read = async |query: GateQuery| {
-        let answer = ask(&client, &url, &query.query).await;
+        let answer = match settings.headers_for_prometheus() {
+            Ok(headers) => ask(client.get(&url).headers(headers), &query.query).await,
+            Err(error) => Err(error),
+        };
         let noted = leader.decide(move |control, now| {
             control.read_gate(&query, answer, now);
             Ok(())
@@ -66,10 +69,10 @@ pub async fn poll(prometheus: Url, leader: Leader) {
     }
 }
 
-async fn ask(client: &reqwest::Client, url: &str, query: &str) -> Result<f64, String> {
+async fn ask(request: reqwest::RequestBuilder, query: &str) -> Result<f64, String> {
     let silent =
         |error: reqwest::Error| format!("Prometheus did not answer: {}", error.without_url());
-    let sent = client.get(url).query(&[("query", query)]).send().await;
+    let sent = request.query(&[("query", query)]).send().await;
     let (mut response, mut body) = (sent.map_err(silent)?, Vec::new());
     while let Some(chunk) = response.chunk().await.map_err(silent)? {
         body.extend_from_slice(&chunk);
@@ -120,7 +123,7 @@ mod tests {
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(endless)).into_future());
 
         let client = quorate_api::http_client().timeout(super::TIMEOUT);
-        let error = super::ask(&client.build().unwrap(), &url, "up").await;
+        let error = super::ask(client.build().unwrap().get(url), "up").await;
         assert!(error.unwrap_err().contains("over 1 MiB"));
     }
 }

@@ -58,7 +58,7 @@ impl Leadership {
         let pins = Pins::load(&*store, leader.clone()).await?;
         tasks.spawn(task);
         if let Some(url) = settings.prometheus.clone() {
-            tasks.spawn(gates::poll(url, leader.clone()));
+            tasks.spawn(gates::poll(url, settings.clone(), leader.clone()));
         }
         let (files, history) = (
             Files::new(store.clone()),

@@ -1,6 +1,9 @@
 //! The registry's own options.
 
+use std::{collections::BTreeMap, path::PathBuf};
+
 use quorate_policies::{control::ControlSettings, values::Span};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use url::Url;
 
@@ -15,6 +18,9 @@ pub struct Settings {
     pub webhook: Option<Url>,
     /// The Prometheus server that answers the queries of plans' gates.
     pub prometheus: Option<Url>,
+    /// Holds a bearer token for `prometheus`. It is read for each query, so it may be rotated.
+    pub prometheus_token_file: Option<PathBuf>,
+    pub prometheus_headers: BTreeMap<String, String>,
 }
 
 impl Default for Settings {
@@ -25,11 +31,41 @@ impl Default for Settings {
             retain,
             webhook: None,
             prometheus: None,
+            prometheus_token_file: None,
+            prometheus_headers: BTreeMap::new(),
         }
     }
 }
 
 impl Settings {
+    /// The fields of a gate's query, with the token as its file holds it now.
+    pub(crate) fn headers_for_prometheus(&self) -> Result<HeaderMap, String> {
+        let mut fields = self.prometheus_headers.clone();
+        if let Some(path) = &self.prometheus_token_file {
+            let token = std::fs::read_to_string(path).map_err(|error| {
+                format!(
+                    "cannot read Prometheus's token from {}: {error}",
+                    path.display()
+                )
+            })?;
+            let token = token.trim_start_matches('\u{feff}').trim();
+            if token.is_empty() {
+                return Err(format!("{} holds no token for Prometheus", path.display()));
+            }
+            fields.insert("authorization".to_owned(), format!("Bearer {token}"));
+        }
+        // The message leaves the value out, since it may be a secret.
+        let field = |(name, value): (String, String)| {
+            let parsed = name.parse().ok().zip(value.parse().ok());
+            parsed.ok_or_else(|| {
+                format!("Prometheus's header {name:?} needs a plain name and a value on one line")
+            })
+        };
+        let fields: Result<Vec<(HeaderName, HeaderValue)>, _> =
+            fields.into_iter().map(field).collect();
+        Ok(fields?.into_iter().collect())
+    }
+
     pub fn check(&self) -> Result<(), String> {
         if !(Span::from_millis(500)..=Span::from_secs(100)).contains(&self.lease) {
             return Err(format!(
@@ -43,6 +79,7 @@ impl Settings {
         if let Some(url) = &self.webhook {
             quorate_api::https_proxy(url)?;
         }
+        self.headers_for_prometheus()?;
         let is_web = |url: &Url| matches!(url.scheme(), "http" | "https");
         match [("webhook", &self.webhook), ("prometheus", &self.prometheus)]
             .iter()

@@ -43,8 +43,14 @@ pub async fn deliver(url: Url, mut queue: mpsc::Receiver<Event>) {
         let generation = event.generation.map_or(String::new(), |generation| {
             format!(" generation {generation}")
         });
+        // An endpoint's name has no backtick, so it cannot leave the code span.
+        let findings = event.findings.iter().filter(|one| one.endpoint.is_some());
+        let findings: String = findings.map(|one| format!("\n`{one}`")).collect();
         let notice = Notice {
-            text: format!("{}{generation}: {}{state}", event.config, event.kind),
+            text: format!(
+                "{}{generation}: {}{state}{findings}",
+                event.config, event.kind
+            ),
             event: &event,
         };
         let mut backoff = Backoff::default();

@@ -9,7 +9,7 @@ use std::{
 use quorate_api::{Backoff, ClientError};
 use quorate_policies::protocol::{Feed, FeedMismatch, RouterReport};
 
-use crate::Core;
+use crate::{Core, table::WatchBudget};
 
 /// How long the registry may hold a call: briefly while the promoter needs figures.
 const BUSY_WAIT_MS: u64 = 250;
@@ -24,11 +24,13 @@ impl Core {
             .configs
             .values()
             .any(|config_table| config_table.is_moving());
+        let judged = table.configs.values().filter(|one| one.is_judged());
+        let budget = WatchBudget::shared_among(table.configs.len(), judged.count());
         let rules = self.proxy.rules.load();
         let views = table.configs.iter().map(|(name, config_table)| {
             let routes = rules.settings.routes.iter();
             let routes = routes.filter(|route| route.config.as_ref() == Some(name));
-            let mut view = config_table.report();
+            let mut view = config_table.report(budget);
             view.pin_for = routes.map(|route| route.pin_for).max();
             (name.clone(), view)
         });

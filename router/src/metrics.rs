@@ -32,10 +32,12 @@ pub enum Event {
     Ejection,
     CutStream,
     KeyedByConnection,
+    SecondOpinion,
+    Saved,
 }
 
 /// The name and the help of each [`Event`]'s series, in the order of the variants.
-const EVENTS: [(&str, &str); 7] = [
+const EVENTS: [(&str, &str); 9] = [
     (
         "mixed_generation_violations_total",
         "Responses withheld because their echo differed from the stamp.",
@@ -60,6 +62,14 @@ const EVENTS: [(&str, &str); 7] = [
     (
         "connection_keyed_requests_total",
         "Requests bucketed by address and port, which stick only per connection.",
+    ),
+    (
+        "second_opinions_total",
+        "Requests that were put to the generation before the judged one too.",
+    ),
+    (
+        "saved_requests_total",
+        "Requests whose client got a good second opinion in place of a failure.",
     ),
 ];
 
@@ -239,13 +249,6 @@ pub struct Meter {
     attempt_latency: [AtomicU64; LATENCY_BUCKETS],
 }
 
-/// Totals of attempts.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Tally {
-    pub attempts: u64,
-    pub errors: u64,
-}
-
 impl Meter {
     pub fn responded(&self, status: StatusCode, latency: Duration) {
         let class = usize::from(status.as_u16() / 100).clamp(1, CLASSES.len());
@@ -263,15 +266,13 @@ impl Meter {
         self.errors.inc();
     }
 
-    pub fn tally(&self) -> Tally {
-        // The errors are read first, so that they never exceed the attempts.
-        let errors = self.errors.get();
-        let attempts = self.attempts.get();
-        Tally { attempts, errors }
+    pub fn attempts(&self) -> u64 {
+        self.attempts.get()
     }
 
     pub fn traffic(&self) -> Traffic {
-        let Tally { attempts, errors } = self.tally();
+        // The errors are read first, so that they never exceed the attempts.
+        let (errors, attempts) = (self.errors.get(), self.attempts());
         let counts = self.attempt_latency.iter().map(|count| count.load(Relaxed));
         Traffic {
             requests: attempts,

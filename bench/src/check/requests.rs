@@ -32,6 +32,7 @@ pub struct Logged {
 pub struct Attempt {
     pub instance: String,
     pub generation: u64,
+    pub outcome: String,
 }
 
 impl Logged {
@@ -108,6 +109,11 @@ impl Traffic {
             if exchange.method == Method::POST && joined.executions.len() > 1 {
                 tally.violation(Count::ExecutedTwice, &joined);
             }
+            if joined.had_second_opinion()
+                && (exchange.method != Method::GET || exchange.require.is_some())
+            {
+                tally.violation(Count::WronglyRepeated, &joined);
+            }
             if self.log.is_some() && reply.is_some_and(|reply| !joined.is_traced(reply, releases)) {
                 tally.violation(Count::Untraced, &joined);
             }
@@ -153,6 +159,11 @@ impl Joined<'_> {
                 .answer
                 .as_ref()
                 .map_or(self.exchange.succeeded(), |answer| !is_as_labelled(answer))
+    }
+
+    fn had_second_opinion(&self) -> bool {
+        let mut attempts = self.logged.iter().flat_map(|logged| &logged.attempts);
+        attempts.any(|attempt| ["replaced", "second_opinion"].contains(&&*attempt.outcome))
     }
 
     /// Without the router's log of its attempts, any place may have been meant.

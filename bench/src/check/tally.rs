@@ -21,13 +21,14 @@ pub enum Count {
     Rewritten,
     Mixed,
     ExecutedTwice,
+    WronglyRepeated,
     Failed,
     Untraced,
     DigestHidden,
 }
 
 impl Count {
-    const LABELS: [(Self, &str); 15] = [
+    const LABELS: [(Self, &str); 16] = [
         (Self::Requests, "requests"),
         (Self::Served, "  served"),
         (
@@ -49,6 +50,10 @@ impl Count {
         (Self::Rewritten, "receipts changed, missing or out of line"),
         (Self::Mixed, "mixed requests"),
         (Self::ExecutedTwice, "POSTs executed twice"),
+        (
+            Self::WronglyRepeated,
+            "second opinions on a POST or a pinned request",
+        ),
         (Self::Failed, "failed requests"),
         (Self::Untraced, "answers not traced"),
         (Self::DigestHidden, "instance digests not visible"),

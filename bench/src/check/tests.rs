@@ -52,6 +52,7 @@ fn traffic_violations(spoil: impl FnOnce(&mut Traffic)) -> Vec<Count> {
             attempts: vec![requests::Attempt {
                 instance: "web-1".into(),
                 generation: 2,
+                outcome: "served".into(),
             }],
         }]),
         outages: Vec::new(),
@@ -115,6 +116,23 @@ fn each_fault_in_a_request_is_counted_as_its_own_kind() {
         found(|t| t.log.as_mut().unwrap()[0].generation = Some(1)),
         [Untraced]
     );
+}
+
+#[test]
+fn only_an_unpinned_get_may_have_a_second_opinion() {
+    let found = |method, require: Option<&str>| {
+        traffic_violations(|traffic| {
+            let exchange = &mut traffic.exchanges[0];
+            (exchange.method, exchange.require) = (method, require.map(str::to_owned));
+            let attempts = &mut traffic.log.as_mut().unwrap()[0].attempts;
+            let mut first = attempts[0].clone();
+            first.outcome = "replaced".into();
+            attempts.insert(0, first);
+        })
+    };
+    assert_eq!(found(Method::GET, None), []);
+    assert_eq!(found(Method::POST, None), [WronglyRepeated]);
+    assert_eq!(found(Method::GET, Some("2")), [WronglyRepeated]);
 }
 
 #[test]

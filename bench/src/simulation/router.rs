@@ -1,10 +1,15 @@
 //! A router process: it follows the feed, and sends each request as the product's choice says.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use quorate_policies::{
-    protocol::{Endpoint, Feed, FeedPosition, RouterReport, RouterView, Routing, Traffic},
-    requests::{Attestation, Demand, Denial, RawStamp, Requirement, Stamp},
+    protocol::{
+        Ending, Endpoint, Feed, FeedPosition, Opinion, Reply, RouterReport, RouterView, Routing,
+        Traffic, UserId,
+    },
+    requests::{
+        Asked, Asking, Attempted, Attestation, Demand, Denial, RawStamp, Requirement, Stamp, Watch,
+    },
     values::{BootId, Digest, Generation, InstanceName, RouterName, Span, Timestamp},
 };
 use rand::RngExt;
@@ -18,6 +23,7 @@ use super::{
 const REPORT_EVERY: Span = Span::from_millis(200);
 /// How long a request waits for a holder.
 const WAIT: Span = Span::from_secs(5);
+const OBSERVATIONS: usize = 64;
 
 struct Request {
     key: [u8; 2],
@@ -34,6 +40,7 @@ pub struct Router {
     endpoints: BTreeMap<InstanceName, Arc<Endpoint>>,
     resync: bool,
     traffic: BTreeMap<Generation, Traffic>,
+    watch: Watch,
     waiting: Vec<Request>,
     reported_at: Timestamp,
 }
@@ -49,6 +56,7 @@ impl Router {
             endpoints: BTreeMap::new(),
             resync: true,
             traffic: BTreeMap::new(),
+            watch: Watch::default(),
             waiting: Vec::new(),
             reported_at: Timestamp::default(),
         }
@@ -59,6 +67,7 @@ impl Router {
         scene.note(format_args!("{}: restarts", self.name));
         (self.boot, self.resync) = (scene.fresh().into(), true);
         self.traffic.clear();
+        self.watch = Watch::default();
         self.waiting.clear();
     }
 
@@ -80,6 +89,7 @@ impl Router {
             }
             if feed.since.is_none() {
                 self.endpoints.clear();
+                self.watch.report_again();
             }
             if news.routing != self.routing {
                 let Routing {
@@ -108,6 +118,7 @@ impl Router {
         truth: &Truth,
         scene: &mut Scene,
     ) {
+        self.watch.follow(&self.routing);
         let latest = self.routing.latest.get();
         let named = Generation::new(
             scene
@@ -168,67 +179,113 @@ impl Router {
             fallback: true,
             attempted: None,
         };
+        let user = UserId::of(&request.key);
+        let asked = Asked {
+            id: b"simulated",
+            method: if request.key[1].is_multiple_of(2) {
+                "GET"
+            } else {
+                "POST"
+            },
+            path: "/",
+            query: "",
+            user,
+            address: user,
+            is_pinned: request.requirement.is_some(),
+        };
         let mut tried = Vec::new();
-        loop {
+        let (generation, name, reply) = loop {
+            let (watch, endpoints, now) = (&mut self.watch, &self.endpoints, scene.now);
+            let is_admitted = || !watch.is_breaker_open() || watch.admits(&asked, now);
             let holder = |generation| {
-                let holds = |endpoint: &Endpoint| {
-                    endpoint
-                        .holds
-                        .iter()
-                        .any(|held| held.generation == generation)
-                };
-                let holders = self.endpoints.iter().filter(|(name, endpoint)| {
-                    holds(endpoint) && !tried.contains(&(*name, generation))
-                });
-                holders.cycle().nth(usize::from(request.key[0] % 8))
+                let untried = holders(endpoints, generation)
+                    .filter(|name| !tried.contains(&(*name, generation)));
+                untried.cycle().nth(usize::from(request.key[0] % 8))
             };
-            let admission = self.routing.admit(&demand, || true, holder)?;
-            let (generation, (name, endpoint)) = (admission.generation, admission.holder);
+            let admission = self.routing.admit(&demand, is_admitted, holder)?;
+            let (generation, name) = (admission.generation, admission.holder);
             tried.push((name, generation));
             demand.attempted = Some(generation);
-            let routable = self
-                .routing
-                .generations
-                .iter()
-                .find(|one| one.generation == generation);
-            let stamp = Stamp {
-                generation: generation.to_string(),
-                digest: routable
-                    .map(|one| one.digest.to_string())
-                    .unwrap_or_default(),
-            };
-            let raw = RawStamp {
-                generation: Some(stamp.generation.as_bytes()),
-                digest: Some(stamp.digest.as_bytes()),
-                instance: Some(name.as_str().as_bytes()),
-            };
-            let listener = instances
-                .iter()
-                .rfind(|instance| instance.profile.address.as_ref() == Some(&endpoint.address));
-            match listener.map(|instance| instance.execute(raw)) {
-                None => {}
-                Some(Err(_)) => scene.count("fence refusals"),
-                Some(Ok((ran, digest))) => {
-                    let echo = Stamp {
-                        generation: [ran.to_string()],
-                        digest: [digest.to_string()],
-                    };
-                    scene.require(
-                        stamp.verify(echo) == Attestation::Attested,
-                        format_args!("{name} ran {ran} for a stamp of {generation}"),
-                    );
-                    check_unmixed(request.requirement, ran, digest, truth, scene);
-                    let errors =
-                        (truth.natures.get(&digest) == Some(&Nature::FailsRequests)).into();
-                    self.traffic.entry(generation).or_default().add(&Traffic {
-                        requests: 1,
-                        errors,
-                        latency: [(40, 1)].into(),
-                    });
-                    return Ok(());
-                }
+            if let Some(reply) = self.attempt(request, (name, generation), instances, truth, scene)
+            {
+                break (generation, name, reply);
             }
-        }
+        };
+        self.traffic.entry(generation).or_default().add(&Traffic {
+            requests: 1,
+            errors: reply.is_error().into(),
+            latency: [(40, 1)].into(),
+        });
+        let is_repeatable = asked.method == "GET" && !asked.is_pinned && reply.invites_opinion();
+        let baseline = self.routing.baseline();
+        let baseline =
+            baseline.filter(|_| is_repeatable && self.routing.judged() == Some(generation));
+        let opinion = match baseline
+            .map(|baseline| (baseline, self.watch.asking(&asked, reply, scene.now)))
+        {
+            Some((baseline, Asking::Ask)) => {
+                let ask = |name| self.attempt(request, (name, baseline), instances, truth, scene);
+                let second = holders(&self.endpoints, baseline).find_map(ask);
+                second.and_then(|second| {
+                    scene.count("second opinions");
+                    self.watch.compare(&asked, reply, second, scene.now)
+                })
+            }
+            Some((_, Asking::Agreed)) => Some(Opinion::Same),
+            _ => None,
+        };
+        let attempted = Attempted {
+            generation,
+            instance: name,
+            zone: &self.endpoints[name].zone,
+            reply,
+            opinion,
+            ejected: false,
+        };
+        self.watch.note(&asked, &attempted, scene.now);
+        Ok(())
+    }
+
+    /// Sends a stamped request to one holder, and checks what ran. There is no reply if nothing did.
+    fn attempt(
+        &self,
+        request: &Request,
+        (name, generation): (&InstanceName, Generation),
+        instances: &[Instance],
+        truth: &Truth,
+        scene: &mut Scene,
+    ) -> Option<Reply> {
+        let mut routable = self.routing.generations.iter();
+        let routable = routable.find(|one| one.generation == generation)?;
+        let stamp = Stamp {
+            generation: generation.to_string(),
+            digest: routable.digest.to_string(),
+        };
+        let raw = RawStamp {
+            generation: Some(stamp.generation.as_bytes()),
+            digest: Some(stamp.digest.as_bytes()),
+            instance: Some(name.as_str().as_bytes()),
+        };
+        let address = Some(&self.endpoints[name].address);
+        let listener = instances
+            .iter()
+            .rfind(|one| one.profile.address.as_ref() == address)?;
+        let Ok((ran, digest)) = listener.execute(raw) else {
+            scene.count("fence refusals");
+            return None;
+        };
+        let echo = Stamp {
+            generation: [ran.to_string()],
+            digest: [digest.to_string()],
+        };
+        scene.require(
+            stamp.verify(echo) == Attestation::Attested,
+            format_args!("{name} ran {ran} for a stamp of {generation}"),
+        );
+        check_unmixed(request.requirement, ran, digest, truth, scene);
+        let fails = truth.natures.get(&digest) == Some(&Nature::FailsRequests);
+        let ending = Ending::Status(if fails { 500 } else { 200 });
+        Some(Reply::new(ending, None, Duration::from_millis(1)))
     }
 
     fn report(&mut self, scene: &mut Scene) {
@@ -242,6 +299,8 @@ impl Router {
         let view = RouterView {
             latest: self.routing.latest,
             traffic: self.traffic.clone(),
+            sample: self.watch.sample(OBSERVATIONS, scene.now),
+            tripped: self.watch.tripped(scene.now),
             ..RouterView::default()
         };
         scene.send(Message::Call(Call::Router(Box::new(RouterReport {
@@ -259,6 +318,18 @@ impl Router {
             leaving: false,
         }))));
     }
+}
+
+fn holders(
+    endpoints: &BTreeMap<InstanceName, Arc<Endpoint>>,
+    generation: Generation,
+) -> impl Iterator<Item = &InstanceName> + Clone {
+    endpoints.iter().filter_map(move |(name, endpoint)| {
+        let mut holds = endpoint.holds.iter();
+        holds
+            .any(|held| held.generation == generation)
+            .then_some(name)
+    })
 }
 
 fn check_unmixed(

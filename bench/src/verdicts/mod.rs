@@ -1,77 +1,129 @@
-//! Measures how well rollouts are judged: on seeded traffic, and on a real fleet.
+//! Measures how well rollouts are judged: on seeded traffic, and on real processes.
 
-mod live;
-mod seeded;
+pub mod live;
+mod scenario;
+mod scenarios;
+pub mod seeded;
+mod shop;
+mod summary;
+mod trial;
 
-use std::{path::Path, process::ExitCode, time::Duration};
+use std::{path::Path, process::ExitCode, thread, time::Duration};
 
-use anyhow::Result;
-pub use live::{CLIENTS_PER_ROUTER, Trial};
-pub use seeded::{Case, Summary, roll_out};
+use anyhow::{Result, ensure};
+use futures::{StreamExt, stream};
+pub use scenario::{Expect, Outcome, Scenario};
+pub use scenarios::all as scenarios;
 use serde_json::json;
+pub use summary::Summary;
+pub use trial::{CLIENTS_PER_ROUTER, Trial};
 
-/// Measure how fast bad candidates are stopped, and how seldom good ones are.
+/// Measure how many bad releases are stopped and at what cost, and how many good ones ship.
 #[derive(clap::Args)]
 pub struct Verdicts {
-    /// Seeded rollouts of each kind.
-    #[arg(long, default_value_t = 1000)]
+    /// Only these scenarios [default: all]
+    #[arg(long, value_delimiter = ',')]
+    scenario: Vec<String>,
+    /// Seeded rollouts of each scenario at each rate; a tenth as many at 1,000 a second or more.
+    #[arg(long, default_value_t = 200)]
     seeds: u64,
-    /// Rollouts of each kind on a real fleet.
-    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u64).range(1..))]
-    trials: u64,
+    /// Requests per second of the seeded rollouts.
+    #[arg(long, value_delimiter = ',', default_value = "1,40,2000")]
+    rates: Vec<f64>,
+    /// Rollouts of each scenario on real processes.
+    #[arg(long, default_value_t = 1)]
+    trials: usize,
+    /// Their requests per second.
+    #[arg(long, default_value_t = 120.0)]
+    rate: f64,
+    /// Their bake, in seconds.
+    #[arg(long, default_value_t = 10)]
+    bake: u64,
+    /// How many of them run at once.
+    #[arg(long, default_value_t = 4)]
+    at_once: usize,
 }
 
 impl Verdicts {
     #[tokio::main(flavor = "current_thread")]
     pub async fn run(self, quorate: &Path, is_json: bool) -> Result<ExitCode> {
-        let mut rows = Vec::new();
-        for (name, case) in [
-            ("seeded, healthy with bursts", Case::Healthy),
-            ("seeded, outage on both sides", Case::SharedOutage),
-            ("seeded, 5% errors", Case::FivePercentErrors),
-            ("seeded, 3 times the latency", Case::ThreeTimesSlower),
-        ] {
-            let summary = Summary::of((0..self.seeds).map(|seed| roll_out(seed, case)));
-            rows.push((name, summary.to_string(), json!(summary)));
+        let mut chosen = scenarios();
+        for name in &self.scenario {
+            ensure!(
+                chosen.iter().any(|one| one.name == name),
+                "there is no scenario {name}"
+            );
         }
-        let (mut errors, mut slow, mut harm, mut lag) = (Vec::new(), Vec::new(), 0, Duration::ZERO);
-        for _ in 0..self.trials {
+        chosen.retain(|one| {
+            self.scenario.is_empty() || self.scenario.iter().any(|name| name == one.name)
+        });
+        let show = |kind: &str, summary: &Summary| {
+            if !is_json {
+                println!("{kind:7}{summary}");
+            }
+        };
+        let rates = self.rates.iter().filter(|_| self.seeds > 0);
+        let runs = rates.flat_map(|rate| chosen.iter().map(move |one| (one, *rate)));
+        let seeded = runs.map(|(one, rate)| self.seeded(one, rate));
+        let seeded: Vec<_> = seeded.inspect(|summary| show("seeded", summary)).collect();
+
+        let bench = std::env::current_exe()?;
+        let pace = live::Pace {
+            per_second: self.rate,
+            bake: Duration::from_secs(self.bake),
+        };
+        let real = stream::iter(chosen.iter().filter(|_| self.trials > 0)).map(async |one| {
+            let trials = stream::iter(0..self.trials);
+            let outcomes = trials.then(|_| live::roll_out(quorate, &bench, one, pace));
+            Summary::of(one, self.rate, &outcomes.collect::<Vec<_>>().await)
+        });
+        let real = real.buffered(self.at_once.max(1));
+        let real: Vec<_> = real
+            .inspect(|summary| show("real", summary))
+            .collect()
+            .await;
+
+        let (mut harmed, mut lag) = (0, Duration::ZERO);
+        for _ in (0..self.trials).filter(|_| self.scenario.is_empty()) {
             let mut trial = Trial::start(quorate).await;
-            errors.push(trial.canary(json!({ "fail_every": 20 })).await);
-            slow.push(trial.canary(json!({ "delay_ms": 36 })).await);
             lag = lag.max(trial.rollback_lag().await);
-            harm = harm.max(trial.harm_without_registry().await);
+            harmed = harmed.max(trial.harm_without_registry().await);
         }
-        for (name, outcomes) in [
-            ("real, 5% errors", errors),
-            ("real, 3 times the latency", slow),
-        ] {
-            let summary = Summary::of(outcomes);
-            rows.push((name, summary.to_string(), json!(summary)));
-        }
-        let text =
-            format!("at most {harm} requests harmed on a router with {CLIENTS_PER_ROUTER} clients");
-        rows.push((
-            "real, total failure, registry down",
-            text,
-            json!({ "harmed": harm }),
-        ));
-        let text =
-            format!("at most {lag:.1?} from the call to the failed generation's last request");
-        rows.push((
-            "real, rollback",
-            text,
-            json!({ "lag_ms": lag.as_secs_f64() * 1000.0 }),
-        ));
         if is_json {
-            let figures = rows
-                .into_iter()
-                .map(|(name, _, figures)| (name.to_owned(), figures));
-            println!("{:#}", serde_json::Value::from_iter(figures));
-        } else {
-            rows.iter()
-                .for_each(|(name, text, _)| println!("{name:36}{text}"));
+            let report = json!({
+                "seeded": seeded,
+                "real": real,
+                "executed_without_registry": harmed,
+                "rollback_ms": lag.as_secs_f64() * 1000.0,
+            });
+            println!("{report:#}");
+        } else if harmed > 0 {
+            println!(
+                "With the registry down, a total failure ran {harmed} requests of {CLIENTS_PER_ROUTER} clients."
+            );
+            println!("From a rollback's call to the failed generation's last request: {lag:.1?}.");
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn seeded(&self, scenario: &Scenario, rate: f64) -> Summary {
+        let seeds = self.seeds.div_ceil(if rate < 1000.0 { 1 } else { 10 });
+        let threads = thread::available_parallelism().map_or(1, usize::from);
+        let outcomes: Vec<_> = thread::scope(|scope| {
+            let run = |first| {
+                let seeds = (first as u64..seeds).step_by(threads);
+                scope.spawn(move || {
+                    seeds
+                        .map(|seed| seeded::roll_out(scenario, rate, seed))
+                        .collect::<Vec<_>>()
+                })
+            };
+            let workers: Vec<_> = (0..threads).map(run).collect();
+            workers
+                .into_iter()
+                .flat_map(|worker| worker.join().expect("no panic"))
+                .collect()
+        });
+        Summary::of(scenario, rate, &outcomes)
     }
 }

@@ -7,6 +7,7 @@ use quorate_api::Client;
 use quorate_policies::{
     protocol::RolloutStatus,
     releases::{FileEntry, PublishOutcome, Published, SigningKey, StagePreview},
+    rollouts::Allowance,
     values::{ConfigName, Digest, Generation, OperationId, Span},
 };
 use serde::Serialize;
@@ -65,6 +66,9 @@ pub struct Publish {
     /// Lets this release serve requests that require these older generations
     #[arg(long, value_name = "GENERATION", value_delimiter = ',')]
     stands_in_for: Vec<Generation>,
+    /// Allows a changed answer: a status, `drop` or `content`, as in 'GET /legacy/**=404'
+    #[arg(long, value_name = "[METHOD ]PATH=OUTCOME")]
+    may_change: Vec<Allowance>,
     /// Accepts a folder without files
     #[arg(long)]
     allow_empty: bool,
@@ -161,6 +165,7 @@ impl Publish {
             signature: self.sign_key.as_ref().map(sign).transpose()?,
             requires: requires.into_iter().collect(),
             stands_in_for: self.stands_in_for.iter().copied().collect(),
+            may_change: self.may_change.clone(),
             build_id: self.build_id.clone(),
             message: self.message.clone(),
             expect_active: self.expect_active,

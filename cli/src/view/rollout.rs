@@ -3,7 +3,7 @@
 use console::style;
 use quorate_policies::{
     protocol::{RolloutState, RolloutStatus},
-    rollouts::{Figures, GroupReport, QuorumReport, Verdict},
+    rollouts::{Figures, Finding, GroupReport, Outcome, QuorumReport, Verdict},
 };
 
 use super::{count, few, gist, or_dash};
@@ -47,9 +47,16 @@ pub fn quorum(report: &QuorumReport) -> String {
 
 /// Shows the verdict as rows, each with a label and a text.
 pub fn verdict(verdict: &Verdict) -> Vec<[String; 2]> {
-    let reason = verdict.reason.iter().map(|why| format!(": {}", safe(why)));
+    let is_told_below = verdict.outcome == Outcome::Fail && !verdict.findings.is_empty();
+    let reason = verdict.reason.iter().filter(|_| !is_told_below);
+    let reason = reason.map(|why| format!(": {}", safe(why)));
     let outcome = format!("{}{}", verdict.outcome, reason.collect::<String>());
     let mut rows = vec![["verdict".to_owned(), outcome]];
+    for finding in verdict.findings.iter().filter(|_| is_told_below) {
+        let labels = ["  finding"].into_iter().chain(std::iter::repeat(""));
+        let lines = labels.zip(finding_lines(finding));
+        rows.extend(lines.map(|(label, line)| [label.to_owned(), line]));
+    }
     for (side, figures) in [
         ("candidate", &verdict.candidate),
         ("baseline", &verdict.baseline),
@@ -69,6 +76,12 @@ pub fn verdict(verdict: &Verdict) -> Vec<[String; 2]> {
             ]);
         }
     }
+    if !verdict.unserved.is_empty() {
+        rows.push([
+            "  not served yet".to_owned(),
+            few(verdict.unserved.iter(), 5),
+        ]);
+    }
     for gate in &verdict.gates {
         let reading = gate
             .error
@@ -80,4 +93,19 @@ pub fn verdict(verdict: &Verdict) -> Vec<[String; 2]> {
         ]);
     }
     rows
+}
+
+/// What broke, how to look at a request that met it, and the flag that would allow it.
+pub fn finding_lines(finding: &Finding) -> Vec<String> {
+    let explain = finding.requests.first().map(|request| {
+        let (id, router) = (safe(&request.id), &request.router);
+        format!("  look at one: quorate explain --request {id} (on router {router})")
+    });
+    let flag = finding.may_change.iter();
+    let flag = flag.map(|one| format!("  if it is intended: --may-change '{one}'"));
+    [safe(finding)]
+        .into_iter()
+        .chain(explain)
+        .chain(flag)
+        .collect()
 }

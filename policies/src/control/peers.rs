@@ -43,6 +43,11 @@ impl Control {
                 }
             })?;
         for (config, view) in &report.configs {
+            if let Some(sample) = view.sample.as_ref().filter(|_| follows(config))
+                && let Some(config) = self.configs.get_mut(config)
+            {
+                config.observe_sample(&report.name, &report.boot, sample);
+            }
             let Some(seen) = report.version_of(config) else {
                 continue;
             };

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     protocol::RolloutState,
+    rollouts::Finding,
     values::{ConfigName, Generation, Timestamp},
 };
 
@@ -22,6 +23,9 @@ pub struct Event {
     /// The generation and state of the rollout after the event.
     pub generation: Option<Generation>,
     pub state: Option<RolloutState>,
+    /// What broke, on the event that ends a rollout which did not complete.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,8 +7,10 @@ mod exits;
 mod feed_position;
 mod instance;
 mod lifecycle;
+mod observation;
 mod order;
 mod refusal;
+mod reply;
 mod status;
 mod table;
 mod traffic;
@@ -20,8 +22,10 @@ pub use exits::{Exit, Exits, FleetExits};
 pub use feed_position::{FeedMismatch, FeedPosition};
 pub use instance::{InstanceReport, InstanceStatus, Presence, Profile};
 pub use lifecycle::{Ack, Failure, GenerationStatus, Lifecycle};
+pub use observation::{Batch, EndpointName, Observation, Opinion, Sample, UserId};
 pub use order::{Action, Done, Order, Retiree};
 pub use refusal::Refusal;
+pub use reply::{Body, Ending, Reply};
 pub use status::{
     ActiveStatus, Blocker, BlockerCode, Concern, FleetCount, InstanceView, RolloutState,
     RolloutStatus, RouterStatus, Starts, Status, Warning,

@@ -8,7 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    protocol::Traffic,
+    protocol::{Sample, Traffic},
+    rollouts::Allowance,
     values::{
         Address, BootId, ConfigName, Digest, Generation, InstanceName, Labels, Role, RouterName,
         Span, Version, Weight, Zone,
@@ -29,6 +30,26 @@ pub struct Routing {
     pub revoked: BTreeSet<Generation>,
     /// The highest number published; a requirement above it is ahead of this table.
     pub latest: Generation,
+    /// Set while the active generation is in its guard: the one that it is compared with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub predecessor_in_guard: Option<Generation>,
+    /// What the judged generation changes on purpose.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub may_change: Vec<Allowance>,
+}
+
+impl Routing {
+    /// The generation that a running rollout judges: its candidate, or the active one in its guard.
+    pub fn judged(&self) -> Option<Generation> {
+        let active = self.active?;
+        let guarded = self.predecessor_in_guard.map(|_| active);
+        self.candidate.map(|one| one.generation).or(guarded)
+    }
+
+    /// The generation that a judged one is compared with.
+    pub fn baseline(&self) -> Option<Generation> {
+        self.predecessor_in_guard.or(self.active)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,6 +148,9 @@ pub struct RouterView {
     pub latest: Generation,
     /// Totals since this boot, for the generations in its table.
     pub traffic: BTreeMap<Generation, Traffic>,
+    /// Single attempts since its last report, while a rollout is judged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample: Option<Sample>,
     /// A candidate that its local breaker cut off.
     pub tripped: Option<Generation>,
     /// Lapsed instances that fail its own checks too. The registry forgets them in time.

@@ -24,9 +24,10 @@ pub fn bucket_end(bucket: u8) -> Duration {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Traffic {
     /// Attempts that reached for an instance, those that a retry hid included. Fence refusals and
-    /// attempts that the client gave up are left out.
+    /// attempts that failed in the client's upload are left out.
     pub requests: u64,
-    /// Attempts that ended in a 5xx, a gRPC server error, a timeout, a broken link or a violation.
+    /// Attempts that ended in a 5xx, a gRPC server error, a timeout, a broken link or a violation,
+    /// or that the client gave up after half a second.
     pub errors: u64,
     /// Attempts by the [`latency_bucket`] of the time to their response header.
     pub latency: BTreeMap<u8, u64>,

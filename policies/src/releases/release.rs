@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     releases::{Listing, Terms},
-    rollouts::Plan,
+    rollouts::{Allowance, Plan},
     values::{
         ConfigName, Digest, Generation, MembershipEpoch, OperationId, Selector, Span, Timestamp,
         Weight,
@@ -72,6 +72,9 @@ pub struct Publish {
     /// Accepts content that an abort or a rollback revoked.
     #[serde(default)]
     pub allow_revoked: bool,
+    /// Answers that the release changes on purpose, beside those that its plan states.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub may_change: Vec<Allowance>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -5,9 +5,12 @@ mod attestation;
 mod bucket;
 mod fence;
 mod requirement;
+pub(crate) mod users;
+mod watch;
 
 pub use admission::{Admission, Demand, Denial};
 pub use attestation::{Attestation, Stamp};
 pub use bucket::Bucket;
 pub use fence::{Fenced, RawStamp};
 pub use requirement::Requirement;
+pub use watch::{Asked, Asking, Attempted, Watch};

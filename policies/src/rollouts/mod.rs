@@ -1,5 +1,6 @@
 //! The decisions about one rollout: its plan, its quorum, its verdict and its receipt.
 
+mod allowance;
 mod evidence;
 mod membership;
 mod plan;
@@ -7,6 +8,7 @@ mod quorum;
 mod receipt;
 mod verdict;
 
+pub use allowance::{Allowance, Allowed};
 pub use evidence::{Evidence, Expected, NoEvidence};
 pub use membership::{Member, Membership};
 #[cfg(feature = "promoter")]
@@ -14,4 +16,6 @@ pub(crate) use plan::MAX_STAGES;
 pub use plan::{Budget, Gate, OnBreach, Plan, QuorumPolicy, Stage};
 pub use quorum::{Group, GroupReport, QuorumReport};
 pub use receipt::{FullReceipt, Grounds, Receipt, ReceiptKind, Unsound};
-pub use verdict::{Figures, GateReading, Judge, Outcome, Verdict};
+#[cfg(feature = "promoter")]
+pub(crate) use verdict::judge;
+pub use verdict::{Figures, Finding, GateReading, HarmedRequest, Outcome, Verdict, describe};

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::Allowance;
 use crate::{
     protocol::Refusal,
     values::{Selector, Span, Weight},
@@ -13,6 +14,7 @@ pub(crate) const MAX_STAGES: usize = 50;
 const MAX_GATES: usize = 16;
 /// Below this, a bundle that most instances reject could be promoted.
 const LEAST_THRESHOLD: Weight = Weight::percent(50);
+const MAX_ALLOWANCES: usize = 100;
 
 /// A plan file. Every key is optional and unknown keys are refused.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -35,6 +37,9 @@ pub struct Plan {
     pub bake: Span,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gate: Vec<Gate>,
+    /// Answers that the release changes on purpose.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub may_change: Vec<Allowance>,
 }
 
 impl Default for Plan {
@@ -49,6 +54,7 @@ impl Default for Plan {
             stage: None,
             bake: Span::from_secs(30),
             gate: Vec::new(),
+            may_change: Vec::new(),
         }
     }
 }
@@ -77,6 +83,11 @@ impl Plan {
                     "quorum.{key} is {stated}: a threshold must be {LEAST_THRESHOLD} or more"
                 ));
             }
+        }
+        if self.may_change.len() > MAX_ALLOWANCES {
+            return invalid(format!(
+                "it may state at most {MAX_ALLOWANCES} intended changes"
+            ));
         }
         let mut is_applied = false;
         for (number, stage) in (1..).zip(self.stages()) {
@@ -185,6 +196,9 @@ pub struct Stage {
     pub manual: bool,
     /// Everyone downloads and validates the candidate; nobody applies it.
     pub shadow: bool,
+    /// After the last stage, the weight rises for as long as no user lands on the candidate.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub widen: bool,
 }
 
 /// A business metric that must stay within bounds. No data holds the rollout.
@@ -199,4 +213,12 @@ pub struct Gate {
     pub min: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max: Option<f64>,
+    /// How long the metric must stay out of bounds to be a breach.
+    #[serde(rename = "for", default = "several_scrapes")]
+    pub lasting: Span,
+}
+
+/// Prometheus scrapes every 15 s to 60 s, and repeats one sample to every query in between.
+fn several_scrapes() -> Span {
+    Span::from_secs(150)
 }

@@ -13,8 +13,9 @@ use crate::{
 };
 
 pub fn explanation(route: &Route, view: &View, demand: &Demand) -> Explanation {
-    let mut reasons = situation(view, demand);
-    let chosen = view.choose(demand, false, |_, _| true);
+    let is_cut_off = route.selection.config.watch.is_breaker_open();
+    let mut reasons = situation(view, demand, is_cut_off);
+    let chosen = view.choose(demand, || !is_cut_off, |_, _| true);
     let refusal = chosen
         .as_ref()
         .err()
@@ -43,7 +44,7 @@ pub fn explanation(route: &Route, view: &View, demand: &Demand) -> Explanation {
 }
 
 /// Describes how the table splits traffic, and on which side the request's key falls.
-fn situation(view: &View, demand: &Demand) -> Vec<String> {
+fn situation(view: &View, demand: &Demand, is_cut_off: bool) -> Vec<String> {
     let share = |role, generation, weight: Weight| {
         let bucket = Bucket::of(demand.config, generation, demand.key);
         let place = if bucket.is_within(weight) {
@@ -64,14 +65,11 @@ fn situation(view: &View, demand: &Demand) -> Vec<String> {
         outgoing,
         ..
     } = &*view.routing;
-    let cut_off = view
-        .candidate()
-        .filter(|candidate| candidate.breaker.is_open());
     [
         active.map(|active| format!("generation {active} is active")),
         candidate.map(|own| share("candidate", own.generation, own.weight)),
         outgoing.map(|own| share("outgoing generation", own.generation, own.spill)),
-        cut_off.map(|_| "this router's breaker has cut the candidate off".to_owned()),
+        is_cut_off.then(|| "this router's breaker has cut the candidate off".to_owned()),
     ]
     .into_iter()
     .flatten()

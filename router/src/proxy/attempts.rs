@@ -1,17 +1,17 @@
-//! One request's attempts: stamp, send, verify the echo, and retry where that is safe.
+//! One request's attempts: make one, count it, and retry where that is safe.
 
-use std::time::{Duration, Instant};
+use http::StatusCode;
+use quorate_policies::protocol::{Ending, Reply};
 
-use http::{HeaderValue, StatusCode};
-use quorate_api::headers::{BOOT, DIGEST, GENERATION, INSTANCE, REFUSED};
-use quorate_policies::requests::{Attestation, Stamp};
-
-use super::{Route, Rules, needs::Needs, origin::Origin, placement::Search};
+use super::{
+    Route, Rules, needs::Needs, observing::Sender, origin::Origin, placement::Search,
+    second_opinion::Purpose,
+};
 use crate::{
     metrics::Event,
-    relay::{Answer, Call, Edit, Failure, Refusal, ResponseHeader},
+    relay::{Call, OnOverdue, Refusal, RequestHeader},
     table::Target,
-    trace::{Record, TRACEPARENT},
+    trace::Record,
 };
 
 pub struct RoutedRequest<'a> {
@@ -22,10 +22,14 @@ pub struct RoutedRequest<'a> {
     pub needs: Needs<'a>,
     pub record: &'a mut Record,
     pub search: Search,
+    /// Set if the config's watch is to learn from the present attempt.
+    pub watched: Option<Sender<'a>>,
+    /// The client gets a second opinion in place of the candidate's answer.
+    pub is_saved: bool,
 }
 
 /// Why an attempt gave the client nothing.
-enum AttemptFailure {
+pub(super) enum AttemptFailure {
     /// Nothing executed, so any request may go elsewhere.
     Unexecuted,
     /// It may have executed.
@@ -51,6 +55,8 @@ impl<'a> RoutedRequest<'a> {
             needs,
             record,
             search,
+            watched: None,
+            is_saved: false,
         }
     }
 
@@ -97,116 +103,61 @@ impl<'a> RoutedRequest<'a> {
     }
 
     async fn attempt(&mut self, target: &Target) -> Result<(), AttemptFailure> {
-        let Target { served, holder } = target;
-        let _in_flight = holder.instance.enter();
+        let (route, config) = (self.route, &self.route.selection.config);
+        let _in_flight = target.holder.instance.enter();
         if !self.record.attempts.is_empty() {
-            self.route.selection.config.meter.count(Event::Retry);
+            config.meter.count(Event::Retry);
         }
-        let began = self.record.begin_attempt(target);
-        let parent = self.record.traceparent();
-        let mut edits = Vec::with_capacity(14);
-        edits.extend([
-            Edit::set(GENERATION, &served.stamp.generation),
-            Edit::set(DIGEST, &served.stamp.digest),
-            Edit::set(INSTANCE, &holder.instance.name_field),
-            Edit::remove(BOOT),
-            Edit::remove(REFUSED),
-        ]);
-        edits.extend(parent.as_ref().map(|parent| Edit::set(TRACEPARENT, parent)));
-        self.origin.edits(&mut edits);
-        let upstream = &holder.instance.upstream;
-        let sent = self.call.send(upstream, &self.route.timeouts, &edits).await;
-        drop(edits);
-        let answer = sent.map_err(|failure| self.failed(target, began, &failure))?;
-        let now = Instant::now();
-        self.verify(target, &answer, now - began)?;
-        served
-            .meter
-            .responded(answer.head().status, now - self.record.started);
-        self.pass_on(target, answer).await;
-        Ok(())
-    }
+        self.watched = config.watch.takes_look().then(|| self.sender());
+        let purpose = self.opinion_purpose(target);
+        if purpose == Some(Purpose::Saving) {
+            self.call.withhold_informational();
+        }
+        let mut note_overdue = self.watched.map(|sender| {
+            let mut is_noted = false;
+            move |request: &RequestHeader| {
+                if !std::mem::replace(&mut is_noted, true) {
+                    let reply = Reply::new(Ending::Overdue, None, Reply::OVERDUE);
+                    sender.note(request, target, reply, None, false);
+                }
+            }
+        });
 
-    fn failed(&mut self, target: &Target, began: Instant, failure: &Failure) -> AttemptFailure {
-        let instance = &target.holder.instance;
-        self.record.end_attempt(failure.code());
-        // Looking again for an instance that is known to be down is no new evidence.
-        let known = matches!(failure, Failure::Unreached(_))
-            && instance.is_down()
-            && self.record.attempts.len() > 1;
-        if failure.is_upstreams_fault() && !known {
-            target.served.meter.attempted(began.elapsed());
-            self.route.selection.judge(target, true);
-        }
-        match failure {
-            Failure::Unreached(_) => {
-                instance.mark_down(failure);
-                AttemptFailure::Unexecuted
-            }
-            Failure::Broken(_) => AttemptFailure::Broken(failure.into()),
-            Failure::TimedOut => {
-                instance.mark_suspect();
-                AttemptFailure::Final(failure.into())
-            }
-            _ => AttemptFailure::Final(failure.into()),
-        }
-    }
-
-    /// Lets only an attested response through.
-    fn verify(
-        &mut self,
-        target: &Target,
-        answer: &Answer,
-        latency: Duration,
-    ) -> Result<(), AttemptFailure> {
-        let Target { served, holder } = target;
-        let (head, meter) = (answer.head(), &self.route.selection.config.meter);
-        if head.status == StatusCode::MISDIRECTED_REQUEST && head.headers.contains_key(REFUSED) {
-            holder.refused(&head.headers);
-            meter.count(Event::FenceRefusal);
-            self.record.end_attempt("fence_refusal");
-            self.search.was_refused = true;
-            return Err(AttemptFailure::Unexecuted);
-        }
-        served.meter.attempted(latency);
-        let refusal = match attestation(&served.stamp, head) {
-            Attestation::Attested => return Ok(()),
-            Attestation::Unattested => {
-                let status = Some(head.status).filter(|status| status.as_u16() >= 400);
-                let detail = "the instance answered without the fence's echo";
-                Refusal::new(
-                    status.unwrap_or(StatusCode::BAD_GATEWAY),
-                    "unattested",
-                    detail,
-                )
-            }
-            Attestation::Violation => {
-                holder.instance.quarantine();
-                meter.count(Event::Violation);
-                let (name, generation) = (&holder.instance.name, served.generation);
-                tracing::error!(
-                    "{name} is quarantined: its echo differs from generation {generation}'s stamp"
-                );
-                let detail =
-                    "the instance answered from another generation, so its response is withheld";
-                Refusal::new(StatusCode::BAD_GATEWAY, "mixed_generation", detail)
-            }
+        let exchange = self.exchange(target, &route.timeouts, lend(&mut note_overdue));
+        let mut exchange = exchange.await;
+        let Some(mut reply) = exchange.reply else {
+            return exchange.answer.map(drop);
         };
-        self.record.end_attempt(refusal.code);
-        self.route
-            .selection
-            .judge(target, refusal.status.is_server_error());
-        Err(AttemptFailure::Final(refusal))
+        target.served.meter.attempted(reply.wait());
+        // A success is counted once its body has ended, and anything else at once.
+        let is_open = matches!(reply.ending, Ending::Status(200..300));
+        if !is_open {
+            if self.watched.is_some() {
+                self.mark_intended(target, &mut reply);
+            }
+            let has_run = !matches!(exchange.answer, Err(AttemptFailure::Unexecuted));
+            reply.intended &= has_run;
+            match purpose.filter(|_| has_run && reply.invites_opinion()) {
+                Some(purpose) => {
+                    match Box::pin(self.second_opinion(target, exchange, reply, purpose)).await {
+                        Some(first) => exchange = first,
+                        None => return Ok(()),
+                    }
+                }
+                None => self.count(target, reply, None),
+            }
+        }
+        let answer = exchange.answer.map_err(|failure| match failure {
+            AttemptFailure::Broken(refusal) if reply.intended => AttemptFailure::Final(refusal),
+            failure => failure,
+        })?;
+        let uncounted = is_open.then(|| (reply, lend(&mut note_overdue)));
+        self.pass_on(target, answer, exchange.ended_at, uncounted)
+            .await;
+        Ok(())
     }
 }
 
-fn attestation(stamp: &Stamp<HeaderValue>, response: &ResponseHeader) -> Attestation {
-    let stamp = Stamp {
-        generation: &stamp.generation,
-        digest: &stamp.digest,
-    };
-    stamp.verify(Stamp {
-        generation: response.headers.get_all(GENERATION),
-        digest: response.headers.get_all(DIGEST),
-    })
+fn lend(on_overdue: &mut Option<impl FnMut(&RequestHeader)>) -> OnOverdue<'_> {
+    on_overdue.as_mut().map(|on_overdue| on_overdue as _)
 }

@@ -3,10 +3,13 @@
 mod answer;
 mod attempts;
 mod caching;
+mod exchange;
 mod needs;
+mod observing;
 mod origin;
 mod placement;
 mod rules;
+mod second_opinion;
 
 use std::sync::Arc;
 

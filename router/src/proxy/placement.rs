@@ -94,20 +94,28 @@ impl RoutedRequest<'_> {
                 self.origin.key().into()
             })
         });
-        let attempted = self.record.attempts.last().map(|last| &last.served);
+        let attempted = self
+            .record
+            .last_attempt()
+            .map(|last| last.served.generation);
+        let is_cut_off = config.watch.is_breaker_open();
         let demand = Demand {
             config: &config.name,
             key: key.as_deref().unwrap_or_default(),
             requirement: self.needs.requirement,
             trusted: self.origin.trusted,
             fallback: self.route.settings.fallback,
-            attempted: attempted
-                .filter(|last| !last.breaker.is_open())
-                .map(|last| last.generation),
+            attempted: attempted.filter(|last| !is_cut_off || view.routing.judged() != Some(*last)),
         };
+        let is_probe = || {
+            let sender = self.sender();
+            let asked = sender.asked(self.call.request());
+            config.watch.with(|watch, now| watch.admits(&asked, now))
+        };
+        let may_probe = first && matches!(demand.requirement, None | Some(Requirement::AtLeast(_)));
         view.choose(
             &demand,
-            first && matches!(demand.requirement, None | Some(Requirement::AtLeast(_))),
+            || !is_cut_off || may_probe && is_probe(),
             |generation, holder| self.search.allows(generation, holder),
         )
     }

@@ -21,6 +21,7 @@ use super::{
     timer::Timer,
     upload::Upload,
     upstream_session::UpstreamSession,
+    waiting::Pauses,
     worker::Worker,
 };
 
@@ -99,6 +100,7 @@ pub struct Call {
     pub(super) upload: Upload,
     pub(super) informational: Informational,
     pub(super) sent: u64,
+    pub(super) pauses: Pauses,
     peer: Rc<Peer>,
     pub(super) worker: Rc<Worker>,
 }
@@ -118,6 +120,7 @@ impl Call {
             closing: false,
             informational: Informational::default(),
             sent: 0,
+            pauses: Pauses::default(),
             peer,
             worker,
         }
@@ -129,6 +132,10 @@ impl Call {
 
     pub fn peer(&self) -> &Peer {
         &self.peer
+    }
+
+    pub fn has_body(&self) -> bool {
+        self.upload.has_body()
     }
 
     /// Whether all of the body that was sent is still at hand, so that [`Self::send`] can run again.

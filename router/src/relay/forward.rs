@@ -8,7 +8,7 @@ use std::{
 use http::{HeaderValue, StatusCode};
 
 use super::{
-    Answer, Call, Edit, Failure,
+    Answer, Call, Edit, Failure, OnOverdue,
     call::gone,
     edit::{Fields, Source},
     fields,
@@ -29,6 +29,7 @@ impl Call {
         &mut self,
         mut answer: Answer<'_>,
         edits: &[Edit<'_>],
+        on_overdue: &mut OnOverdue<'_>,
     ) -> Result<Option<u8>, Failure> {
         let last = answer.session.is_response_done();
         let response = answer.head();
@@ -54,12 +55,24 @@ impl Call {
                 return Poll::Ready(Ok(()));
             }
             self.watch_client(cx, session)?;
-            let (limit, failure) = match self.client.output().poll_flush(cx).map_err(gone)? {
-                Poll::Ready(()) if !blocked => (answer.timeouts.stream, Failure::TimedOut),
-                _ => (self.worker.limits().idle_time, Failure::ClientStalled),
-            };
-            let silence = self.timer.poll_silence(cx, limit.duration());
-            silence.map(|()| Err(failure))
+            if self
+                .client
+                .output()
+                .poll_flush(cx)
+                .map_err(gone)?
+                .is_pending()
+                || blocked
+            {
+                let limit = self.worker.limits().idle_time.duration();
+                let silence = self.timer.poll_silence(cx, limit);
+                return silence.map(|()| Err(Failure::ClientStalled));
+            }
+            if self.has_uploaded() {
+                self.pauses.begin();
+            }
+            let limit = answer.timeouts.stream.duration();
+            let silence = self.poll_upstream_silence(cx, limit, on_overdue);
+            silence.map(|()| Err(Failure::TimedOut))
         })
         .await?;
         if let Some(socket) = answer
@@ -107,7 +120,10 @@ impl Call {
                 }
             });
             match written.map_err(Failure::Broken)? {
-                Poll::Ready(written) => written.map_err(gone)?,
+                Poll::Ready(written) => {
+                    self.pauses.end();
+                    written.map_err(gone)?;
+                }
                 Poll::Pending => break,
             }
         }

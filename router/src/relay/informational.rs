@@ -21,6 +21,7 @@ const STAMP_FIELDS: HeaderName = HeaderName::from_static("x-config-");
 pub struct Informational {
     bytes: usize,
     has_continued: bool,
+    is_withheld: bool,
 }
 
 impl Informational {
@@ -30,6 +31,11 @@ impl Informational {
 }
 
 impl Call {
+    /// Drops further responses such as `103 Early Hints`, since their attempt may be set aside.
+    pub fn withhold_informational(&mut self) {
+        self.informational.is_withheld = true;
+    }
+
     /// Tells a client that sent `Expect: 100-continue` to send its body, unless it was told before.
     pub(super) fn invite_body(&mut self) -> Result<(), Failure> {
         if self.informational.has_continued || !fields::expects_continue(self.request()) {
@@ -46,6 +52,9 @@ impl Call {
 
     /// Passes on a response such as `103 Early Hints`. Its echo is unchecked, so none of that passes.
     pub(super) fn forward_informational(&mut self, head: &ResponseHeader) -> Result<(), Failure> {
+        if self.informational.is_withheld {
+            return Ok(());
+        }
         let lines = head.headers.iter();
         let lines = lines.map(|(name, value)| name.as_str().len() + value.len() + LINE_BYTES);
         self.informational.bytes += LINE_BYTES + lines.sum::<usize>();

@@ -33,6 +33,7 @@ mod socket;
 mod timer;
 mod upload;
 mod upstream_session;
+mod waiting;
 mod worker;
 
 pub use call::{Answer, Call, Failure, Peer};
@@ -51,6 +52,7 @@ pub use quorate_api::tls::{
 pub use refusal::Refusal;
 pub use refusal::new_request_id;
 pub use running::{Listener, Relay};
+pub use waiting::OnOverdue;
 
 /// Decides what happens to each request.
 pub trait Handler: Send + Sync + 'static {

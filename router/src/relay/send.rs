@@ -11,7 +11,7 @@ use pingora_http::ResponseHeader;
 use tokio::time::timeout;
 
 use super::{
-    Answer, Call, Edit, Failure, Responder, Timeouts, Upstream, call::gone, fields,
+    Answer, Call, Edit, Failure, OnOverdue, Responder, Timeouts, Upstream, call::gone, fields,
     is_out_of_descriptors, ping, upstream_session::UpstreamSession,
 };
 
@@ -22,6 +22,7 @@ impl Call {
         upstream: &'u Arc<Upstream>,
         timeouts: &Timeouts,
         edits: &[Edit<'_>],
+        on_overdue: &mut OnOverdue<'_>,
     ) -> Result<Answer<'u>, Failure> {
         let request = self.request();
         let idempotent = request.method.is_idempotent();
@@ -35,7 +36,9 @@ impl Call {
                 Some(session) => session,
                 None => Box::pin(self.connect(upstream, timeouts, http2)).await?,
             };
-            let result = self.ask(&mut session, upstream, timeouts, edits).await;
+            let result = self
+                .ask(&mut session, upstream, timeouts, edits, on_overdue)
+                .await;
             // A pooled connection may have been closing as the request went out.
             let stale = match &result {
                 Err(Failure::Unreached(_)) => true,
@@ -115,6 +118,7 @@ impl Call {
         upstream: &Upstream,
         timeouts: &Timeouts,
         edits: &[Edit<'_>],
+        on_overdue: &mut OnOverdue<'_>,
     ) -> Result<(), Failure> {
         let has_body = self.upload.has_body();
         session
@@ -131,7 +135,7 @@ impl Call {
                 return Poll::Ready(Ok(()));
             }
             self.watch_client(cx, session)?;
-            ready!(self.timer.poll_silence(cx, timeouts.response.duration()));
+            ready!(self.poll_upstream_silence(cx, timeouts.response.duration(), on_overdue));
             Poll::Ready(Err(match self.upload.awaits_client() {
                 true => Failure::ClientStalled,
                 false => Failure::TimedOut,

@@ -4,6 +4,7 @@ use std::{
     io,
     rc::Rc,
     task::{Context, Poll},
+    time::Instant,
 };
 
 use bytes::Bytes;
@@ -28,6 +29,8 @@ pub struct Upload {
     received: u64,
     /// The client has sent its last byte.
     ended: bool,
+    /// When it did, if the request has a body.
+    ended_at: Option<Instant>,
     backlog: Backlog,
 }
 
@@ -48,6 +51,7 @@ impl Upload {
             worker,
             received: 0,
             ended: !has_body,
+            ended_at: None,
             backlog: Backlog::Empty,
         }
     }
@@ -69,6 +73,14 @@ impl Upload {
 
     pub fn received(&self) -> u64 {
         self.received
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    pub fn ended_at(&self) -> Option<Instant> {
+        self.ended_at
     }
 
     pub fn awaits_client(&self) -> bool {
@@ -157,7 +169,7 @@ impl Upload {
                 self.received += data.len() as u64;
                 self.keep(data);
             }
-            Poll::Ready(Ok(None)) => self.ended = true,
+            Poll::Ready(Ok(None)) => (self.ended, self.ended_at) = (true, Some(Instant::now())),
             _ => {}
         }
         read

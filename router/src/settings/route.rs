@@ -26,6 +26,8 @@ pub struct RouteSettings {
     /// The first of these sources that a request has gives its requirement.
     pub require: Vec<Source>,
     pub fallback: bool,
+    /// A GET or HEAD that fails in a rollout may be put to the generation before. It needs `fallback`.
+    pub second_opinion: bool,
     /// The name of a cookie that keeps a browser on the generation it first got.
     pub pin_cookie: Option<String>,
     pub pin_for: Span,
@@ -52,6 +54,7 @@ impl Default for RouteSettings {
             key: vec![Source::Header(CANARY_KEY)],
             require: vec![Source::Header(REQUIRE)],
             fallback: true,
+            second_opinion: true,
             pin_cookie: None,
             pin_for: quorate_policies::protocol::RouterView::DEFAULT_PIN_FOR,
             connect_timeout: timeouts.connect,

@@ -4,7 +4,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
-    time::Instant,
 };
 
 use arc_swap::ArcSwap;
@@ -14,7 +13,7 @@ use quorate_policies::{
 };
 
 use super::{
-    GenerationHolder, Instance, RoutedConfig, Selection, ServedGeneration, View,
+    GenerationHolder, Instance, RoutedConfig, Selection, ServedGeneration, View, WatchBudget,
     holder_index::HolderIndex,
     holders::{Class, Tier},
     instance::SuspectsFlag,
@@ -138,6 +137,7 @@ impl ConfigTable {
         let config = RoutedConfig {
             meter: metrics.of_config(&name),
             name,
+            watch: Default::default(),
             changed: Default::default(),
         };
         Self {
@@ -217,6 +217,8 @@ impl ConfigTable {
         let mut removed = feed.removed;
         if snapshot {
             self.whole = true;
+            // The registry may be a new one, or may have missed a report.
+            self.config.watch.with(|watch, _| watch.report_again());
             let absent = self
                 .entries
                 .keys()
@@ -274,6 +276,7 @@ impl ConfigTable {
             let served = self.served.entry(routable.generation);
             served.or_insert_with(|| ServedGeneration::new(routable, meter()));
         }
+        self.config.watch.follow(&routing);
         self.routing = routing;
         left
     }
@@ -295,32 +298,26 @@ impl ConfigTable {
         }));
     }
 
-    /// Whether a candidate or an outgoing generation exists, in which case the promoter wants
-    /// frequent reports.
-    pub fn is_moving(&self) -> bool {
-        self.routing.candidate.is_some() || self.routing.outgoing.is_some()
+    pub fn is_judged(&self) -> bool {
+        self.routing.judged().is_some()
     }
 
-    pub fn report(&self) -> RouterView {
-        let view = self
-            .selections
-            .values()
-            .next()
-            .map(|index| index.selection.view.load());
-        let tripped = view.and_then(|view| {
-            let candidate = view.candidate();
-            let open = candidate.is_some_and(|candidate| candidate.breaker.is_open());
-            self.config.meter.breaker_open.set(open.into());
-            let tripped = candidate?
-                .breaker
-                .is_tripped(view.active_tally(), Instant::now());
-            tripped.then_some(candidate?.generation)
-        });
+    /// Whether a rollout runs or an outgoing generation exists, in which case the promoter wants
+    /// frequent reports.
+    pub fn is_moving(&self) -> bool {
+        self.is_judged() || self.routing.candidate.is_some() || self.routing.outgoing.is_some()
+    }
+
+    pub fn report(&self, budget: WatchBudget) -> RouterView {
+        let RoutedConfig { watch, meter, .. } = &*self.config;
+        let (sample, tripped) = watch.report(budget);
+        meter.breaker_open.set(watch.is_breaker_open().into());
         let unreachable = self.lapsed().filter(|entry| entry.instance.is_down());
         let traffic = |served: &Arc<ServedGeneration>| (served.generation, served.meter.traffic());
         RouterView {
             latest: self.routing.latest,
             traffic: self.served.values().map(traffic).collect(),
+            sample,
             tripped,
             unreachable: unreachable
                 .map(|entry| entry.instance.name.clone())

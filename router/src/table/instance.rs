@@ -15,7 +15,7 @@ use std::{
 use http::{HeaderMap, HeaderValue};
 use quorate_policies::{
     protocol::Endpoint,
-    values::{BootId, InstanceName},
+    values::{BootId, InstanceName, Zone},
 };
 
 use super::expiring_flag::ExpiringFlag;
@@ -55,6 +55,7 @@ impl SuspectsFlag {
 pub struct Instance {
     pub name: InstanceName,
     pub boot: BootId,
+    pub zone: Zone,
     pub name_field: HeaderValue,
     pub boot_field: HeaderValue,
     pub upstream: Arc<Upstream>,
@@ -81,6 +82,7 @@ impl Instance {
         Arc::new(Self {
             name: name.clone(),
             boot: endpoint.boot.clone(),
+            zone: endpoint.zone.clone(),
             name_field: header_value(name),
             boot_field: header_value(&endpoint.boot),
             upstream: Upstream::of_instance(endpoint.address.clone(), Some(header_value(name))),

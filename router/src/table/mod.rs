@@ -1,22 +1,26 @@
 //! The routing table. The feed writes it under a lock that requests never take: they read views.
 
-mod breaker;
+mod clock;
 mod config_table;
 mod expiring_flag;
 mod holder_index;
 mod holders;
 mod instance;
+mod outliers;
+mod shared_watch;
 mod view;
 mod window;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use config_table::{ConfigTable, Entry, SelectionKey};
+pub use holders::Holders;
 pub use instance::{GenerationHolder, Instance};
 use quorate_policies::{
     protocol::{Feed, FeedMismatch, FeedPosition},
     values::ConfigName,
 };
+pub use shared_watch::{SharedWatch, WatchBudget};
 pub use view::{RoutedConfig, Selection, ServedGeneration, Target, View};
 
 use crate::metrics::Metrics;

@@ -18,12 +18,9 @@ use quorate_policies::{
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::{GenerationHolder, breaker::Breaker, holders::Holders, instance::header_value};
-use crate::metrics::{ConfigMeter, Event, Meter, Tally};
+use super::{GenerationHolder, Holders, SharedWatch, instance::header_value, outliers::Outliers};
+use crate::metrics::{ConfigMeter, Meter};
 
-/// Failures in a row that get a holder ejected.
-const OUTLIER_STREAK: u32 = 5;
-const EJECTION: Duration = Duration::from_secs(10);
 /// Retries may add a fifth to the attempts of each window, and this many in any case.
 const FREE_RETRIES: u64 = 100;
 const RETRY_WINDOW: Duration = Duration::from_secs(10);
@@ -32,6 +29,7 @@ const RETRY_WINDOW: Duration = Duration::from_secs(10);
 pub struct RoutedConfig {
     pub name: ConfigName,
     pub meter: ConfigMeter,
+    pub watch: SharedWatch,
     /// Wakes the requests that wait for a holder.
     pub changed: Notify,
 }
@@ -57,10 +55,9 @@ pub struct ServedGeneration {
     pub digest: Digest,
     pub stamp: Stamp<HeaderValue>,
     pub meter: Meter,
-    pub breaker: Breaker,
+    pub outliers: Outliers,
     /// Cancelled at the drain deadline after it has left the table.
     pub ended: CancellationToken,
-    ejections: Mutex<Vec<Instant>>,
     retries: Mutex<RetryWindow>,
 }
 
@@ -80,9 +77,8 @@ impl ServedGeneration {
                 digest: header_value(routable.digest),
             },
             meter,
-            breaker: Breaker::default(),
+            outliers: Outliers::default(),
             ended: CancellationToken::new(),
-            ejections: Mutex::default(),
             retries: Mutex::new(RetryWindow {
                 opened: Instant::now(),
                 attempts_before: 0,
@@ -93,7 +89,7 @@ impl ServedGeneration {
 
     /// Spends from the budget that keeps retries from multiplying an overload.
     pub fn take_retry(&self) -> bool {
-        let attempts = self.meter.tally().attempts;
+        let attempts = self.meter.attempts();
         let mut window = self.retries.lock();
         if window.opened.elapsed() > RETRY_WINDOW {
             *window = RetryWindow {
@@ -107,15 +103,6 @@ impl ServedGeneration {
         window.retries += u64::from(granted);
         granted
     }
-
-    /// At most a third of the holders are out at once, or one of two.
-    fn take_ejection(&self, holders: usize) -> bool {
-        let mut ejections = self.ejections.lock();
-        ejections.retain(|began| began.elapsed() < EJECTION);
-        let granted = ejections.len() < (holders + 1) / 3;
-        ejections.extend(granted.then(Instant::now));
-        granted
-    }
 }
 
 /// Where one attempt goes.
@@ -126,36 +113,15 @@ pub struct Target {
 }
 
 impl View {
-    pub fn candidate(&self) -> Option<&Arc<ServedGeneration>> {
-        self.served.get(&self.routing.candidate?.generation)
-    }
-
-    pub fn active_tally(&self) -> Tally {
-        let active = self
-            .routing
-            .active
-            .and_then(|active| self.served.get(&active));
-        active
-            .map(|active| active.meter.tally())
-            .unwrap_or_default()
-    }
-
-    /// Chooses among holders that `eligible` allows, the doubtful ones last. Only with `may_probe`
-    /// can the request be one that an open breaker lets through.
+    /// Chooses among holders that `eligible` allows, the doubtful ones last. `is_admitted` is the
+    /// breaker, which is asked only if the request's bucket points at the candidate.
     pub fn choose(
         &self,
         demand: &Demand,
-        may_probe: bool,
+        is_admitted: impl FnOnce() -> bool,
         eligible: impl Fn(Generation, &Arc<GenerationHolder>) -> bool,
     ) -> Result<Admission<Target>, Denial> {
-        let admitted = LazyCell::new(|| {
-            self.candidate().is_none_or(|candidate| match may_probe {
-                true => candidate
-                    .breaker
-                    .admits(|| self.active_tally(), Instant::now),
-                false => !candidate.breaker.is_open(),
-            })
-        });
+        let admitted = LazyCell::new(is_admitted);
         let admit = |doubtful_too: bool| {
             self.routing.admit(
                 demand,
@@ -176,32 +142,6 @@ impl View {
         match admit(false) {
             Err(Denial::NoHolder(_)) => admit(true),
             chosen => chosen,
-        }
-    }
-}
-
-impl Selection {
-    /// Tells the totals, the breaker and outlier ejection how a counted attempt ended.
-    pub fn judge(&self, Target { served, holder }: &Target, failed: bool) {
-        if !failed {
-            served.breaker.succeeded();
-            return holder.succeeded();
-        }
-        let view = self.view.load();
-        served.meter.failed();
-        if view.candidate().is_some_and(|own| Arc::ptr_eq(own, served)) {
-            served.breaker.failed(view.active_tally());
-        }
-        let holders = view
-            .holders
-            .get(&served.generation)
-            .map_or(0, Holders::count);
-        if holder.failed() >= OUTLIER_STREAK
-            && !holder.ejected.is_set()
-            && served.take_ejection(holders)
-        {
-            holder.ejected.set_for(EJECTION);
-            self.config.meter.count(Event::Ejection);
         }
     }
 }

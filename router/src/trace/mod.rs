@@ -19,7 +19,7 @@ use std::{
 use arc_swap::ArcSwap;
 pub use context::{Sampler, TRACEPARENT};
 use parking_lot::Mutex;
-pub use record::{AttemptEntry, CUT, Entry, Record};
+pub use record::{AttemptEntry, CUT, Entry, Record, SET_ASIDE};
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 

@@ -25,6 +25,8 @@ use crate::{
 
 /// The code that a record starts with. It stays only if the handler is dropped before it finishes.
 pub const CUT: &str = "cut_at_drain_deadline";
+/// The outcome of a second opinion that the client did not get.
+pub const SET_ASIDE: &str = "second_opinion";
 const LONGEST_HOST: usize = 260;
 const LONGEST_PATH: usize = 1024;
 
@@ -35,6 +37,8 @@ pub struct Record {
     pub config: Option<ConfigName>,
     pub bucket: Option<Bucket>,
     pub fallback: bool,
+    /// It speaks against a judged generation, so a verdict may name it.
+    pub is_evidence: bool,
     pub attempts: SmallVec<Attempt, 1>,
     pub status: Option<StatusCode>,
     pub code: Option<&'static str>,
@@ -65,6 +69,7 @@ impl Record {
             config: None,
             bucket: None,
             fallback: false,
+            is_evidence: false,
             attempts: SmallVec::new(),
             status: None,
             code: Some(CUT),
@@ -104,8 +109,17 @@ impl Record {
         began
     }
 
+    /// The latest attempt, apart from second opinions that were set aside.
+    pub fn last_attempt(&self) -> Option<&Attempt> {
+        self.attempts.iter().rfind(|one| one.outcome != SET_ASIDE)
+    }
+
     pub fn end_attempt(&mut self, outcome: &'static str) {
-        if let Some(attempt) = self.attempts.last_mut() {
+        if let Some(attempt) = self
+            .attempts
+            .iter_mut()
+            .rfind(|one| one.outcome != SET_ASIDE)
+        {
             attempt.outcome = outcome;
         }
     }
@@ -120,7 +134,9 @@ impl Record {
     }
 
     pub fn went_wrong(&self) -> bool {
-        self.code.is_some() || self.status.is_none_or(|status| status.is_server_error())
+        self.is_evidence
+            || self.code.is_some()
+            || self.status.is_none_or(|status| status.is_server_error())
     }
 
     pub fn wall_time(&self) -> SystemTime {
@@ -130,7 +146,7 @@ impl Record {
     pub fn entry(&self) -> Entry {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let (host, path) = self.text[self.id_length..].split_at(self.host_length);
-        let last = self.attempts.last();
+        let last = self.last_attempt();
         let attempt = |attempt: &Attempt| AttemptEntry {
             instance: attempt.instance.name.clone(),
             boot: attempt.instance.boot.clone(),
@@ -179,7 +195,7 @@ pub struct Entry {
     pub bytes_received: u64,
     pub bytes_sent: u64,
     pub config: Option<ConfigName>,
-    /// This and the next three are those of the last attempt.
+    /// This and the next three are those of the last attempt that was not set aside.
     pub generation: Option<Generation>,
     pub digest: Option<Digest>,
     pub instance: Option<InstanceName>,

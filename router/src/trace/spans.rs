@@ -70,7 +70,7 @@ pub fn of(record: &Record) -> Option<Vec<SpanData>> {
                 KeyValue::new("quorate.boot", text(&instance.boot)),
                 KeyValue::new("quorate.outcome", attempt.outcome),
             ],
-            status: status(attempt.outcome != "served"),
+            status: status(!["served", super::SET_ASIDE].contains(&attempt.outcome)),
             ..request.clone()
         });
     }

@@ -1,4 +1,5 @@
-//! `quorate demo`: a real fleet on loopback, taken through a canary, a promotion and a rollback.
+//! `quorate demo`: a real fleet on loopback, taken through a canary, a promotion, a rollback and a
+//! release that breaks a page.
 
 mod fleet;
 mod shop;
@@ -14,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::fleet::Fleet;
 use crate::{globals::Globals, stop::StopSignals, terminal};
 
-/// Takes a real fleet through a canary, a promotion and a rollback
+/// Takes a real fleet through a canary, a promotion, a rollback and a bad release
 ///
 /// It starts a registry, a router and six instances on free loopback ports, sends requests through
 /// the router, and removes everything when it ends.

@@ -3,7 +3,10 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use axum::{Extension, Json, Router};
+use axum::{
+    Extension, Json, Router,
+    http::{StatusCode, Uri},
+};
 use quorate_sdk::{Instance, Settings, Snapshot};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
@@ -22,6 +25,7 @@ pub struct Shop {
 #[derive(Deserialize)]
 struct Config {
     shipping: String,
+    pages: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,9 +53,15 @@ impl Shop {
     }
 }
 
-async fn page(Extension(config): Extension<Snapshot<Config>>) -> Json<Page> {
-    Json(Page {
+async fn page(
+    Extension(config): Extension<Snapshot<Config>>,
+    uri: Uri,
+) -> Result<Json<Page>, StatusCode> {
+    if !config.pages.iter().any(|page| page == uri.path()) {
+        return Err(StatusCode::NOT_FOUND);
+    }
+    Ok(Json(Page {
         generation: config.generation().get(),
         shipping: config.shipping.clone(),
-    })
+    }))
 }

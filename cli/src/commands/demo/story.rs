@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use console::style;
-use quorate_policies::protocol::{BlockerCode, Status};
+use quorate_policies::protocol::{BlockerCode, RolloutState, Status};
+use serde_json::json;
 
 use super::{
     fleet::Fleet,
@@ -17,8 +18,14 @@ stage = [{ weight = "10%", manual = true }]
 
 pub async fn tell(fleet: &mut Fleet) -> Result<Counts> {
     fleet.write("plan.toml", PLAN)?;
-    fleet.write("v1/shop.json", r#"{ "shipping": "standard" }"#)?;
-    fleet.write("v2/shop.json", r#"{ "shipping": "free" }"#)?;
+    for (folder, shipping, last_page) in [
+        ("v1", "standard", "/pay"),
+        ("v2", "free", "/pay"),
+        ("v3", "free", "/pya"),
+    ] {
+        let config = json!({ "shipping": shipping, "pages": ["/", "/cart", last_page] });
+        fleet.write(&format!("{folder}/shop.json"), &config.to_string())?;
+    }
 
     heading("Six instances in zones a, b and c, behind one router");
     for zone in ["a", "b", "c"] {
@@ -70,6 +77,20 @@ pub async fn tell(fleet: &mut Fleet) -> Result<Counts> {
     operate(fleet, "rollback checkout --reason costly").await?;
     fleet.status_with(|status| is_active(&status, 1)).await?;
     traffic.watch("Rolled back to 1").await;
+
+    heading("A typo breaks one page. Its users get the active generation's answer instead");
+    operate(fleet, "publish checkout v3 --plan plan.toml").await?;
+    let finding = fleet.status_with(|status| {
+        let failed = status
+            .rollout
+            .filter(|one| one.state == RolloutState::Failed)?;
+        failed.verdict.findings.into_iter().next()
+    });
+    note(format_args!(
+        "  {} {}",
+        style("Stopped:").for_stderr().red(),
+        finding.await?.summary
+    ));
 
     heading("Counted from the responses");
     Ok(traffic.stop())

@@ -11,6 +11,7 @@ use tokio::{sync::watch, task::JoinSet};
 use super::shop::Page;
 use crate::terminal::note;
 
+const PAGES: [&str; 3] = ["/", "/cart", "/pay"];
 const PAUSE: Duration = Duration::from_millis(4);
 const FRAME: Duration = Duration::from_millis(100);
 const FRAMES: u32 = 25;
@@ -57,8 +58,9 @@ impl Traffic {
         let mut users = JoinSet::new();
         users.spawn(async move {
             for user in 0..u64::MAX {
+                let page = PAGES[user as usize % PAGES.len()];
                 let request = client
-                    .get(format!("http://{router}/"))
+                    .get(format!("http://{router}{page}"))
                     .header(headers::CANARY_KEY, user);
                 let visit = visit(request).await;
                 sender.send_modify(|counts| match visit {

@@ -12,6 +12,7 @@ use quorate_bench::{Agent, Fleet, Load, MANUAL_PLAN, Process, free_address, get,
 use tempfile::TempDir;
 
 use super::{Host, ends, open_folder};
+use crate::rollouts::findings::Users;
 
 const CONF: &str = include_str!("../../../../deploy/nginx/nginx.conf");
 
@@ -128,8 +129,8 @@ impl Single {
     }
 }
 
-async fn rolls_out_and_back_under_load(zones: &[&str]) {
-    let fleet = Fleet::start(crate::QUORATE, &[]).await;
+/// One nginx with its agent for each of `zones`, all on generation 1.
+async fn start_in_zones(fleet: &Fleet, zones: &[&str]) -> Vec<(Agent, Nginx)> {
     let start = |(number, zone): (usize, &&str)| -> (Agent, Nginx) {
         let folder = open_folder();
         let (prefix, current) = (
@@ -155,7 +156,12 @@ async fn rolls_out_and_back_under_load(zones: &[&str]) {
     fleet.registered(instances.len()).await;
     fleet.activate(&fleet.bundle(&with(&site("v1"), &[]))).await;
     fleet.acknowledged(1, instances.len()).await;
+    instances
+}
 
+async fn rolls_out_and_back_under_load(zones: &[&str]) {
+    let fleet = Fleet::start(crate::QUORATE, &[]).await;
+    let instances = start_in_zones(&fleet, zones).await;
     let load = Load::start(&[fleet.serve.listen]);
     fleet
         .publish(&fleet.bundle(&with(&site("v2"), &[])), MANUAL_PLAN)
@@ -185,6 +191,23 @@ async fn one_instance_rolls_out_and_back_with_no_failed_or_mixed_request() {
 #[tokio::test]
 async fn two_instances_a_zone_roll_out_and_back_with_no_failed_or_mixed_request() {
     rolls_out_and_back_under_load(&["a", "a", "b", "b", "c", "c"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wrong_root_is_stopped_and_fails_no_request() {
+    let fleet = Fleet::start(crate::QUORATE, &[]).await;
+    let _instances = start_in_zones(&fleet, &["a", "b", "c"]).await;
+    let users = Users::start(fleet.serve.listen, &["/page"]);
+    let misplaced = ("locations/page.conf", "location = /page { root htlm; }");
+    let plan = "quorum.health_window = '100ms'";
+    fleet
+        .publish(&fleet.bundle(&with(&site("v2"), &[misplaced])), plan)
+        .await;
+    let failed = fleet.rollout_is("FAILED").await;
+    let reason = failed["rollout"]["reason"].as_str().unwrap();
+    assert!(reason.contains("GET /page: 404 for"), "{reason}");
+    fleet.acknowledged(1, 3).await;
+    assert_eq!(users.failures(), 0);
 }
 
 #[tokio::test]

@@ -125,7 +125,7 @@ async fn silence_is_blamed_on_the_side_that_keeps_it() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_client_that_leaves_ends_its_upstream_request_and_blames_nobody() {
+async fn a_client_that_leaves_ends_its_upstream_request_which_counts_as_an_attempt() {
     for way in WAYS {
         let ended = Arc::new(AtomicUsize::new(0));
         let counter = ended.clone();
@@ -142,7 +142,7 @@ async fn a_client_that_leaves_ends_its_upstream_request_and_blames_nobody() {
             ended.load(SeqCst) == 1
         })
         .await;
-        assert_eq!(rig.total("quorate_attempts_total").await, Some(0.0));
+        assert_eq!(rig.total("quorate_attempts_total").await, Some(1.0));
     }
 }
 

@@ -100,6 +100,46 @@ def grpc_server():
     server.wait_for_termination()
 
 
+def grpc_hanging_server():
+    """Generation 2 never answers three calls in ten."""
+    import itertools
+    import threading
+
+    import grpc
+
+    calls = itertools.count()
+
+    def unary(request, context):
+        fields = dict(context.invocation_metadata())
+        if fields["x-config-generation"] == "2" and next(calls) % 10 in (0, 3, 6):
+            ended = threading.Event()
+            context.add_callback(ended.set)
+            ended.wait(10)
+        context.send_initial_metadata(echo(fields))
+        return request
+
+    methods = {"Unary": grpc.unary_unary_rpc_method_handler(unary)}
+    server = grpc.server(
+        ThreadPoolExecutor(64), [grpc.method_handlers_generic_handler("S", methods)]
+    )
+    server.add_insecure_port(ADDRESS)
+    server.start()
+    server.wait_for_termination()
+
+
+def grpc_impatient_clients():
+    import itertools
+    import time
+
+    with channel() as link, ThreadPoolExecutor(64) as pool:
+        call = link.unary_unary("/S/Unary")
+        for count in itertools.count():
+            pool.submit(call, b"x", timeout=1, metadata=[("x-canary-key", str(count % 500))])
+            if count == 50:
+                print("warm", file=sys.stderr, flush=True)
+            time.sleep(0.02)
+
+
 def channel():
     import grpc
 

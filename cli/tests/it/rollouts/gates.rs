@@ -2,7 +2,11 @@
 
 use std::{future::IntoFuture, process::Command};
 
-use axum::{Router, routing::get};
+use axum::{
+    Router,
+    http::{HeaderMap, StatusCode},
+    routing::get,
+};
 use quorate_bench::{CONFIG, Process, QUICK_PLAN, free_address};
 use tokio::{net::TcpListener, sync::watch};
 
@@ -44,14 +48,49 @@ async fn a_gate_holds_without_data_passes_in_bounds_and_fails_outside() {
         7.0
     );
 
-    fleet.publish(&fleet.app_bundle("v3"), &sales).await;
+    fleet
+        .publish(&fleet.app_bundle("v3"), &format!("{sales}\nfor = '3s'"))
+        .await;
     let failed = fleet.rollout_is("FAILED").await;
-    assert_eq!(
-        failed["rollout"]["reason"],
-        "gate sales was out of bounds 3 times in a row, last at 2"
+    let reason = failed["rollout"]["reason"].as_str().unwrap();
+    assert!(
+        reason.starts_with("gate sales was out of bounds for ") && reason.ends_with("last at 2"),
+        "{reason}"
     );
-    fleet.publish(&fleet.app_bundle("v4"), &plan("sum(")).await;
+
+    // One low sample is read again and again until the next scrape.
+    metrics.send_replace("sales{config=\"checkout\",generation=\"4\"} 2\n");
+    fleet.publish(&fleet.app_bundle("v4"), &sales).await;
+    blocked(&fleet, "gate_out_of_bounds", "a breach in 2m 1").await;
+    metrics.send_replace("sales{config=\"checkout\",generation=\"4\"} 7\n");
+    fleet.active(4).await;
+
+    fleet.publish(&fleet.app_bundle("v5"), &plan("sum(")).await;
     blocked(&fleet, "gate_without_data", "parse error").await;
+}
+
+#[tokio::test]
+async fn a_gates_query_carries_the_headers_and_the_token_as_its_file_holds_it_now() {
+    let (address, token) = (free_address(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&token, "expired").unwrap();
+    let answer = async |fields: HeaderMap| {
+        let is_known =
+            fields["authorization"] == "Bearer fresh" && fields["x-scope-orgid"] == "shop";
+        let seven = r#"{"status":"success","data":{"resultType":"scalar","result":[0,"7"]}}"#;
+        is_known.then_some(seven).ok_or(StatusCode::UNAUTHORIZED)
+    };
+    let prometheus = Router::new().route("/api/v1/query", get(answer));
+    tokio::spawn(axum::serve(TcpListener::bind(address).await.unwrap(), prometheus).into_future());
+    let (_apps, fleet) = three_zones(&[
+        &format!("--prometheus=http://{address}"),
+        &format!("--prometheus-token-file={}", token.path().display()),
+        "--prometheus-header=X-Scope-OrgID=shop",
+    ])
+    .await;
+    fleet.publish(&fleet.app_bundle("v2"), &plan("sales")).await;
+    blocked(&fleet, "gate_without_data", "401").await;
+    std::fs::write(&token, "\u{feff}fresh\r\n").unwrap();
+    fleet.active(2).await;
 }
 
 #[tokio::test]

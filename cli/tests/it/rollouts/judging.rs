@@ -2,7 +2,7 @@
 
 use quorate_bench::{
     CONFIG, Fleet, Load,
-    verdicts::{CLIENTS_PER_ROUTER, Case, Summary, Trial, roll_out},
+    verdicts::{CLIENTS_PER_ROUTER, Trial},
 };
 use serde_json::json;
 
@@ -79,7 +79,7 @@ async fn a_slow_candidate_is_aborted() {
         trial.fleet.status().await["rollout"]["reason"]
             .as_str()
             .unwrap()
-            .starts_with("its p99")
+            .contains("slow answers")
     );
 }
 
@@ -93,15 +93,6 @@ async fn a_candidate_that_fails_everything_harms_few_requests_with_the_registry_
         (1..=25 + CLIENTS_PER_ROUTER as u64).contains(&harmed),
         "{harmed}"
     );
-}
-
-#[test]
-fn seeded_healthy_rollouts_survive_bursts_and_shared_outages_and_bad_ones_do_not() {
-    let summary = |case| Summary::of((0..20).map(|seed| roll_out(seed, case)));
-    assert_eq!(summary(Case::Healthy).aborted, 0);
-    assert_eq!(summary(Case::SharedOutage).aborted, 0);
-    assert_eq!(summary(Case::ThreeTimesSlower).aborted, 20);
-    assert!(summary(Case::FivePercentErrors).median_requests.unwrap() <= 500);
 }
 
 #[tokio::test]

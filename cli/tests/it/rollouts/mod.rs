@@ -1,6 +1,7 @@
 //! Rollouts that run themselves, and those that a controller drives.
 
 mod controllers;
+pub mod findings;
 mod gates;
 mod judging;
 mod turnover;

@@ -29,10 +29,14 @@ fn origin(failing: Arc<AtomicU8>) -> Origin {
     })
 }
 
-/// Of `count` users' requests, how many the candidate got.
+/// Of `count` users' requests, how many the candidate got. They are POSTs, which no second opinion saves.
 fn to_candidate(router: &Node, count: usize) -> usize {
     let mut link = Link::connect(router.listen);
-    let mut ask = |user: &usize| link.get("/", &format!("X-Canary-Key: {user}\r\n"));
+    let mut ask = |user: &usize| {
+        link.ask(&format!(
+            "POST / HTTP/1.1\r\nHost: shop\r\nX-Canary-Key: {user}\r\nContent-Length: 0\r\n\r\n"
+        ))
+    };
     (0..count)
         .filter(|user| ask(user).field("x-config-generation") == Some("2"))
         .count()

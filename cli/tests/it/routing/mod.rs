@@ -7,6 +7,7 @@ mod exporting;
 mod feed;
 mod generations;
 mod observing;
+mod opinions;
 
 use quorate_bench::{CONFIG, Fleet, MANUAL_PLAN, Puppet};
 use serde_json::{Value, json};

@@ -30,7 +30,13 @@ async fn the_demo_tells_its_story_stays_to_be_explored_and_cleans_up() {
     let (mut demo, folder) = demo(&["--keep", "--json"]);
     demo.says("Ctrl-C").await;
     let story = demo.stderr();
-    for words in ["10%", "zone c", "Promoted", "Rolled back"] {
+    for words in [
+        "10%",
+        "zone c",
+        "Promoted",
+        "Rolled back",
+        "Stopped: GET /pay: 404",
+    ] {
         assert!(story.contains(words), "{words:?} is not in {story}");
     }
     let counts: Value = serde_json::from_str(&demo.stdout()).unwrap();

@@ -1,173 +1,219 @@
-//! Gathers what routers and gates say of a rollout into its verdict.
+//! The evidence about one config's running rollout: routers' figures, exits and gates.
+//!
+//! None of it is stored. A registry that takes over gathers its own, and the routers help it along
+//! by sending their latest observations again.
 
-use super::{Config, blockers::blocker, gates::Gates, rollout::Rollout};
+use super::{gates::Gates, roster::Record};
 use crate::{
-    control::env::Env,
-    protocol::{Blocker, BlockerCode, Traffic},
-    rollouts::{Judge, Outcome, Verdict},
-    values::{Generation, Span, Timestamp},
+    protocol::{EndpointName, Exit, GenerationStatus, InstanceReport, Presence, Sample, Traffic},
+    rollouts::{
+        Allowance, Figures,
+        judge::{Conclusion, ExitRates, Exited, Exposure, Judge, Setting, Totals},
+    },
+    values::{BootId, Generation, InstanceName, RouterName, Span, Timestamp},
 };
 
-/// A router's report is stale after this long.
-const REPORT_FRESH: Span = Span::from_secs(3);
 /// A breaker that stays open this long is a breach, though it let too little through for proof.
 const TRIPPED_TOO_LONG: Span = Span::from_secs(5);
+/// This many requests over this long, with none for the candidate, show that its share has no user.
+const PASSED_BY: (Span, u64) = (Span::from_secs(2), 100);
 
-/// None of it is stored: a registry that takes over gathers its own sample.
+/// Exits of the program that one report brings news of.
+pub(super) struct ReportedExit {
+    /// Unset where the whole instance restarted.
+    exit: Option<(Exit, u64)>,
+    is_judged: bool,
+    exited: Exited,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Analysis {
-    pub judge: Judge,
     pub gates: Gates,
+    totals: Totals,
+    /// Made for each rollout, since most configs have none most of the time.
+    judge: Option<Box<Judge>>,
+    exits: ExitRates,
     tripped_since: Option<Timestamp>,
+    /// Since when the candidate has been waiting for its first user, and the baseline's requests since.
+    passed_by: Option<(Timestamp, u64)>,
+    /// Once proven, a breach stands until the rollout ends or is resumed.
+    breach: Option<Conclusion>,
+    suspicion: Option<Conclusion>,
+    /// The reading of the rollout's clock up to which figures have reached this registry.
+    pub watched: Option<Span>,
 }
 
 impl Analysis {
-    pub fn against(baseline: Traffic) -> Self {
-        Self {
-            judge: Judge::against(baseline),
+    /// Forgets the rollout. `baseline` is the traffic that the next verdict's figures start from.
+    pub fn restart(&mut self, baseline: Traffic) {
+        let mut exits = std::mem::take(&mut self.exits);
+        exits.forget_candidate();
+        *self = Self {
+            totals: Totals::against(baseline),
+            exits,
             ..Self::default()
+        };
+    }
+
+    /// Judges the same rollout afresh, against the same baseline.
+    pub fn acquit(&mut self) {
+        let (mut judge, watched) = (self.judge.take(), self.watched);
+        judge.iter_mut().for_each(|judge| judge.acquit());
+        self.restart(self.totals.baseline().clone());
+        (self.judge, self.watched) = (judge, watched);
+    }
+
+    pub fn totals(&self) -> &Totals {
+        &self.totals
+    }
+
+    pub fn figures(&self) -> (Figures, Figures) {
+        let (candidate, baseline) = (self.totals.candidate(), self.totals.baseline());
+        (candidate.into(), baseline.into())
+    }
+
+    pub fn add_traffic(&mut self, traffic: &Traffic, is_judged: bool) {
+        match is_judged {
+            true => self.totals.add_candidate(traffic),
+            false => self.totals.add_baseline(traffic),
         }
+        if let Some((_, requests)) = &mut self.passed_by {
+            *requests = requests.saturating_add(traffic.requests);
+        }
+    }
+
+    /// Whether enough traffic has passed a candidate that `is_waiting` and has served no request.
+    /// After a yes, the count starts again.
+    pub fn is_passed_by(&mut self, is_waiting: bool, now: Timestamp) -> bool {
+        let is_waiting = is_waiting && self.totals.candidate().requests == 0;
+        let (since, requests) = self.passed_by.unwrap_or((now, 0));
+        let is_enough = is_waiting && now - since >= PASSED_BY.0 && requests >= PASSED_BY.1;
+        self.passed_by = (is_waiting && !is_enough).then_some((since, requests));
+        is_enough
+    }
+
+    pub fn add_sample(&mut self, router: &RouterName, boot: &BootId, sample: &Sample) {
+        let judge = self.judge.get_or_insert_default();
+        judge.observe(router, boot, sample);
+    }
+
+    pub fn add_exits(&mut self, exits: Vec<ReportedExit>) {
+        for reported in exits {
+            match (reported.exit, reported.is_judged) {
+                (Some((exit, count)), true) => self.exits.add(exit, count, reported.exited),
+                (None, true) => self.exits.add_restart(reported.exited),
+                (exit, false) => {
+                    let (exit, count) = exit.unwrap_or((Exit::Crash, 1));
+                    self.exits.add_usual(exit, count, reported.exited.at);
+                }
+            }
+        }
+    }
+
+    /// Notes that time has passed in which the baseline could have exited.
+    pub fn watch_exits(&mut self, now: Timestamp) {
+        self.exits.watch(now);
+    }
+
+    /// Weighs what has come in since the last call. `exposure` is asked only after an exit.
+    pub fn weigh(
+        &mut self,
+        setting: Setting,
+        is_tripped: bool,
+        may_change: &[Allowance],
+        exposure: impl FnOnce() -> Exposure,
+    ) {
+        let (totals, now) = (&self.totals, setting.now);
+        self.tripped_since = is_tripped.then(|| self.tripped_since.unwrap_or(now));
+        let judge = self.judge.get_or_insert_default();
+        if !judge.tick(setting) || self.breach.is_some() {
+            return;
+        }
+        let exposure = (!self.exits.is_empty()).then(exposure);
+        let exits = |is_proof| {
+            let finding = self.exits.finding(is_proof, may_change, exposure?)?;
+            Some(Conclusion {
+                needs_traffic: true,
+                ..vec![finding].into()
+            })
+        };
+        let cut_off = || {
+            self.tripped_since
+                .filter(|since| now - *since >= TRIPPED_TOO_LONG)?;
+            Some(judge.leading_case(totals, setting).unwrap_or_default())
+        };
+        self.breach = judge.breach(totals, setting).or_else(cut_off);
+        if let Some(breach) = self.breach.as_mut().filter(|_| is_tripped) {
+            let colon = if breach.reason.is_empty() { "" } else { ": " };
+            breach.reason = format!("a router's breaker cut it off{colon}{}", breach.reason);
+        }
+        self.breach = self.breach.take().or_else(|| exits(true));
+        self.suspicion = judge.suspicion(totals, setting).or_else(|| exits(false));
+    }
+
+    pub fn breach(&self) -> Option<&Conclusion> {
+        self.breach.as_ref()
+    }
+
+    pub fn suspicion(&self) -> Option<&Conclusion> {
+        self.suspicion.as_ref()
+    }
+
+    pub fn is_tripped(&self) -> bool {
+        self.tripped_since.is_some()
+    }
+
+    /// Whether routers have sent observations of the judged generation, and not only totals.
+    pub fn has_observations(&self) -> bool {
+        self.judge.as_ref().is_some_and(|one| one.has_evidence())
+    }
+
+    pub fn unserved(&self) -> Vec<EndpointName> {
+        self.judge
+            .as_ref()
+            .map_or_else(Vec::new, |one| one.unserved())
     }
 }
 
-impl Config {
-    /// Takes in what one router saw of one generation since its last report.
-    pub fn observe(&mut self, generation: Generation, traffic: &Traffic) {
-        let judged = self
-            .ledger
-            .rollout
-            .as_ref()
-            .map(|rollout| rollout.generation());
-        if judged == Some(generation) {
-            self.analysis.judge.observe_candidate(traffic);
-        } else if self.ledger.active() == Some(generation) {
-            self.analysis.judge.observe_baseline(traffic);
-        }
-    }
-
-    /// Judges the traffic since the last call.
-    pub(super) fn analyse(&mut self, env: &Env) {
-        let rollout = self.ledger.rollout.as_ref();
-        let budget = rollout
-            .map(|rollout| rollout.plan().budget.clone())
-            .unwrap_or_default();
-        self.analysis.judge.tick(&budget, env.now);
-        let is_tripped = self
-            .ledger
-            .candidate()
-            .is_some_and(|candidate| env.routers.have_tripped(&self.name, candidate));
-        let since = &mut self.analysis.tripped_since;
-        *since = is_tripped.then(|| since.unwrap_or(env.now));
-    }
-
-    /// The proven breach, if there is one, with its figures.
-    pub(super) fn breach(&self, rollout: &Rollout, env: &Env) -> Option<String> {
-        let analysis = &self.analysis;
-        if let Some(breach) = analysis.gates.breach() {
-            return Some(breach);
-        }
-        let is_cut_off =
-            |since| analysis.judge.doubts_errors() || env.now - since >= TRIPPED_TOO_LONG;
-        let charge = match analysis.judge.finding(&rollout.plan().budget) {
-            (Outcome::Fail, charge) => charge?,
-            _ if analysis.tripped_since.is_some_and(is_cut_off) => "a router's breaker cut it off",
-            _ => return None,
-        };
-        let (candidate, baseline) = analysis.judge.figures();
-        Some(format!("{charge}: {candidate}, against {baseline}"))
-    }
-
-    /// Whether the plan wants the candidate judged on live traffic before it is promoted.
-    fn is_canaried(&self, rollout: &Rollout) -> bool {
-        !rollout.plan().stages().is_empty() && self.membership.takes_traffic()
-    }
-
-    /// What keeps the verdict from passing, apart from the size of the sample.
-    pub(super) fn doubts(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
-        let gates = rollout.plan().gate.iter();
-        let gates = gates.filter_map(|gate| self.analysis.gates.doubt(gate, env.now));
-        let doubts = [self.missing_reports(rollout, env), self.suspicion(rollout)];
-        doubts.into_iter().flatten().chain(gates).collect()
-    }
-
-    fn missing_reports(&self, rollout: &Rollout, env: &Env) -> Option<Blocker> {
-        let is_canaried = self.is_canaried(rollout);
-        let is_guarded = rollout.is_promoted() && rollout.plan().guard > Span::ZERO;
-        let (fresh, stale): (Vec<_>, Vec<_>) = env
-            .routers
-            .of(&self.name)
-            .partition(|(_, router)| router.was_heard_within(REPORT_FRESH, env.now));
-        let message = match stale.first() {
-            Some((name, _)) if is_canaried || is_guarded => {
-                format!("router {name} has not reported for over {REPORT_FRESH}")
+/// The exits that `report` tells of and `old` did not. Those of generations other than the `judged`
+/// one and the `baseline` say nothing about either.
+pub(super) fn reported_exits(
+    name: &InstanceName,
+    (old, report): (&Record, &InstanceReport),
+    [judged, baseline]: [Option<Generation>; 2],
+    now: Timestamp,
+) -> Vec<ReportedExit> {
+    let reported = |exit, is_judged, cause: &str| ReportedExit {
+        exit,
+        is_judged,
+        exited: Exited {
+            instance: name.clone(),
+            zone: report.profile.zone.clone(),
+            cause: cause.to_owned(),
+            at: now,
+        },
+    };
+    let mut exits = Vec::new();
+    if old.boot != report.boot && old.status.presence != Presence::Leaving {
+        let held = judged.and_then(|judged| old.status.of(judged));
+        let is_judged = held.is_some_and(|held| held.state.is_applied());
+        exits.push(reported(None, is_judged, "the instance restarted"));
+    } else if old.boot == report.boot && report.sequence > old.sequence {
+        let matters = |one: &&GenerationStatus| [judged, baseline].contains(&Some(one.generation));
+        for status in report.status.generations.iter().filter(matters) {
+            let before = old.status.of(status.generation).map(|one| &one.ends);
+            let (before, ends) = (before.cloned().unwrap_or_default(), &status.ends);
+            let cause = ends.last_exit.as_deref().unwrap_or("cause unknown");
+            for (exit, count, before) in [
+                (Exit::Crash, ends.exits, before.exits),
+                (Exit::Unexplained, ends.worker_exits, before.worker_exits),
+            ] {
+                if count > before {
+                    let is_judged = judged == Some(status.generation);
+                    exits.push(reported(Some((exit, count - before)), is_judged, cause));
+                }
             }
-            None if is_canaried && fresh.is_empty() => {
-                format!("no live router routes {}", self.name)
-            }
-            _ => return None,
-        };
-        Some(Blocker {
-            have: fresh.len() as u64,
-            need: (fresh.len() + stale.len()).max(1) as u64,
-            ..blocker(BlockerCode::ReportsMissing, message, None)
-        })
-    }
-
-    /// A charge against the candidate that is neither proven nor cleared.
-    fn suspicion(&self, rollout: &Rollout) -> Option<Blocker> {
-        let charge = match self.analysis.tripped_since {
-            Some(_) => "a router's breaker has cut it off",
-            // Without further traffic a charge could never clear, so a waiver lifts it.
-            None if rollout.is_waived() => return None,
-            None => self.analysis.judge.finding(&rollout.plan().budget).1?,
-        };
-        let message = format!("more traffic must show whether {charge}");
-        Some(blocker(
-            BlockerCode::VerdictPending,
-            message,
-            self.waive_command(),
-        ))
-    }
-
-    fn waive_command(&self) -> Option<String> {
-        Some(format!("quorate waive {} --reason \"…\"", self.name))
-    }
-
-    pub(super) fn sample_doubt(&self, rollout: &Rollout) -> Option<Blocker> {
-        let (have, need) = (
-            self.analysis.judge.candidate().requests,
-            rollout.plan().budget.min_requests,
-        );
-        let is_needed = self.is_canaried(rollout) && !rollout.is_waived() && !rollout.is_promoted();
-        let message =
-            format!("the candidate has served {have} of the {need} requests that a verdict needs");
-        (is_needed && have < need).then(|| Blocker {
-            have,
-            need,
-            ..blocker(BlockerCode::SampleTooSmall, message, self.waive_command())
-        })
-    }
-
-    pub(super) fn verdict(&self, rollout: &Rollout, env: &Env) -> Verdict {
-        let doubt = || {
-            self.doubts(rollout, env)
-                .into_iter()
-                .chain(self.sample_doubt(rollout))
-                .next()
-        };
-        let (outcome, reason) = match (self.breach(rollout, env), doubt()) {
-            (Some(breach), _) => (Outcome::Fail, Some(breach)),
-            (None, Some(doubt)) => (Outcome::Pending, Some(doubt.message)),
-            (None, None) => (Outcome::Pass, None),
-        };
-        let (candidate, baseline) = self.analysis.judge.figures();
-        let gates = self.analysis.gates.readings();
-        Verdict {
-            outcome,
-            reason,
-            candidate,
-            baseline,
-            gates,
         }
     }
+    exits
 }

@@ -68,7 +68,7 @@ impl Config {
         env: &Env,
     ) -> Result<(), Refusal> {
         let Some(seen) = report.seen else {
-            return self.roster.hear(name, report, &mut self.ledger, env);
+            return self.record_report(name, report, env);
         };
         check_plausible(seen, env)?;
         let (ledger, statuses) = (&self.ledger, &mut report.status.generations);
@@ -88,7 +88,7 @@ impl Config {
         let numbers = statuses.iter().map(|status| status.generation);
         let is_new = |number: &Generation| known.is_none_or(|one| one.status_of(*number).is_none());
         let highest = numbers.filter(is_new).max().unwrap_or_default();
-        self.roster.hear(name, report, &mut self.ledger, env)?;
+        self.record_report(name, report, env)?;
         if self.ledger.active.is_none() || self.ledger.frozen.is_some() {
             // It keeps what it has until the config moves, so no release may take those numbers.
             self.skip_past(highest);

@@ -10,8 +10,6 @@ use crate::{
 };
 
 const GATE_FRESH: Span = Span::from_secs(30);
-/// This many readings out of bounds in a row are a breach.
-const GATE_STRIKES: u32 = 3;
 
 /// By name.
 #[derive(Debug, Default)]
@@ -21,7 +19,9 @@ pub(super) struct Gates(BTreeMap<String, GateState>);
 struct GateState {
     reading: GateReading,
     at: Timestamp,
-    strikes: u32,
+    /// How long its readings have been out of bounds, if the latest one with a value is.
+    out_for: Option<Span>,
+    is_breach: bool,
 }
 
 impl Gates {
@@ -30,14 +30,11 @@ impl Gates {
     }
 
     pub fn breach(&self) -> Option<String> {
-        let state = self
-            .0
-            .values()
-            .find(|state| state.strikes >= GATE_STRIKES)?;
+        let state = self.0.values().find(|state| state.is_breach)?;
         let GateReading { name, value, .. } = &state.reading;
-        let value = value.map_or(String::new(), |value| format!(", last at {value}"));
+        let (span, value) = (state.out_for?.whole_secs(), (*value)?);
         Some(format!(
-            "gate {name} was out of bounds {GATE_STRIKES} times in a row{value}"
+            "gate {name} was out of bounds for {span}, last at {value}"
         ))
     }
 
@@ -51,9 +48,9 @@ impl Gates {
         if let Some(state) = state
             && let Some(value) = state.reading.value
         {
-            let message = format!("gate {name} reads {value}, out of bounds");
-            return (state.strikes > 0)
-                .then(|| blocker(BlockerCode::GateOutOfBounds, message, None));
+            let left = (gate.lasting - state.out_for?).whole_secs();
+            let message = format!("gate {name} reads {value}, out of bounds: a breach in {left}");
+            return Some(blocker(BlockerCode::GateOutOfBounds, message, None));
         }
         let why = state.and_then(|state| state.reading.error.as_deref());
         let message = format!(
@@ -69,12 +66,17 @@ impl Gates {
             false => Err(format!("the query yields {value}")),
         });
         let bounds = gate.min.unwrap_or(f64::MIN)..=gate.max.unwrap_or(f64::MAX);
-        let before = self.0.get(&gate.name).map_or(0, |state| state.strikes);
-        let strikes = match answer {
-            Ok(value) if bounds.contains(&value) => 0,
-            Ok(_) => before + 1,
-            Err(_) => before,
+        let before = self.0.get(&gate.name);
+        let so_far = before.and_then(|state| state.out_for);
+        // Time without data counts for neither side.
+        let with_value = before.filter(|state| state.reading.value.is_some());
+        let since = with_value.map_or(Span::ZERO, |state| (now - state.at).min(GATE_FRESH));
+        let out_for = match answer {
+            Ok(value) if bounds.contains(&value) => None,
+            Ok(_) => Some(so_far.map_or(Span::ZERO, |so_far| so_far + since)),
+            Err(_) => so_far,
         };
+        let is_breach = answer.is_ok() && out_for.is_some_and(|span| span >= gate.lasting);
         let reading = GateReading {
             name: gate.name.clone(),
             value: answer.clone().ok(),
@@ -83,7 +85,8 @@ impl Gates {
         let state = GateState {
             reading,
             at: now,
-            strikes,
+            out_for,
+            is_breach,
         };
         self.0.insert(gate.name.clone(), state);
     }

@@ -19,7 +19,7 @@
 //! | `promoter`, `blockers`, `pointer` | the next step, what holds it up, and how a rollout ends |
 //! | `witness`, `quorum_count` | which members give evidence, and whether they are enough |
 //! | `capacity`, `conversion` | the effective weight, and the batches of in-place instances |
-//! | `analysis`, `gates` | the verdict |
+//! | `verdict`, `analysis`, `gates` | the verdict, and the evidence that it rests on |
 //! | `status`, `census` | what operators see |
 //! | `persistence` | loading from the store, and collecting the next commit |
 
@@ -48,6 +48,7 @@ mod roster;
 mod status;
 mod table;
 mod tracked;
+mod verdict;
 mod witness;
 
 use std::sync::Arc;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Config, Ledger, analysis::Analysis, directive::Directive, rollout::Phase, table};
+use super::{Config, Ledger, directive::Directive, rollout::Phase, table};
 use crate::{
     control::{changes::Changes, env::Env},
     values::Revision,
@@ -78,7 +78,7 @@ impl Config {
         if let Some(rollout) = self.ledger.rollout_mut() {
             rollout.take_over(env.now, env.settings.lease);
             if let Phase::Guard { baseline, .. } = rollout.phase() {
-                self.analysis = Analysis::against(baseline.clone());
+                self.analysis.restart(baseline.clone());
             }
         }
         self.needs_step = true;

@@ -2,7 +2,6 @@
 
 use super::{
     Author, Config, PROMOTER,
-    analysis::Analysis,
     ledger::{Move, Target},
     rollout::Rollout,
     witness::witness,
@@ -37,9 +36,8 @@ impl Config {
             .move_pointer(Target { generation, digest }, how, author, env);
         self.ledger.archive(Archive::Grounds, receipt, &grounds);
         self.ledger.require_groups(grounds.membership);
-        self.analysis.judge.retire_baseline();
         if let Some(rollout) = self.ledger.rollout_mut() {
-            rollout.enter_guard(self.analysis.judge.baseline().clone(), env.now);
+            rollout.enter_guard(self.analysis.totals().baseline().clone(), env.now);
         }
         let acks = grounds.acks.len();
         let message =
@@ -76,13 +74,14 @@ impl Config {
     pub(super) fn roll_back(&mut self, to: Target, author: Author, env: &Env) {
         self.end(RolloutState::RolledBack, author, env);
         self.ledger.roll_back(to, author, env);
-        self.analysis = Analysis::default();
+        self.analysis.restart(Default::default());
     }
 
     /// Ends a rollout before its promotion, which revokes its candidate.
     pub(super) fn abandon(&mut self, state: RolloutState, author: Author, env: &Env) {
         self.end(state, author, env);
-        self.analysis = Analysis::against(self.analysis.judge.baseline().clone());
+        self.analysis
+            .restart(self.analysis.totals().baseline().clone());
     }
 
     /// Ends whatever rollout runs: a candidate's in `state`, and one in its guard as complete.
@@ -97,7 +96,8 @@ impl Config {
     /// judged against.
     pub(super) fn complete(&mut self, author: Author, env: &Env) {
         self.end(RolloutState::Complete, author, env);
-        self.analysis = Analysis::against(self.analysis.judge.candidate().clone());
+        self.analysis
+            .restart(self.analysis.totals().candidate().clone());
     }
 
     /// Archives the rollout as it stands, so that a failed generation keeps its evidence.

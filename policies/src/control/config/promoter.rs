@@ -1,11 +1,15 @@
 //! Drives a rollout from phase to phase, and ends it when it breaches.
 
-use super::{Author, Config, PROMOTER, analysis::Analysis, rollout::Phase};
+use super::{
+    Author, Config, PROMOTER,
+    rollout::{Phase, Rollout},
+    verdict::REPORT_FRESH,
+};
 use crate::{
     control::env::Env,
     protocol::{EventKind, RolloutState},
     rollouts::OnBreach,
-    values::Span,
+    values::{Span, Weight},
 };
 
 /// How often a rollout is looked at while nobody reports a change.
@@ -17,6 +21,7 @@ const INSTANCES_PER_MILLISECOND: usize = 500;
 /// most `BUSY_SPACINGS` times the usual time between steps.
 const LULL: Span = Span::from_millis(2);
 const BUSY_SPACINGS: u64 = 8;
+const WIDENING: Weight = Weight::percent(10);
 
 impl Config {
     /// Expires leases, confirms drains, judges the latest traffic, and takes a step if one is due.
@@ -55,7 +60,9 @@ impl Config {
         self.stepped_at = env.now;
         self.ledger.release_lingering(env);
         self.expire_weight(env);
+        self.discount_unwatched_time(env);
         self.enforce(env);
+        self.widen(env);
         self.membership
             .follow_fleet(&self.roster, &mut self.ledger, env);
         loop {
@@ -81,6 +88,44 @@ impl Config {
         }
     }
 
+    /// A backend's few callers may all have their buckets above the last stage's weight. The verdict
+    /// would then wait for ever, so the weight rises until one of them is inside it.
+    fn widen(&mut self, env: &Env) {
+        let may_widen = |rollout: &&Rollout| {
+            *rollout.phase() == Phase::Quorum
+                && rollout.paused().is_none()
+                && rollout
+                    .plan()
+                    .stages()
+                    .last()
+                    .is_some_and(|last| last.widen)
+                && (Weight::percent(1)..Weight::FULL).contains(&rollout.requested())
+        };
+        let rollout = self.ledger.rollout.as_ref().filter(may_widen);
+        let weight = rollout.map(|one| Weight::from_ppm(one.requested().ppm() + WIDENING.ppm()));
+        if self.analysis.is_passed_by(weight.is_some(), env.now)
+            && let Some((weight, rollout)) = weight.zip(self.ledger.rollout_mut())
+        {
+            rollout.request(weight, None, env.now);
+            let message =
+                format!("no user has landed on the candidate, so its weight is now {weight}");
+            self.ledger
+                .log(EventKind::WeightSet, PROMOTER, &message, env);
+        }
+    }
+
+    /// Makes a bake or the guard stand still for as long as figures do not reach the promoter.
+    fn discount_unwatched_time(&mut self, env: &Env) {
+        let Some(rollout) = &self.ledger.rollout else {
+            return;
+        };
+        let has_figures = self.missing_reports(rollout, env).is_none();
+        let watched = &mut self.analysis.watched;
+        if let Some(rollout) = self.ledger.rollout_mut() {
+            rollout.watch(watched, has_figures, REPORT_FRESH, env.now);
+        }
+    }
+
     /// Fails, rolls back or pauses the rollout if it was rejected, has breached or has missed its
     /// deadline.
     fn enforce(&mut self, env: &Env) {
@@ -100,10 +145,7 @@ impl Config {
             || is_late.then(|| format!("it missed its deadline of {}", rollout.plan().deadline));
         // Rejections after the promotion count as a breach. The verdict would miss them, because it
         // sees only requests that reach an instance.
-        let Some(reason) = rejection
-            .or_else(|| self.breach(rollout, env))
-            .or_else(late)
-        else {
+        let Some(reason) = rejection.or_else(|| self.breach()).or_else(late) else {
             return;
         };
         let author = PROMOTER.because(&reason);
@@ -132,7 +174,7 @@ impl Config {
         if let Some(rollout) = self.ledger.rollout_mut()
             && rollout.resume(env.now)
         {
-            self.analysis = Analysis::against(self.analysis.judge.baseline().clone());
+            self.analysis.acquit();
         }
         self.ledger
             .log(EventKind::Resumed, author, "resumed the rollout", env);

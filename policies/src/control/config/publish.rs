@@ -79,12 +79,13 @@ impl Config {
         self.check_not_frozen()?;
         self.check_publish(publish, env)?;
         let ledger = &self.ledger;
-        let plan = publish
+        let mut plan = publish
             .plan
             .as_ref()
             .or(ledger.default_plan.as_ref())
             .cloned()
             .unwrap_or_default();
+        plan.may_change.extend(publish.may_change.iter().cloned());
         planning::check(&plan, env)?;
         let content = Content {
             digest: publish.files.digest(),
@@ -108,6 +109,13 @@ impl Config {
         if let Some(running) = obstacle.filter(|_| !publish.supersede) {
             return Err(Refusal::RolloutRunning(running.generation()));
         }
+        let is_stated = |one| self.routing.may_change.contains(one);
+        if outcome == PublishOutcome::Attached && !publish.may_change.iter().all(is_stated) {
+            return Err(Refusal::Invalid(format!(
+                "generation {generation} is rolling out this content without that --may-change: run `quorate abort {}` first",
+                self.name
+            )));
+        }
         let mut answer = Published {
             outcome,
             generation,
@@ -117,7 +125,7 @@ impl Config {
         };
         let mut start = None;
         if outcome == PublishOutcome::Started {
-            self.check_unrevoked(publish, &content)?;
+            self.check_unrevoked(publish, &plan, &content)?;
             let membership = members::gather(&plan, &self.roster, ledger);
             let plan = self.fit(plan, &membership)?;
             answer.stages = self.preview(&plan, &membership);
@@ -163,7 +171,16 @@ impl Config {
         }
     }
 
-    fn check_unrevoked(&self, publish: &Publish, content: &Content) -> Result<(), Refusal> {
+    fn check_unrevoked(
+        &self,
+        publish: &Publish,
+        plan: &Plan,
+        content: &Content,
+    ) -> Result<(), Refusal> {
+        let is_intended = |generation| {
+            let cause = self.ledger.revoked_for.get(generation);
+            cause.is_some_and(|cause| plan.may_change.iter().any(|one| one.covers(cause)))
+        };
         let is_active = self
             .ledger
             .active
@@ -175,7 +192,9 @@ impl Config {
             .iter()
             .rfind(|(_, digest)| **digest == Some(content.digest))
         {
-            Some((generation, _)) if !publish.allow_revoked && !is_active => {
+            Some((generation, _))
+                if !publish.allow_revoked && !is_active && !is_intended(generation) =>
+            {
                 Err(Refusal::RevokedContent(*generation))
             }
             _ => Ok(()),

@@ -26,6 +26,11 @@ pub(super) fn routing(ledger: &Ledger) -> Routing {
         generations: ledger.routable().into_iter().filter_map(routable).collect(),
         revoked: ledger.revoked.keys().copied().collect(),
         latest: ledger.latest,
+        predecessor_in_guard: (ledger.predecessor().map(|target| target.generation))
+            .filter(|_| ledger.rollout.as_ref().is_some_and(|one| one.is_promoted())),
+        may_change: (ledger.rollout.iter().flat_map(|one| &one.plan().may_change))
+            .cloned()
+            .collect(),
     }
 }
 

@@ -137,7 +137,7 @@ fn a_breaker_that_stays_open_fails_the_rollout() {
 }
 
 #[test]
-fn a_gate_holds_without_data_and_fails_after_three_bad_readings() {
+fn a_gate_holds_without_data_and_fails_only_on_a_breach_that_lasts() {
     let mut world = World::new("a", 2, 3);
     world.publish(
         "two",
@@ -155,7 +155,35 @@ fn a_gate_holds_without_data_and_fails_after_three_bad_readings() {
         world.run(5);
         world.blocker(code);
     }
+    for _ in 0..28 {
+        world.control.read_gate(&query, Ok(4.0), world.now);
+        world.run(5);
+        world.blocker(BlockerCode::GateOutOfBounds);
+    }
     world.control.read_gate(&query, Ok(4.0), world.now);
     world.beat();
-    assert_eq!(world.rollout().state, RolloutState::Failed);
+    assert_eq!(
+        world.rollout().reason.unwrap(),
+        "gate sales was out of bounds for 2m 30s, last at 4"
+    );
+}
+
+#[test]
+fn a_bake_and_the_guard_stand_still_while_no_figures_arrive() {
+    for state in [RolloutState::Canary, RolloutState::Guard] {
+        let mut world = World::new("ab", 2, 3);
+        world.publish("two", CANARY);
+        world.run_until(state);
+        world.run(10);
+        let left = world.rollout().remaining.unwrap();
+        world.now = world.now + Span::from_secs(300);
+        world.restart();
+        world.run(1);
+        let rollout = world.rollout();
+        assert_eq!(rollout.state, state);
+        assert!(
+            left - rollout.remaining.unwrap() < Span::from_secs(5),
+            "{rollout:?}"
+        );
+    }
 }

@@ -7,6 +7,7 @@ pub use crate::{
     control::{keys::Archive, *},
     protocol::*,
     releases::*,
+    requests::{Asked, Attempted, Watch},
     rollouts::*,
     values::*,
 };
@@ -35,6 +36,7 @@ pub struct World {
     pub requests: u64,
     /// The share of each generation's requests that fail.
     pub failing: BTreeMap<u64, f64>,
+    watch: Watch,
     position: FeedPosition,
     revision: Revision,
     boots: u64,
@@ -65,6 +67,7 @@ impl World {
             requests: 100,
             failing: BTreeMap::new(),
             revision: Revision::default(),
+            watch: Watch::default(),
             position: FeedPosition::default(),
             boots: 0,
         };
@@ -131,6 +134,7 @@ impl World {
             ..ControlSettings::default()
         };
         self.control = Control::load(settings, self.revision, records, self.now).unwrap();
+        self.watch.report_again();
         self.commit();
     }
 
@@ -195,17 +199,52 @@ impl World {
         });
         let view = self.router.configs.get_mut("checkout").unwrap();
         view.latest = self.routing.latest;
+        self.watch.follow(&self.routing);
+        let (instance, zone) = ("a1".parse().unwrap(), "a".parse().unwrap());
         for (generation, requests) in canary.into_iter().chain(stable) {
             let totals = view.traffic.entry(generation).or_default();
             let rate = self.failing.get(&generation.get()).copied().unwrap_or(0.0);
             let errors_by = |requests: u64| (requests as f64 * rate) as u64;
             let errors = errors_by(totals.requests + requests) - errors_by(totals.requests);
+            // A few observations do where nothing fails, and keep long runs quick.
+            let observed = if self.failing.is_empty() {
+                requests.min(1)
+            } else {
+                requests
+            };
+            for number in totals.requests..totals.requests + observed {
+                let user = UserId::of(&(number ^ generation.get() << 32).to_le_bytes());
+                let asked = Asked {
+                    id: b"r",
+                    method: "POST",
+                    path: "/",
+                    query: "",
+                    user,
+                    address: user,
+                    is_pinned: false,
+                };
+                let status = if errors_by(number + 1) > errors_by(number) {
+                    500
+                } else {
+                    200
+                };
+                let attempted = Attempted {
+                    generation,
+                    instance: &instance,
+                    zone: &zone,
+                    reply: Reply::new(Ending::Status(status), None, BEAT.duration() / 100),
+                    opinion: None,
+                    ejected: false,
+                };
+                self.watch.note(&asked, &attempted, self.now);
+            }
             totals.add(&Traffic {
                 requests,
                 errors,
                 latency: [(40, requests)].into(),
             });
         }
+        view.sample = self.watch.sample(1024, self.now);
     }
 
     pub fn beat(&mut self) {

@@ -1,13 +1,14 @@
 //! Judges a candidate from what the routers measured.
 
-mod judge;
-mod wager;
+mod finding;
+#[cfg(feature = "promoter")]
+pub(crate) mod judge;
 
-pub use judge::Judge;
+pub use finding::{Finding, HarmedRequest, describe};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    protocol::{Traffic, bucket_end},
+    protocol::{EndpointName, Traffic, bucket_end},
     values::Weight,
 };
 
@@ -21,6 +22,12 @@ pub struct Verdict {
     pub candidate: Figures,
     pub baseline: Figures,
     pub gates: Vec<GateReading>,
+    /// What is proven against the generation or, while the verdict is pending, suspected.
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+    /// The busiest endpoints that work on the baseline and that the candidate has not served yet.
+    #[serde(default)]
+    pub unserved: Vec<EndpointName>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

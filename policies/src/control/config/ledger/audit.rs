@@ -6,7 +6,7 @@ use crate::{
         env::Env,
         keys::{self, Archive},
     },
-    protocol::{Event, EventKind},
+    protocol::{Event, EventKind, RolloutState},
     values::InstanceName,
 };
 
@@ -87,6 +87,8 @@ impl Ledger {
             (None, ended) => ended.as_ref().map(|last| (last.generation, last.state)),
         }
         .unzip();
+        let is_failure = kind == EventKind::Ended && state != Some(RolloutState::Complete);
+        let ended = record.last_rollout.as_ref().filter(|_| is_failure);
         Event {
             config: self.config.clone(),
             number: record.events,
@@ -97,6 +99,7 @@ impl Ledger {
             reason: author.reason.map(str::to_owned),
             generation,
             state,
+            findings: ended.map_or_else(Vec::new, |last| last.verdict.findings.clone()),
         }
     }
 }

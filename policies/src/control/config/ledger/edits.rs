@@ -114,6 +114,12 @@ impl Ledger {
         let (generation, state) = (status.generation, status.state);
         self.archive(Archive::Rollout, generation.get(), &status);
         let record = self.record.edit();
+        let cause = status.verdict.findings.first();
+        if let Some(cause) = cause.and_then(|finding| finding.may_change.clone())
+            && state != RolloutState::Complete
+        {
+            record.revoked_for.insert(generation, cause);
+        }
         record.last_rollout = Some(status);
         if let Some(rollout) = record.rollout.take().filter(|one| !one.is_promoted()) {
             if rollout.has_taken_traffic() {

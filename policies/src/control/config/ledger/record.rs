@@ -8,7 +8,7 @@ use super::{super::rollout::Rollout, operations::Operation};
 use crate::{
     control::env::Env,
     protocol::{ActiveStatus, Outgoing, RolloutStatus},
-    rollouts::Plan,
+    rollouts::{Allowance, Plan},
     values::{
         ConfigName, Digest, Generation, Incarnation, MembershipEpoch, Revision, Role, RolloutEpoch,
         Span, Zone,
@@ -39,6 +39,9 @@ pub struct Record {
     pub retained: BTreeMap<Generation, Retained>,
     /// Each revoked generation with its digest, unless the same content has been promoted since.
     pub revoked: BTreeMap<Generation, Option<Digest>>,
+    /// For those that failed over a changed answer, the allowance that would have let it pass.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub revoked_for: BTreeMap<Generation, Allowance>,
     pub outgoing: Option<Outgoing>,
     /// Generations that left the routing table at a revision. Instances keep them until every live
     /// router has applied it.
@@ -141,6 +144,7 @@ impl Record {
             if let Some((oldest, _)) = self.revoked.pop_first() {
                 // Once its revocation is forgotten, nothing may return to it.
                 self.retained.remove(&oldest);
+                self.revoked_for.remove(&oldest);
             }
         }
     }

@@ -23,6 +23,9 @@ pub(super) struct Rollout {
     clock: Clock,
     /// The reading of `clock` at which the deadline passes.
     deadline: Span,
+    /// A recent reading of `clock` up to which a promoter is known to have had figures.
+    #[serde(default)]
+    watched: Span,
     requested: Weight,
     /// When `requested` falls back to 0.
     expires_at: Option<Timestamp>,
@@ -133,6 +136,7 @@ impl Rollout {
             phase: Phase::Pending,
             pause: None,
             clock: Clock::default(),
+            watched: Span::ZERO,
             requested: Weight::ZERO,
             expires_at: None,
             expires_after: None,

@@ -8,6 +8,11 @@ use crate::{
     values::{InstanceName, MembershipEpoch, Role, Span, Timestamp, Weight},
 };
 
+/// A registry that takes over repeats at most this much of a bake.
+const STORE_PROGRESS_EVERY: Span = Span::from_secs(15);
+/// While figures are missing, the end of a bake is moved in steps of this length.
+const POSTPONE_EVERY: Span = Span::from_secs(1);
+
 impl Rollout {
     /// Asks for a weight, for good or until it expires.
     pub fn request(&mut self, weight: Weight, expires_after: Option<Span>, now: Timestamp) {
@@ -68,6 +73,39 @@ impl Rollout {
         self.clock.run(runs, now);
         if let (true, Phase::Stage { baking_since, .. }) = (starts_bake, &mut self.phase) {
             *baking_since = Some(self.clock.read(now));
+        }
+    }
+
+    /// Postpones the end of the bake or the guard by any time in which the promoter had no figures.
+    /// `watched` is the clock's reading at this registry's last call. A longer pause between two
+    /// calls than `longest_gap` means that the registry itself was away.
+    pub fn watch(
+        &mut self,
+        watched: &mut Option<Span>,
+        has_figures: bool,
+        longest_gap: Span,
+        now: Timestamp,
+    ) {
+        let reading = self.clock.read(now);
+        let gap = reading - watched.unwrap_or(self.watched);
+        let was_watched = has_figures && watched.is_some() && gap <= longest_gap;
+        if !has_figures && gap < POSTPONE_EVERY {
+            return;
+        }
+        *watched = Some(reading);
+        let (time, latest) = match &mut self.phase {
+            Phase::Stage {
+                baking_since: Some(since),
+                ..
+            } => (since, reading),
+            Phase::Guard { until, .. } => (until, reading + self.plan.guard),
+            _ => return,
+        };
+        if !was_watched {
+            *time = (*time + gap).min(latest);
+        }
+        if !was_watched || reading - self.watched >= STORE_PROGRESS_EVERY {
+            self.watched = reading;
         }
     }
 

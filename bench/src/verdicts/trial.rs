@@ -1,4 +1,5 @@
-//! Ships bad candidates to a real fleet under load, and measures what they cost.
+//! A fleet with two routers under heavy load, for the figures that need one: how soon a rollback
+//! takes effect, and what a bad candidate costs while the registry is down.
 
 use std::{
     net::SocketAddr,

@@ -1,0 +1,202 @@
+//! Cuts off a candidate that plainly fails, on one endpoint or on all, without asking the registry.
+//!
+//! A reply is a failure if it is worse than what the endpoint's latest users got from the active
+//! generation. After a run of failures only single probes pass, ever more rarely. One success closes
+//! the breaker, so a burst costs the candidate a moment of traffic and no more. While the active
+//! generation fails too, nothing is cut off.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use crate::{
+    protocol::{Body, Ending, Reply, UserId},
+    requests::users::{EndpointIndex, share_of},
+    values::{Span, Timestamp},
+};
+
+/// Failures that open the breaker. The more successes the candidate has had, the more it takes.
+const RUN: std::ops::RangeInclusive<u32> = 10..=15;
+/// One user's failures on different endpoints count up to this, even where there are many users.
+const ENDPOINTS_PER_USER: u32 = 3;
+/// Once this many users have failed on an endpoint, it is no single client's loop, and all count.
+const SEVERAL_USERS: usize = 5;
+const PROBES: u32 = 9;
+/// Each later pause is three times the one before.
+const FIRST_PAUSE_MS: u64 = 100;
+/// The promoter hears of a cut only once it has outlasted a burst.
+const REPORT_AFTER: Span = Span::from_secs(1);
+/// How many users' replies say what is usual on an endpoint.
+const USUAL: usize = 8;
+
+#[derive(Debug, Clone, Default)]
+struct EndpointState {
+    /// The active generation's latest reply to each of its latest users.
+    usual: VecDeque<(UserId, Reply)>,
+    /// The candidate's failures since its last success here, by user.
+    run: Vec<UserId>,
+    /// The failures that `run` leaves out, because their users had used up their share.
+    repeats: u32,
+    last_failure: Option<Reply>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Cut {
+    at: Timestamp,
+    next_probe: Timestamp,
+    probes: u32,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Breaker {
+    endpoints: Vec<EndpointState>,
+    /// The candidate's failures less its successes, over all endpoints.
+    excess: u32,
+    successes: u32,
+    /// The active generation's good replies less its bad ones, on the endpoints that are failing.
+    active_health: i32,
+    cut: Option<Cut>,
+}
+
+/// Whether a user who usually gets `usual` is worse off with `reply`.
+fn is_worse(reply: Reply, usual: Reply) -> bool {
+    let is_answered = matches!(usual.ending, Ending::Status(..500));
+    match reply.ending {
+        _ if reply.is_error() => is_answered,
+        Ending::Abandoned => is_answered && reply.wait() > usual.wait() * 2,
+        Ending::Overdue => is_answered && Reply::OVERDUE > usual.wait() * 8,
+        _ if reply.is_success() && usual.is_success() => {
+            let bodies = reply.body.zip(usual.body);
+            bodies.is_some_and(|(body, usual)| body != usual && usual != Body::Empty)
+        }
+        _ if reply.intended => false,
+        _ => reply.is_refusal() && usual.is_success() || reply.is_success() && usual.is_denial(),
+    }
+}
+
+impl Breaker {
+    fn endpoint(&mut self, endpoint: EndpointIndex) -> &mut EndpointState {
+        if self.endpoints.len() <= endpoint {
+            self.endpoints.resize_with(endpoint + 1, Default::default);
+        }
+        &mut self.endpoints[endpoint]
+    }
+
+    /// Notes a reply of the active generation.
+    pub fn active_replied(&mut self, endpoint: EndpointIndex, user: UserId, reply: Reply) {
+        let state = self.endpoint(endpoint);
+        let place = state.usual.iter().position(|(known, _)| *known == user);
+        let earlier = place.and_then(|place| state.usual.remove(place));
+        state.usual.truncate(USUAL - 1);
+        state.usual.push_front((user, reply));
+        let Some(failure) = state.last_failure.filter(|_| !state.run.is_empty()) else {
+            return;
+        };
+        let is_well = is_worse(failure, reply);
+        // A client that loops a failing request on the active generation counts once, too.
+        if is_well || earlier.is_none_or(|(_, earlier)| is_worse(failure, earlier)) {
+            let most = USUAL as i32 / 2;
+            let step = if is_well { 1 } else { -1 };
+            self.active_health = (self.active_health + step).clamp(-most, most);
+        }
+        if self.active_health < 0 {
+            self.close();
+        }
+    }
+
+    /// Whether `reply` is worse than what most of the endpoint's latest users got.
+    pub fn is_failure(&mut self, endpoint: EndpointIndex, reply: Reply) -> bool {
+        let usual = &self.endpoint(endpoint).usual;
+        let better = usual.iter().filter(|(_, usual)| is_worse(reply, *usual));
+        better.count() * 2 > usual.len() || usual.is_empty() && reply.is_error()
+    }
+
+    /// Notes a failure of the candidate. `peers` is as [`share_of`] takes it.
+    pub fn failed(
+        &mut self,
+        endpoint: EndpointIndex,
+        user: UserId,
+        peers: Option<u32>,
+        reply: Reply,
+        now: Timestamp,
+    ) {
+        let needed = (RUN.start() + self.successes.saturating_add(1).ilog2()).min(*RUN.end());
+        let share = share_of(needed, peers);
+        let count = |state: &EndpointState| state.run.iter().filter(|one| **one == user).count();
+        let anywhere: usize = self.endpoints.iter().map(count).sum();
+        let state = self.endpoint(endpoint);
+        if state.run.is_empty() {
+            state.repeats = 0;
+        }
+        let is_counted = count(state) < share as usize && state.run.len() < needed as usize;
+        match is_counted {
+            true => state.run.push(user),
+            false => state.repeats = state.repeats.saturating_add(1),
+        }
+        state.last_failure = Some(reply);
+        let users = state.run.iter().collect::<BTreeSet<_>>().len();
+        let repeats = if users >= SEVERAL_USERS {
+            state.repeats
+        } else {
+            0
+        };
+        let run = repeats.saturating_add(state.run.len() as u32);
+        self.excess += u32::from(is_counted && anywhere < share.max(ENDPOINTS_PER_USER) as usize);
+        if run.max(self.excess) >= needed {
+            self.cut.get_or_insert(Cut {
+                at: now,
+                next_probe: now + Span::from_millis(FIRST_PAUSE_MS),
+                probes: 0,
+            });
+        }
+    }
+
+    /// Notes a reply of the candidate that is no failure.
+    pub fn succeeded(&mut self, endpoint: EndpointIndex) {
+        self.successes = self.successes.saturating_add(1);
+        self.excess = self.excess.saturating_sub(1);
+        let was_failing = !self.endpoint(endpoint).run.is_empty();
+        match self.cut {
+            // A request that was under way when the breaker opened proves nothing.
+            Some(cut) if was_failing && cut.probes > 0 => self.close(),
+            Some(_) => {}
+            None => self.endpoint(endpoint).run.clear(),
+        }
+    }
+
+    fn close(&mut self) {
+        (self.cut, self.excess, self.active_health) = (None, 0, 0);
+        self.endpoints.iter_mut().for_each(|one| one.run.clear());
+    }
+
+    /// Forgets a candidate that is gone, and keeps what is usual.
+    pub fn forget_candidate(&mut self) {
+        self.close();
+        self.successes = 0;
+    }
+
+    /// Whether this request may go to the candidate. It may be using up a probe.
+    pub fn admits(&mut self, endpoint: EndpointIndex, user: UserId, now: Timestamp) -> bool {
+        let Some(cut) = &mut self.cut else {
+            return true;
+        };
+        let run = self.endpoints.get(endpoint).map_or(&[][..], |one| &one.run);
+        // A user who has not failed yet makes the better probe, and gets a head start.
+        let delay = FIRST_PAUSE_MS * u64::from(run.contains(&user));
+        let is_due = now >= cut.next_probe + Span::from_millis(delay);
+        let is_probe = is_due && !run.is_empty() && cut.probes < PROBES;
+        if is_probe {
+            cut.probes += 1;
+            cut.next_probe = now + Span::from_millis(FIRST_PAUSE_MS * 3u64.pow(cut.probes));
+        }
+        is_probe
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.cut.is_some()
+    }
+
+    /// Whether it has been open for longer than a burst lasts, with a probe in vain.
+    pub fn is_tripped(&self, now: Timestamp) -> bool {
+        let is_lasting = |cut: Cut| now - cut.at >= REPORT_AFTER && cut.probes > 0;
+        self.cut.is_some_and(is_lasting)
+    }
+}

@@ -1,0 +1,238 @@
+//! Judges a generation from the routers' samples of its attempts and of the baseline's.
+//!
+//! Each observation is read for every [`fault`]. A fault opens a [`case`] in four scopes: its endpoint
+//! and all endpoints, each in its zone and in all zones. The case's [`sequential`] test then compares
+//! what follows with what the [`baseline`] suffers, until the fault is proven or cleared.
+
+mod baseline;
+mod case;
+mod conclusion;
+mod exits;
+mod fault;
+mod identity;
+mod instances;
+mod outage;
+mod profile;
+mod sequential;
+mod totals;
+mod weighing;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+pub(crate) use conclusion::Conclusion;
+pub(crate) use exits::{ExitRates, Exited, Exposure};
+pub(crate) use totals::Totals;
+
+use self::{
+    baseline::{Baseline, Count, Place},
+    case::Case,
+    fault::{ByFault, Fault},
+    identity::Identities,
+    instances::Instances,
+    outage::Outage,
+};
+use crate::{
+    protocol::{Batch, EndpointName, Observation, Sample},
+    requests::users::{EndpointIndex, Users},
+    rollouts::Budget,
+    values::{BootId, Generation, RouterName, Span, Timestamp, Weight, Zone},
+};
+
+/// All routers' observations are gathered and judged in slots of this length.
+const SLOT: Span = Span::from_millis(250);
+const MOST_PER_SLOT: usize = 4096;
+const MOST_ENDPOINTS: usize = 1024;
+const MOST_ZONES: usize = 64;
+const USERS_KEPT: usize = 200_000;
+
+/// The traffic that a case is about. Unset means all.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Scope {
+    endpoint: Option<EndpointIndex>,
+    zone: Option<usize>,
+}
+
+impl Scope {
+    const ALL: Self = Self {
+        endpoint: None,
+        zone: None,
+    };
+
+    fn around(place: Place) -> [Self; 4] {
+        let (endpoint, zone) = (Some(place.endpoint), Some(place.zone));
+        [
+            (endpoint, None),
+            (endpoint, zone),
+            (None, zone),
+            (None, None),
+        ]
+        .map(|(endpoint, zone)| Self { endpoint, zone })
+    }
+}
+
+/// An observation that waits for its slot to close.
+#[derive(Debug, Clone)]
+struct Seen {
+    observation: Observation,
+    router: RouterName,
+    endpoint: EndpointIndex,
+    zone: usize,
+}
+
+impl Seen {
+    fn place(&self) -> Place<'_> {
+        Place {
+            endpoint: self.endpoint,
+            zone: self.zone,
+            instance: &self.observation.instance,
+        }
+    }
+}
+
+/// What the judge needs to know of the rollout.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Setting<'a> {
+    pub budget: &'a Budget,
+    pub baseline: Generation,
+    pub weight: Weight,
+    pub is_guard: bool,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Judge {
+    /// For each router and side, the number of the first observation that has not come yet.
+    received: BTreeMap<(RouterName, BootId), [u64; 2]>,
+    slot_opened: Timestamp,
+    slot: [Vec<Seen>; 2],
+    endpoint_names: Vec<EndpointName>,
+    endpoints: HashMap<EndpointName, EndpointIndex>,
+    zones: BTreeMap<Zone, usize>,
+
+    identities: Identities,
+    users: Users,
+    baseline: Baseline,
+    /// For each endpoint, how many of the baseline's users have met each fault.
+    baseline_harmed: Vec<ByFault<u32>>,
+
+    /// The zones where the judged generation has served, and how many users it has had in all.
+    reached: BTreeSet<usize>,
+    user_count: u32,
+    /// Its latest observations, without the repeats of clients that never succeed.
+    present: ByFault<Count>,
+    slot_counts: ByFault<Count>,
+    cases: BTreeMap<(Fault, Scope), Case>,
+    instances: Instances,
+    outage: Outage,
+}
+
+impl Default for Judge {
+    fn default() -> Self {
+        Self {
+            received: BTreeMap::new(),
+            slot_opened: Timestamp::default(),
+            slot: Default::default(),
+            endpoint_names: Vec::new(),
+            endpoints: HashMap::new(),
+            zones: BTreeMap::new(),
+            identities: Identities::default(),
+            users: Users::new(USERS_KEPT),
+            baseline: Baseline::default(),
+            baseline_harmed: Vec::new(),
+            reached: BTreeSet::new(),
+            user_count: 0,
+            present: Default::default(),
+            slot_counts: Default::default(),
+            cases: BTreeMap::new(),
+            instances: Instances::default(),
+            outage: Outage::default(),
+        }
+    }
+}
+
+impl Judge {
+    /// Takes in what is new in one router's sample.
+    pub fn observe(&mut self, router: &RouterName, boot: &BootId, sample: &Sample) {
+        let key = (router.clone(), boot.clone());
+        let mut received = self.received.get(&key).copied().unwrap_or_default();
+        for (side, batch) in [&sample.baseline, &sample.candidate]
+            .into_iter()
+            .enumerate()
+        {
+            let Batch {
+                first,
+                observations,
+            } = batch;
+            let known = received[side].saturating_sub(*first) as usize;
+            received[side] = received[side].max(first.saturating_add(observations.len() as u64));
+            let room = MOST_PER_SLOT.saturating_sub(self.slot[side].len());
+            for observation in observations.iter().skip(known).take(room) {
+                let seen = self.index(observation, router);
+                self.slot[side].extend(seen);
+            }
+        }
+        self.received.insert(key, received);
+    }
+
+    fn index(&mut self, observation: &Observation, router: &RouterName) -> Option<Seen> {
+        let name = &observation.endpoint;
+        if !self.endpoints.contains_key(name) && self.endpoints.len() < MOST_ENDPOINTS {
+            self.endpoints.insert(name.clone(), self.endpoints.len());
+            self.endpoint_names.push(name.clone());
+            self.baseline.profiles.push(Default::default());
+            self.baseline_harmed.push(Default::default());
+        }
+        let next_zone = self.zones.len();
+        let zone = match self.zones.get(&observation.zone) {
+            Some(zone) => *zone,
+            None if next_zone == MOST_ZONES => MOST_ZONES,
+            None => *self
+                .zones
+                .entry(observation.zone.clone())
+                .or_insert(next_zone),
+        };
+        let mut observation = observation.clone();
+        let is_plain = |id: &String| id.len() <= 128 && id.bytes().all(|b| b.is_ascii_graphic());
+        observation.request_id.take_if(|id| !is_plain(id));
+        Some(Seen {
+            endpoint: *self.endpoints.get(name)?,
+            observation,
+            router: router.clone(),
+            zone,
+        })
+    }
+
+    /// Whether any router has sent an observation of the judged generation.
+    pub fn has_evidence(&self) -> bool {
+        self.received.values().any(|[_, candidate]| *candidate > 0)
+    }
+
+    /// Forgets what speaks against the judged generation, and keeps the baseline.
+    pub fn acquit(&mut self) {
+        self.cases.clear();
+        (self.present, self.instances) = Default::default();
+    }
+
+    /// Judges the open slot if its time is up, and returns whether it was.
+    pub fn tick(&mut self, setting: Setting) -> bool {
+        if setting.now - self.slot_opened < SLOT {
+            return false;
+        }
+        self.slot_opened = setting.now;
+        let [baseline, candidate] = std::mem::take(&mut self.slot);
+        baseline.iter().for_each(|seen| self.learn(seen, setting));
+        let was_out = self.outage.is_on(setting.now);
+        candidate.iter().for_each(|seen| self.weigh(seen, setting));
+        if self.outage.is_on(setting.now) {
+            self.instances.excuse_ejections(setting.now);
+            if !was_out {
+                self.cases.clear();
+            }
+        }
+        self.outage.close_slot();
+        let bursts = std::mem::take(&mut self.slot_counts).map(case::is_burst);
+        self.cases
+            .retain(|(fault, _), case| case.close_slot(bursts[*fault as usize]));
+        true
+    }
+}
