@@ -45,7 +45,7 @@ pub struct Verdicts {
 }
 
 impl Verdicts {
-    #[tokio::main(flavor = "current_thread")]
+    #[tokio::main]
     pub async fn run(self, quorate: &Path, is_json: bool) -> Result<ExitCode> {
         let mut chosen = scenarios();
         for name in &self.scenario {

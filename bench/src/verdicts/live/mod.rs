@@ -14,7 +14,7 @@ use futures::{StreamExt, stream};
 use rand::{SeedableRng, rngs::StdRng};
 use reqwest::{Body, Client};
 use serde_json::Value;
-use tokio::{sync::watch, task::JoinSet};
+use tokio::{sync::watch, task::JoinSet, time::MissedTickBehavior};
 
 use super::{
     scenario::{Clients, Harm, LOOP_RATE, Loop, Outcome, Phase, Scenario},
@@ -147,6 +147,8 @@ impl Users<'_> {
     async fn send(&self, looping: Option<&Loop>) -> Vec<Harm> {
         let rate = looping.map_or(self.pace.per_second, |_| LOOP_RATE);
         let mut ticks = tokio::time::interval(Duration::from_secs_f64(1.0 / rate));
+        // Catching up on a busy machine would only make it busier.
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let client = match looping.is_some_and(|one| one.has_own_address) {
             true => {
                 let builder = quorate_api::http_client().tls_certs_only([]);
