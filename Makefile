@@ -1,7 +1,7 @@
 # Each target installs what it lacks first. `make help` lists them.
 
 BUILD_PACKAGES := build-essential cmake protobuf-compiler libprotobuf-dev
-TEST_PACKAGES := chromium chromium-driver curl default-jdk-headless etcd-server faketime haproxy nghttp2-client nginx npm openssl prometheus python3-venv systemd wrk
+TEST_PACKAGES := chromium chromium-driver curl etcd-server faketime haproxy nghttp2-client nginx npm openssl prometheus python3-venv systemd wrk
 LINT_PACKAGES := shellcheck
 
 STORE := etcd
@@ -22,6 +22,7 @@ demo: build-tools ## Watch a real fleet go through a canary, a promotion and a r
 	cargo run --locked --package quorate -- demo
 
 test: tools ## Run every test
+	@javac --release 25 --version >/dev/null 2>&1 || { echo "the tests need JDK 25 on the path"; exit 2; }
 	cargo test --locked --workspace --no-fail-fast
 
 test-etcd: tools ## Run the stores' tests against the etcd binary at ETCD
