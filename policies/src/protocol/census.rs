@@ -49,6 +49,7 @@ pub struct AttemptCount {
 
 impl AttemptCount {
     /// Counts the attempts that ended between two reports of one boot.
+    #[cfg_attr(not(feature = "promoter"), expect(dead_code))]
     pub(crate) fn add(&mut self, before: &InstanceStatus, after: &InstanceStatus) {
         for status in &after.generations {
             let was = before.of(status.generation).map(|status| &status.state);

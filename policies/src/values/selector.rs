@@ -24,6 +24,7 @@ impl Selector {
     }
 
     /// Whether an instance whose `key` is `value` could match.
+    #[cfg(feature = "promoter")]
     pub(crate) fn allows(&self, key: &str, value: &str) -> bool {
         self.0.get(key).is_none_or(|wanted| wanted == value)
     }
