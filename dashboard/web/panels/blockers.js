@@ -36,7 +36,10 @@ export function blockers({ status }) {
     const title = h("h3", {}, "not healthy on the active generation");
     items.push(h("li.warn", {}, title, concerns(status.troubled)));
   }
-  const notices = [(status.exits ?? []).map(fleetExits), (status.warnings ?? []).map(warning)].flat();
+  const notices = [
+    (status.exits ?? []).map(fleetExits),
+    (status.warnings ?? []).map(warning),
+  ].flat();
   return [
     heading("Blockers", !isRunning && listed.length > 0 && "as the last rollout ended"),
     items.length > 0 ? h("ul.blockers", {}, items) : muted("Nothing is waiting."),
