@@ -108,7 +108,7 @@ impl<'a> RoutedRequest<'a> {
         if !self.record.attempts.is_empty() {
             config.meter.count(Event::Retry);
         }
-        self.watched = config.watch.takes_look().then(|| self.sender());
+        self.watched = config.watch.watches_next().then(|| self.sender());
         let purpose = self.opinion_purpose(target);
         if purpose == Some(Purpose::Saving) {
             self.call.withhold_informational();

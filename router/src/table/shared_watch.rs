@@ -14,13 +14,13 @@ use quorate_policies::{
 
 use super::clock;
 
-/// The value of `looks_left` while a rollout is judged.
+/// The value of `attempts_left` while a rollout is judged.
 const UNLIMITED: u32 = u32::MAX;
 /// Between rollouts, one config is watched for at most this many attempts per report.
-const LOOKS: usize = 16;
-/// All configs share this many looks per report, this many kept observations between rollouts, and
+const WATCHED: usize = 16;
+/// All configs share this many watched attempts per report, this many kept observations between rollouts, and
 /// this many observations of each side in a report.
-const ALL_LOOKS: usize = 256;
+const ALL_WATCHED: usize = 256;
 const ALL_KEPT: usize = 16_384;
 const ALL_REPORTED: usize = 2048;
 const LEAST_OBSERVATIONS: usize = 64;
@@ -28,7 +28,7 @@ const LEAST_OBSERVATIONS: usize = 64;
 /// One config's part of what a router spends on watching.
 #[derive(Clone, Copy)]
 pub struct WatchBudget {
-    looks: u32,
+    watched: u32,
     kept: usize,
     reported: usize,
 }
@@ -37,7 +37,7 @@ impl WatchBudget {
     /// For a router with this many `configs`, of which `judged` are in a rollout.
     pub fn shared_among(configs: usize, judged: usize) -> Self {
         Self {
-            looks: (ALL_LOOKS / configs.max(1)).clamp(1, LOOKS) as u32,
+            watched: (ALL_WATCHED / configs.max(1)).clamp(1, WATCHED) as u32,
             kept: (ALL_KEPT / configs.max(1)).max(LEAST_OBSERVATIONS),
             reported: (ALL_REPORTED / judged.max(1)).max(1),
         }
@@ -47,15 +47,15 @@ impl WatchBudget {
 #[derive(Default)]
 pub struct SharedWatch {
     watch: Mutex<Watch>,
-    looks_left: AtomicU32,
+    attempts_left: AtomicU32,
     is_breaker_open: AtomicBool,
 }
 
 impl SharedWatch {
     /// Whether to watch the attempt that begins now.
-    pub fn takes_look(&self) -> bool {
+    pub fn watches_next(&self) -> bool {
         let spend = |left| (left != 0 && left != UNLIMITED).then(|| left - 1);
-        self.looks_left.try_update(Relaxed, Relaxed, spend) != Err(0)
+        self.attempts_left.try_update(Relaxed, Relaxed, spend) != Err(0)
     }
 
     pub fn is_breaker_open(&self) -> bool {
@@ -76,8 +76,8 @@ impl SharedWatch {
     pub fn follow(&self, routing: &Routing) {
         self.with(|watch, _| watch.follow(routing));
         match routing.judged() {
-            Some(_) => self.looks_left.store(UNLIMITED, Relaxed),
-            None => drop(self.looks_left.fetch_min(LOOKS as u32, Relaxed)),
+            Some(_) => self.attempts_left.store(UNLIMITED, Relaxed),
+            None => drop(self.attempts_left.fetch_min(WATCHED as u32, Relaxed)),
         }
     }
 
@@ -87,7 +87,7 @@ impl SharedWatch {
             let sample = watch.sample(budget.reported, now);
             if sample.is_none() {
                 watch.tidy(budget.kept, now);
-                self.looks_left.store(budget.looks, Relaxed);
+                self.attempts_left.store(budget.watched, Relaxed);
             }
             (sample, watch.tripped(now))
         })

@@ -12,7 +12,7 @@ pub(super) struct Standby {
     pub replaced_at: Option<Timestamp>,
     /// Whether its host has reported that requests have stopped coming.
     pub is_idle: bool,
-    /// While its goal is standby: when that began, and how long pins to it last.
+    /// When the registry put it on standby, and how long after that a client may still be pinned to it.
     began_with_pin: Option<(Timestamp, Span)>,
 }
 

@@ -56,9 +56,9 @@ impl Analysis {
     }
 
     /// Judges the same rollout afresh, against the same baseline.
-    pub fn acquit(&mut self) {
+    pub fn judge_afresh(&mut self) {
         let (mut judge, watched) = (self.judge.take(), self.watched);
-        judge.iter_mut().for_each(|judge| judge.acquit());
+        judge.iter_mut().for_each(|judge| judge.forget_evidence());
         self.restart(self.totals.baseline().clone());
         (self.judge, self.watched) = (judge, watched);
     }

@@ -174,7 +174,7 @@ impl Config {
         if let Some(rollout) = self.ledger.rollout_mut()
             && rollout.resume(env.now)
         {
-            self.analysis.acquit();
+            self.analysis.judge_afresh();
         }
         self.ledger
             .log(EventKind::Resumed, author, "resumed the rollout", env);

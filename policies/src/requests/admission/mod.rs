@@ -30,7 +30,7 @@ pub struct Admission<H> {
     pub holder: H,
     /// The request's bucket. There is none while nothing splits the traffic.
     pub bucket: Option<Bucket>,
-    /// A request without a requirement runs on another generation than its own side's.
+    /// A request without a requirement runs on another generation than its bucket selects.
     pub fallback: bool,
 }
 
@@ -64,7 +64,10 @@ impl Denial {
 
     /// No later table can admit the request.
     pub fn is_final(self) -> bool {
-        matches!(self, Self::Revoked | Self::Retired)
+        match self {
+            Self::Revoked | Self::Retired => true,
+            Self::NotKnown | Self::NotLive | Self::NoneActive | Self::NoHolder(_) => false,
+        }
     }
 }
 
@@ -72,6 +75,7 @@ impl Denial {
 struct Side {
     generation: Option<Generation>,
     bucket: Option<Bucket>,
+    /// It points at the outgoing generation, which serves what the active one cannot carry yet.
     spilled: bool,
 }
 

@@ -75,14 +75,14 @@ impl Endpoints {
         self.is_full
     }
 
-    /// The endpoint of a request. With a `teacher`, who got an answer other than "not found", the
+    /// The endpoint of a request. If it was `found_by` a user, who got no "not found", the
     /// path's words come a step closer to being known.
-    pub fn find(&mut self, method: &str, path: &str, teacher: Option<UserId>) -> EndpointIndex {
+    pub fn find(&mut self, method: &str, path: &str, found_by: Option<UserId>) -> EndpointIndex {
         if self.nodes.is_empty() {
             self.nodes.push(Node::default());
             self.names.push(EndpointName::new("OTHER", "/*"));
         }
-        if let Some(user) = teacher {
+        if let Some(user) = found_by {
             add_distinct(&mut self.first_users, user, FEW_USERS);
         }
         let mut node = Some(0);
@@ -90,11 +90,11 @@ impl Endpoints {
         for (depth, segment) in segments.take(DEEPEST + 1).enumerate() {
             node = node.and_then(|node| match depth {
                 DEEPEST => self.placeholder(node, Placeholder::Deeper),
-                _ => self.child(node, segment, teacher),
+                _ => self.child(node, segment, found_by),
             });
         }
         let method = METHODS.iter().position(|known| *known == method);
-        let endpoint = node.and_then(|node| self.endpoint(node, method, teacher.is_some()));
+        let endpoint = node.and_then(|node| self.endpoint(node, method, found_by.is_some()));
         endpoint.unwrap_or(0)
     }
 
@@ -115,7 +115,7 @@ impl Endpoints {
         node.endpoints[method]
     }
 
-    fn child(&mut self, parent: usize, segment: &str, teacher: Option<UserId>) -> Option<usize> {
+    fn child(&mut self, parent: usize, segment: &str, found_by: Option<UserId>) -> Option<usize> {
         let node = &mut self.nodes[parent];
         if let Some(word) = node.words.get_mut(segment)
             && word.node.is_some()
@@ -126,7 +126,7 @@ impl Endpoints {
         if node.is_closed || !is_word(segment) {
             return self.placeholder(parent, Placeholder::Id);
         }
-        let learned = teacher.and_then(|user| self.learn(parent, segment, user));
+        let learned = found_by.and_then(|user| self.learn(parent, segment, user));
         learned.or_else(|| self.placeholder(parent, Placeholder::Unknown))
     }
 

@@ -118,8 +118,9 @@ impl Watch {
         let (user, reply, opinion) = (asked.user, attempted.reply, attempted.opinion);
         let is_over = reply.ending != Ending::Overdue;
         let is_missing = matches!(reply.ending, Ending::Status(404 | 405 | 501));
-        let teacher = (!is_missing || opinion == Some(Opinion::Better)).then_some(user);
-        let endpoint = self.endpoints.find(asked.method, asked.path, teacher);
+        // Only a path that exists may add to the names, so that clients cannot invent endpoints.
+        let found_by = (!is_missing || opinion == Some(Opinion::Better)).then_some(user);
+        let endpoint = self.endpoints.find(asked.method, asked.path, found_by);
         let name = self.endpoints.name(endpoint);
         let nth = match self.attempts.get_mut(attempted.instance) {
             _ if side == Side::Baseline => 0,

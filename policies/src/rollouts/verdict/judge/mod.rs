@@ -208,7 +208,7 @@ impl Judge {
     }
 
     /// Forgets what speaks against the judged generation, and keeps the baseline.
-    pub fn acquit(&mut self) {
+    pub fn forget_evidence(&mut self) {
         self.cases.clear();
         (self.present, self.instances) = Default::default();
     }
