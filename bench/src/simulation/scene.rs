@@ -154,6 +154,12 @@ impl Scene {
         self.in_flight.insert(key, message);
     }
 
+    /// Loses the answers that are on their way, as when the registry's connections break.
+    pub fn drop_answers(&mut self) {
+        self.in_flight
+            .retain(|_, message| matches!(message, Message::Call(_)));
+    }
+
     pub fn arrival(&mut self) -> Option<Message> {
         self.in_flight
             .first_entry()

@@ -34,7 +34,13 @@ impl FeedPosition {
         if feed.since.is_some() && feed.since != self.version {
             return Err(FeedMismatch::Gap);
         }
-        (self.version, self.withheld) = (Some(offered), feed.withheld.clone());
+        let mut withheld = feed.withheld.clone();
+        for (config, one) in &mut withheld {
+            // The feed repeats a version from a report that may be old, so the router's own wins.
+            let own = self.withheld.get(config).map(|before| before.kept);
+            one.kept = own.or(self.version).unwrap_or(one.kept);
+        }
+        (self.version, self.withheld) = (Some(offered), withheld);
         Ok(())
     }
 

@@ -58,7 +58,13 @@ impl Mixups {
     }
 
     pub fn step(&mut self, scene: &mut Scene) {
-        self.wrong.take_if(|wrong| wrong.until <= scene.now);
+        if self
+            .wrong
+            .take_if(|wrong| wrong.until <= scene.now)
+            .is_some()
+        {
+            scene.drop_answers();
+        }
         if let Some(wrong) = &mut self.wrong {
             wrong
                 .registry
@@ -135,6 +141,8 @@ impl World {
         }
         self.scene.note(format_args!("registry: {what}"));
         self.scene.count(what);
+        // A peer waits for one answer at a time, so one store's cannot overtake another's.
+        self.scene.drop_answers();
         let (mut until, registry) = (self.scene.within(2 * LEASE.millis()), Registry::default());
         if self.is_gentle && truth.active.is_some() {
             // The fleet moves to that store and back. Routers cannot follow a move that is cut
