@@ -16,6 +16,9 @@ use procfs::{
     process::{FDTarget, Process},
 };
 
+/// How many descriptors of every process are read in a search for a listening socket.
+const LOWEST_DESCRIPTORS: usize = 64;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ProcessEntry {
     pub pid: i32,
@@ -34,6 +37,15 @@ pub struct Listener {
     pub inode: u64,
     /// How many connections wait for a process to accept them.
     pub unaccepted: u32,
+}
+
+/// The processes that have certain sockets open.
+pub struct Holders<'a> {
+    pub found: Vec<&'a ProcessEntry>,
+    /// The processes whose descriptors the agent may not read.
+    pub hidden: Vec<&'a ProcessEntry>,
+    /// The inodes of the sockets that no visible process has open.
+    pub unclaimed: BTreeSet<u64>,
 }
 
 /// Lists every process that has not ended.
@@ -62,22 +74,73 @@ pub fn title(pid: i32) -> String {
     words.unwrap_or_default().join(" ")
 }
 
-/// Returns the inodes of the sockets that a process has open, or `None` if the agent may not look.
-pub fn sockets(pid: i32) -> Option<BTreeSet<u64>> {
-    let descriptors: Vec<_> = match Process::new(pid).and_then(|process| process.fd()) {
-        Ok(descriptors) => descriptors.flatten().collect(),
+/// Finds out which of `running` have any of the sockets with the inodes `wanted` open.
+///
+/// Requests wait while this runs, and a busy host has descriptors by the hundred thousand. Programs
+/// open their listening sockets early, so at first only each process's lowest descriptors are read.
+/// The rest are read for the programs found in that way, or for all if a socket is still unclaimed.
+pub fn holders<'a>(running: &'a [ProcessEntry], wanted: &BTreeSet<u64>) -> Holders<'a> {
+    let first = Holders::search(running, wanted, |_| LOWEST_DESCRIPTORS);
+    Holders::search(running, wanted, |process| {
+        let is_same_program = first.found.iter().any(|one| one.name == process.name);
+        if is_same_program || !first.unclaimed.is_empty() {
+            usize::MAX
+        } else {
+            0
+        }
+    })
+}
+
+impl<'a> Holders<'a> {
+    /// Reads up to `limit` descriptors of each process.
+    fn search(
+        running: &'a [ProcessEntry],
+        wanted: &BTreeSet<u64>,
+        limit: impl Fn(&ProcessEntry) -> usize,
+    ) -> Self {
+        let mut holders = Self {
+            found: Vec::new(),
+            hidden: Vec::new(),
+            unclaimed: wanted.clone(),
+        };
+        for process in running {
+            match held_sockets(process.pid, wanted, limit(process)) {
+                Some(held) if held.is_empty() => {}
+                Some(held) => {
+                    holders.unclaimed.retain(|inode| !held.contains(inode));
+                    holders.found.push(process);
+                }
+                None => holders.hidden.push(process),
+            }
+        }
+        holders
+    }
+}
+
+/// Returns those of `wanted` that are among a process's first `limit` descriptors, or `None` if the
+/// agent may not look.
+fn held_sockets(pid: i32, wanted: &BTreeSet<u64>, limit: usize) -> Option<BTreeSet<u64>> {
+    let mut held = BTreeSet::new();
+    let mut descriptors = match Process::new(pid).and_then(|process| process.fd()) {
+        Ok(descriptors) => descriptors.flatten().peekable(),
         Err(procfs::ProcError::PermissionDenied(_)) => return None,
-        Err(_) => return Some(BTreeSet::new()),
+        Err(_) => return Some(held),
     };
     // A root user without CAP_SYS_PTRACE may list the descriptors but can read none of them.
-    if descriptors.is_empty() && find(pid).is_some() {
+    if descriptors.peek().is_none() && find(pid).is_some() {
         return None;
     }
-    let sockets = descriptors.iter().filter_map(|one| match one.target {
-        FDTarget::Socket(inode) => Some(inode),
-        _ => None,
-    });
-    Some(sockets.collect())
+    for descriptor in descriptors.take(limit) {
+        if let FDTarget::Socket(inode) = descriptor.target
+            && wanted.contains(&inode)
+        {
+            held.insert(inode);
+        }
+        if held.len() == wanted.len() {
+            break;
+        }
+    }
+    Some(held)
 }
 
 /// Lists the sockets that listen on `port`, at any address.
@@ -101,4 +164,24 @@ fn listening(table: &str) -> Option<TcpNetEntries> {
     let lines = BufReader::new(File::open(table).ok()?).lines();
     let wanted: Vec<_> = lines.map_while(Result::ok).take_while(is_wanted).collect();
     TcpNetEntries::from_buf_read(wanted.join("\n").as_bytes(), procfs::current_system_info()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_socket_is_found_however_many_descriptors_come_before_it() {
+        let open = |_| File::open("/dev/null").unwrap();
+        let _files: Vec<_> = (0..2 * LOWEST_DESCRIPTORS).map(open).collect();
+        let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+        let listening = listeners(socket.local_addr().unwrap().port());
+        let (running, wanted) = (all(), listening.iter().map(|one| one.inode).collect());
+        let holders = holders(&running, &wanted);
+        let pids: Vec<_> = holders.found.iter().map(|one| one.pid).collect();
+        assert_eq!(pids, [std::process::id().cast_signed()]);
+        assert!(holders.unclaimed.is_empty());
+    }
 }

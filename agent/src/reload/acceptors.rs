@@ -8,7 +8,7 @@ use std::{
 
 use quorate_policies::values::Address;
 
-use crate::processes::{self, Listener, ProcessEntry};
+use crate::processes::{self, Holders, Listener, ProcessEntry};
 
 /// Programs that listen in a container's place, and so hide the processes that really answer.
 const FORWARDERS: [&str; 5] = [
@@ -122,18 +122,11 @@ impl Acceptors {
             return Self::default();
         }
         let running = processes::all();
-        let (mut holders, mut hidden, mut without_process) =
-            (Vec::new(), Vec::new(), sockets.clone());
-        for process in &running {
-            match processes::sockets(process.pid) {
-                Some(open) if open.is_disjoint(&sockets) => {}
-                Some(open) => {
-                    without_process.retain(|inode| !open.contains(inode));
-                    holders.push(process);
-                }
-                None => hidden.push(process),
-            }
-        }
+        let Holders {
+            found: holders,
+            hidden,
+            unclaimed,
+        } = processes::holders(&running, &sockets);
         let by_pid: HashMap<_, _> = running.iter().map(|one| (one.pid, one)).collect();
         let describe = |process: &&ProcessEntry| {
             let lineage = std::iter::successors(Some(*process), |child| {
@@ -154,8 +147,8 @@ impl Acceptors {
         });
         let mut all: Vec<_> = holders.iter().map(describe).collect();
         let is_forwarded = all.iter().any(|one| one.runs_any_of(&FORWARDERS));
-        let is_complete = without_process.is_empty() && !has_hidden_worker && !is_forwarded;
-        all.extend(without_process.into_iter().map(Acceptor::Hidden));
+        let is_complete = unclaimed.is_empty() && !has_hidden_worker && !is_forwarded;
+        all.extend(unclaimed.into_iter().map(Acceptor::Hidden));
         Self {
             sockets,
             all,

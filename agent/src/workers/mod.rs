@@ -238,17 +238,14 @@ fn listening_processes(port: u16) -> Vec<i32> {
     if listeners.is_empty() {
         return Vec::new();
     }
-    let holds = |pid: &i32| {
-        let sockets = processes::sockets(*pid).unwrap_or_default();
-        listeners.iter().any(|one| sockets.contains(&one.inode))
-    };
+    let sockets = listeners.iter().map(|one| one.inode).collect();
+    let running = processes::all();
     // The gate may use the same port on another address, and under socket activation the init
     // process holds the application's socket too.
     let others = [1, std::process::id().cast_signed()];
-    let pids = processes::all().into_iter().map(|process| process.pid);
-    pids.filter(|pid| !others.contains(pid))
-        .filter(holds)
-        .collect()
+    let holders = processes::holders(&running, &sockets).found;
+    let pids = holders.iter().map(|process| process.pid);
+    pids.filter(|pid| !others.contains(pid)).collect()
 }
 
 /// Decides which counter a worker's exit belongs to, if any. A worker that is recycled on purpose
