@@ -9,7 +9,6 @@ use indicatif::ProgressBar;
 use quorate_api::{Client, ClientError};
 use quorate_policies::{
     protocol::{Blocker, BlockerCode, RolloutState, RolloutStatus},
-    rollouts::Outcome,
     values::{ConfigName, Generation, Span},
 };
 
@@ -43,7 +42,9 @@ impl Followed {
         let mut text = format!("generation {} {outcome}", self.generation);
         if let Some(rollout) = self.rollout.as_ref().filter(|_| self.exit != Exit::Success) {
             let verdict = &rollout.verdict;
-            if verdict.outcome == Outcome::Fail && !verdict.findings.is_empty() {
+            let reasons = rollout.reason.as_deref().zip(verdict.reason.as_deref());
+            let is_cause = reasons.is_some_and(|(own, verdicts)| own.contains(verdicts));
+            if is_cause && !verdict.findings.is_empty() {
                 let lines = verdict.findings.iter().flat_map(view::finding_lines);
                 text += ":";
                 text.extend(lines.map(|line| format!("\n  {line}")));

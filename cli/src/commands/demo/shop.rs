@@ -25,7 +25,8 @@ pub struct Shop {
 #[derive(Deserialize)]
 struct Config {
     shipping: String,
-    pages: Vec<String>,
+    #[serde(default)]
+    disabled_pages: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,7 +58,7 @@ async fn page(
     Extension(config): Extension<Snapshot<Config>>,
     uri: Uri,
 ) -> Result<Json<Page>, StatusCode> {
-    if !config.pages.iter().any(|page| page == uri.path()) {
+    if config.disabled_pages.iter().any(|page| page == uri.path()) {
         return Err(StatusCode::NOT_FOUND);
     }
     Ok(Json(Page {

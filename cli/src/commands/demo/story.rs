@@ -3,7 +3,6 @@
 use anyhow::Result;
 use console::style;
 use quorate_policies::protocol::{BlockerCode, RolloutState, Status};
-use serde_json::json;
 
 use super::{
     fleet::Fleet,
@@ -18,14 +17,9 @@ stage = [{ weight = "10%", manual = true }]
 
 pub async fn tell(fleet: &mut Fleet) -> Result<Counts> {
     fleet.write("plan.toml", PLAN)?;
-    for (folder, shipping, last_page) in [
-        ("v1", "standard", "/pay"),
-        ("v2", "free", "/pay"),
-        ("v3", "free", "/pya"),
-    ] {
-        let config = json!({ "shipping": shipping, "pages": ["/", "/cart", last_page] });
-        fleet.write(&format!("{folder}/shop.json"), &config.to_string())?;
-    }
+    fleet.write("v1/shop.json", r#"{ "shipping": "standard" }"#)?;
+    fleet.write("v2/shop.json", r#"{ "shipping": "free" }"#)?;
+    fleet.write("v3/shop.json", r#"{ "shipping": "free", "disabled_pages": ["/pay"] }"#)?;
 
     heading("Six instances in zones a, b and c, behind one router");
     for zone in ["a", "b", "c"] {
@@ -78,7 +72,7 @@ pub async fn tell(fleet: &mut Fleet) -> Result<Counts> {
     fleet.status_with(|status| is_active(&status, 1)).await?;
     traffic.watch("Rolled back to 1").await;
 
-    heading("A typo breaks one page. Its users get the active generation's answer instead");
+    heading("A release breaks one page. Its users get the active generation's answer instead");
     operate(fleet, "publish checkout v3 --plan plan.toml").await?;
     let finding = fleet.status_with(|status| {
         let failed = status

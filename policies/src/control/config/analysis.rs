@@ -201,8 +201,12 @@ pub(super) fn reported_exits(
     } else if old.boot == report.boot && report.sequence > old.sequence {
         let matters = |one: &&GenerationStatus| [judged, baseline].contains(&Some(one.generation));
         for status in report.status.generations.iter().filter(matters) {
-            let before = old.status.of(status.generation).map(|one| &one.ends);
-            let (before, ends) = (before.cloned().unwrap_or_default(), &status.ends);
+            // A program that cannot start is a rejection, whose message says more than a count.
+            let before = old.status.of(status.generation);
+            let Some(before) = before.filter(|before| before.state.is_applied()) else {
+                continue;
+            };
+            let (before, ends) = (&before.ends, &status.ends);
             let cause = ends.last_exit.as_deref().unwrap_or("cause unknown");
             for (exit, count, before) in [
                 (Exit::Crash, ends.exits, before.exits),
