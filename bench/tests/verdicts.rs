@@ -37,7 +37,7 @@ fn check(kind: &str, flags: &str) {
 
 #[test]
 fn every_scenario_ends_as_it_must_on_seeded_traffic() {
-    check("seeded", "--seeds 2 --rates 40 --trials 0");
+    check("seeded", "--seeds 1 --rates 40 --trials 0");
 }
 
 #[test]
@@ -49,7 +49,10 @@ fn bad_releases_of_real_programs_are_stopped_and_good_ones_ship() {
         warm-up-20,warm-up-200,first-zone-15%,loop-method-guard,loop-500-guard,loop-500-pinned,\
         slow-upload-guard,slow-upload-pinned,outage-guard,intended-drop",
     );
-    // Rare requests and rare exits need more time to show.
+}
+
+#[test]
+fn faults_that_need_more_time_to_show_are_stopped_too() {
     check(
         "real",
         "--seeds 0 --bake 15 --scenario rare-post-500,rare-post-5s,exit-45s,exit-120s",

@@ -136,6 +136,8 @@ pub fn all() -> Vec<Scenario> {
         release("warm-up-20", Ships, WarmUp(20)),
         release("warm-up-200", Ships, WarmUp(200)),
         good("first-zone-15%").beside(in_zone("a", of_requests(0.15, Status(500)))),
+        good("first-zone-redirects").beside(in_zone("a", Status(302))),
+        good("first-zone-html").beside(in_zone("a", Html)),
         good("loop-method-guard").looping(Guard, "FROB /search", |_| {}),
         good("loop-method-pinned").looping(Canary, "FROB /search", |_| {}),
         good("loop-500-guard").looping(Guard, "POST /cart", |_| {}),

@@ -4,6 +4,7 @@ mod admission;
 mod attestation;
 mod bucket;
 mod fence;
+pub(crate) mod local_answers;
 mod requirement;
 pub(crate) mod users;
 mod watch;

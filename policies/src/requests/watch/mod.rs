@@ -18,7 +18,10 @@ use self::{
     log::Log,
     opinions::{Opinions, Subject},
 };
-use super::users::{Side, Users};
+use super::{
+    local_answers::{LocalAnswers, Places},
+    users::{Side, Users},
+};
 use crate::{
     protocol::{Ending, Observation, Opinion, Reply, Routing, Sample, UserId},
     values::{Generation, InstanceName, Span, Timestamp, Weight, Zone},
@@ -67,6 +70,7 @@ pub struct Watch {
     /// The judged generation's attempts by instance, which say whether it has warmed up there.
     attempts: BTreeMap<InstanceName, u32>,
     breaker: Breaker,
+    local_answers: LocalAnswers,
     opinions: Opinions,
 }
 
@@ -83,6 +87,7 @@ impl Default for Watch {
             logs: BTreeMap::new(),
             attempts: BTreeMap::new(),
             breaker: Breaker::default(),
+            local_answers: LocalAnswers::default(),
             opinions: Opinions::default(),
         }
     }
@@ -149,7 +154,12 @@ impl Watch {
             };
             log.push(observation, now);
         }
+        let places = Places(endpoint, attempted.instance, attempted.zone);
         if side == Side::Baseline {
+            if is_over && !reply.spends_budget() {
+                let is_unusual = self.breaker.is_failure(endpoint, reply);
+                self.local_answers.note(places, user, reply, is_unusual);
+            }
             self.breaker.active_replied(endpoint, user, reply);
             return false;
         }
@@ -161,6 +171,7 @@ impl Watch {
             None => {
                 self.breaker.is_failure(endpoint, reply)
                     && (!name.is_mixture() || reply.spends_budget())
+                    && !self.local_answers.explains(places, reply)
             }
         };
         if self.is_guard || asked.is_pinned || opinion == Some(Opinion::Same) {
@@ -241,7 +252,7 @@ impl Watch {
     /// Between rollouts, cuts what it remembers down to about `kept` observations.
     pub fn tidy(&mut self, kept: usize, now: Timestamp) {
         if self.endpoints.is_full() && now - self.learning_since >= RELEARN_AFTER {
-            (self.endpoints, self.breaker) = Default::default();
+            (self.endpoints, self.breaker, self.local_answers) = Default::default();
             (self.users, self.learning_since) = (Users::new(USERS_KEPT), now);
         }
         self.logs.values_mut().for_each(|log| log.keep(kept));

@@ -33,7 +33,10 @@ use self::{
 };
 use crate::{
     protocol::{Batch, EndpointName, Observation, Sample},
-    requests::users::{EndpointIndex, Users},
+    requests::{
+        local_answers::LocalAnswers,
+        users::{EndpointIndex, Users},
+    },
     rollouts::Budget,
     values::{BootId, Generation, RouterName, Span, Timestamp, Weight, Zone},
 };
@@ -112,6 +115,7 @@ pub(crate) struct Judge {
     identities: Identities,
     users: Users,
     baseline: Baseline,
+    local_answers: LocalAnswers,
     /// For each endpoint, how many of the baseline's users have met each fault.
     baseline_harmed: Vec<ByFault<u32>>,
 
@@ -138,6 +142,7 @@ impl Default for Judge {
             identities: Identities::default(),
             users: Users::new(USERS_KEPT),
             baseline: Baseline::default(),
+            local_answers: LocalAnswers::default(),
             baseline_harmed: Vec::new(),
             reached: BTreeSet::new(),
             user_count: 0,

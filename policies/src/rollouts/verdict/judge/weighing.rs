@@ -9,7 +9,10 @@ use super::{
 };
 use crate::{
     protocol::{Ending, Opinion, Reply, UserId},
-    requests::users::{EndpointIndex, Side},
+    requests::{
+        local_answers::Places,
+        users::{EndpointIndex, Side},
+    },
     values::Timestamp,
 };
 
@@ -49,6 +52,15 @@ impl Judge {
         self.identities.learn(observation);
         let user = self.identities.user(observation, self.is_known(endpoint));
         let faults = self.read(seen, reply, None, setting);
+        if reply.is_success() || reply.is_refusal() {
+            let profile = &self.baseline.profiles[endpoint];
+            let is_unusual = |(fault, is_fault): (Fault, bool)| {
+                is_fault && fault.is_change() && profile.share_before(fault) > 0.5
+            };
+            let places = Places(endpoint, &observation.instance, &observation.zone);
+            self.local_answers
+                .note(places, user, reply, shown(faults).any(is_unusual));
+        }
         let history = (self.users).note(user, endpoint, Side::Baseline, reply.is_success());
         for fault in Fault::ALL {
             if faults[fault as usize] == Some(true) && history.baseline_faults & fault.bit() == 0 {
@@ -138,7 +150,10 @@ impl Judge {
             (self.outage).add(endpoint, reply.is_error(), opinion, usual, now);
         }
         let is_evidence = opinion != Some(Opinion::Same) && !self.outage.excuses(endpoint, now);
-        for (fault, is_fault) in shown(faults) {
+        let places = Places(endpoint, &observation.instance, &observation.zone);
+        let is_local = self.local_answers.explains(places, reply);
+        for (fault, is_fault) in shown(faults).filter(|(fault, _)| !(is_local && fault.is_change()))
+        {
             if !is_repeat {
                 self.present[fault as usize].add(is_fault, totals::PRESENT as f64);
                 self.slot_counts[fault as usize].add(is_fault, f64::MAX);
