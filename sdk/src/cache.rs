@@ -26,10 +26,16 @@ pub(crate) struct Cache {
     /// Holds files and folders that are still being written or deleted.
     scratch: PathBuf,
     assignment: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl Cache {
+    /// Frees the folder for another instance. Closing the file is not enough: a child process that
+    /// is just starting shares it, and a cancelled attempt may hold the cache for a moment.
+    pub fn unlock(&self) {
+        let _ = self.lock.unlock();
+    }
+
     pub fn open(folder: &Path, config: &ConfigName) -> Result<Self, Error> {
         let unusable = |source| Error::DataDir {
             path: folder.to_owned(),
@@ -46,7 +52,7 @@ impl Cache {
             generations: root.join("generations"),
             scratch: root.join("attempts"),
             assignment: root.join(format!("{config}.assignment.json")),
-            _lock: lock,
+            lock,
         };
         if cache.scratch.exists() {
             fs::remove_dir_all(&cache.scratch).map_err(unusable)?;

@@ -77,7 +77,9 @@ pub(crate) async fn run<H: Host>(
     if let Some(saved) = saved {
         driver.machine.assign(saved);
     }
-    let saving = cache.map(|cache| tokio::spawn(save_assignments(cache, driver.saved.subscribe())));
+    let saving = cache
+        .clone()
+        .map(|cache| tokio::spawn(save_assignments(cache, driver.saved.subscribe())));
     let mut link = pin!(Link::new(shared.clone(), client, answer_sender).run());
     while driver.step() {
         let wake_at = driver
@@ -96,9 +98,10 @@ pub(crate) async fn run<H: Host>(
     }
     drop(driver);
     if let Some(saving) = saving {
-        // The data folder is free for the next boot by the time that this one counts as stopped.
         let _ = saving.await;
     }
+    // The data folder is free for the next boot by the time that this one counts as stopped.
+    cache.inspect(|cache| cache.unlock());
 }
 
 impl<H: Host> Driver<H> {

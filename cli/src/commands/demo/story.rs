@@ -19,7 +19,10 @@ pub async fn tell(fleet: &mut Fleet) -> Result<Counts> {
     fleet.write("plan.toml", PLAN)?;
     fleet.write("v1/shop.json", r#"{ "shipping": "standard" }"#)?;
     fleet.write("v2/shop.json", r#"{ "shipping": "free" }"#)?;
-    fleet.write("v3/shop.json", r#"{ "shipping": "free", "disabled_pages": ["/pay"] }"#)?;
+    fleet.write(
+        "v3/shop.json",
+        r#"{ "shipping": "free", "disabled_pages": ["/pay"] }"#,
+    )?;
 
     heading("Six instances in zones a, b and c, behind one router");
     for zone in ["a", "b", "c"] {
