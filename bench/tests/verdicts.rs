@@ -45,7 +45,7 @@ fn bad_releases_of_real_programs_are_stopped_and_good_ones_ship() {
     check(
         "real",
         "--seeds 0 --bake 4 --rate 60 --at-once 6 --scenario \
-        route-404,all-401,all-403,redirect-loop,empty-body,hang-30%,body-hang-30%,last-zone-500,\
+        route-404,form-403,all-401,all-403,redirect-loop,empty-body,hang-30%,body-hang-30%,last-zone-500,\
         warm-up-20,warm-up-200,first-zone-15%,loop-method-guard,loop-500-guard,loop-500-pinned,\
         slow-upload-guard,slow-upload-pinned,outage-guard,intended-drop",
     );

@@ -192,6 +192,7 @@ impl Router {
             user,
             address: user,
             is_pinned: request.requirement.is_some(),
+            has_pin_cookie: false,
         };
         let mut tried = Vec::new();
         let (generation, name, reply) = loop {

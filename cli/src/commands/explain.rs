@@ -110,15 +110,20 @@ fn history(entry: &Entry) -> String {
     rows.extend(entry.config.iter().map(|config| row("config", config)));
     rows.extend(entry.digest.map(|digest| row("digest", digest)));
     rows.extend(entry.bucket.map(|bucket| row("bucket", bucket)));
-    rows.extend(
-        entry
-            .fallback
-            .then(|| row("fallback", "its own side could not serve it")),
-    );
+    rows.extend(entry.fallback.then(|| {
+        row(
+            "fallback",
+            "the generation for its bucket had no holder, or failed it",
+        )
+    }));
     rows.extend(entry.attempts.iter().map(|attempt| {
         let (generation, instance, boot) = (attempt.generation, &attempt.instance, &attempt.boot);
         let place = format!("generation {generation} on {instance}, boot {boot}");
-        row("attempt", format_args!("{place}: {}", attempt.outcome))
+        let status = attempt.status.map(|status| format!(" ({status})"));
+        row(
+            "attempt",
+            format_args!("{place}: {}{}", attempt.outcome, status.unwrap_or_default()),
+        )
     }));
     columns(&rows)
 }

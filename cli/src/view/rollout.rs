@@ -99,7 +99,7 @@ pub fn verdict(verdict: &Verdict) -> Vec<[String; 2]> {
 pub fn finding_lines(finding: &Finding) -> Vec<String> {
     let explain = finding.requests.first().map(|request| {
         let (id, router) = (safe(&request.id), &request.router);
-        format!("  look at one: quorate explain --request {id} (on router {router})")
+        format!("  look at one: quorate explain --request {id} (with the --url of router {router})")
     });
     let flag = finding.may_change.iter();
     let flag = flag.map(|one| format!("  if it is intended: --may-change '{one}'"));

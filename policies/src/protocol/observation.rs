@@ -101,6 +101,9 @@ pub struct Observation {
     /// The router ejected the instance because of this attempt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ejected: bool,
+    /// A requirement or a cookie chose the generation, and not the bucket.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pinned: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub request_id: Option<String>,
 }

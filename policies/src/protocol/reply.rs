@@ -139,6 +139,14 @@ impl Reply {
         matches!(self.ending, Ending::Status(300..500)) && !self.is_success()
     }
 
+    pub fn is_redirect(self) -> bool {
+        matches!(self.ending, Ending::Status(300..400)) && !self.is_success()
+    }
+
+    pub fn is_client_error(self) -> bool {
+        matches!(self.ending, Ending::Status(400..500))
+    }
+
     pub fn is_denial(self) -> bool {
         matches!(self.ending, Ending::Status(401 | 403))
     }

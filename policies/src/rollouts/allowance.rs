@@ -8,12 +8,13 @@ use crate::{
 };
 
 const LONGEST: usize = 1024;
+const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
 /// Allows one outcome on the paths that match a pattern.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Allowance {
     method: Option<String>,
-    /// `*` and `{name}` match one segment, `**` any number, and a `*` within a segment any text.
+    /// `*`, `{name}` and `:name` match one segment, `**` any number, and a `*` within a segment any text.
     pattern: String,
     outcome: Allowed,
 }
@@ -89,6 +90,7 @@ fn matches(pattern: &str, path: &str) -> bool {
     });
     let is_segment = |pattern: &&str, segment: &&str| {
         pattern.starts_with('{') && pattern.ends_with('}')
+            || pattern.starts_with(':')
             || wildcard(pattern.as_bytes(), segment.as_bytes(), &b'*', u8::eq)
     };
     wildcard(&pattern, &path, &"**", is_segment)
@@ -137,6 +139,14 @@ impl FromStr for Allowance {
             }
             _ => return Err(refuse(form)),
         };
+        if method
+            .as_ref()
+            .is_some_and(|method| !METHODS.contains(&method.as_str()))
+        {
+            return Err(refuse(
+                "name one of GET, HEAD, POST, PUT, PATCH, DELETE and OPTIONS, or no method",
+            ));
+        }
         if !pattern.starts_with('/') {
             return Err(refuse(form));
         }
@@ -204,6 +214,7 @@ mod tests {
             ("/legacy/**=404", "GET /legacy/a", 500, false),
             ("/legacy/**=404", "GET /legacy2", 404, false),
             (" get  /a/{id}/b = 410", "HEAD /a/17/b", 410, true),
+            ("/a/:id=410", "GET /a/17", 410, true),
             ("GET /a/*/b=410", "POST /a/17/b", 410, false),
             ("/a/*=410", "GET /a/17/b", 410, false),
             ("/**/*.php=403", "GET /x/y/z.php", 403, true),
@@ -226,6 +237,7 @@ mod tests {
             "/a?b=404",
             "/é=404",
             "G T /a=404",
+            "GTE /a=404",
         ] {
             assert!(text.parse::<Allowance>().is_err(), "{text}");
         }

@@ -109,6 +109,7 @@ impl RoutedRequest<'_> {
     /// Lets only an attested response through.
     fn verify(&mut self, target: &Target, head: &ResponseHeader) -> Result<(), AttemptFailure> {
         let (Target { served, holder }, meter) = (target, &self.route.selection.config.meter);
+        self.record.note_status(head.status);
         if head.status == StatusCode::MISDIRECTED_REQUEST && head.headers.contains_key(REFUSED) {
             holder.refused(&head.headers);
             meter.count(Event::FenceRefusal);

@@ -23,6 +23,7 @@ pub struct Sender<'a> {
     user: UserId,
     address: UserId,
     is_pinned: bool,
+    has_pin_cookie: bool,
 }
 
 impl<'a> Sender<'a> {
@@ -35,6 +36,7 @@ impl<'a> Sender<'a> {
             user: self.user,
             address: self.address,
             is_pinned: self.is_pinned,
+            has_pin_cookie: self.has_pin_cookie,
         }
     }
 
@@ -87,8 +89,8 @@ impl<'a> RoutedRequest<'a> {
                 |key| UserId::of(&key),
             ),
             address: id_of(origin.client, None),
-            // A pin cookie only keeps a user where the bucket has put them.
             is_pinned: !is_free && self.needs.cookie.is_none(),
+            has_pin_cookie: self.needs.cookie.is_some(),
         }
     }
 

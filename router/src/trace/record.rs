@@ -58,6 +58,7 @@ pub struct Attempt {
     pub served: Arc<ServedGeneration>,
     pub instance: Arc<Instance>,
     pub outcome: &'static str,
+    pub status: Option<StatusCode>,
     pub began: Instant,
 }
 
@@ -104,9 +105,17 @@ impl Record {
             served: target.served.clone(),
             instance: target.holder.instance.clone(),
             outcome: CUT,
+            status: None,
             began,
         });
         began
+    }
+
+    /// Notes the status that the instance has given the attempt under way.
+    pub fn note_status(&mut self, status: StatusCode) {
+        if let Some(attempt) = self.attempts.last_mut() {
+            attempt.status = Some(status);
+        }
     }
 
     /// The latest attempt, apart from second opinions that were set aside.
@@ -152,6 +161,7 @@ impl Record {
             boot: attempt.instance.boot.clone(),
             generation: attempt.served.generation,
             outcome: attempt.outcome.to_owned(),
+            status: attempt.status.map(|status| status.as_u16()),
         };
         Entry {
             time: self.wall_time().into(),
@@ -211,4 +221,6 @@ pub struct AttemptEntry {
     pub boot: BootId,
     pub generation: Generation,
     pub outcome: String,
+    /// What the instance answered, if it did.
+    pub status: Option<u16>,
 }

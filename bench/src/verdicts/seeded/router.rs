@@ -66,6 +66,7 @@ fn asked(request: &Request, address: UserId, is_pinned: bool) -> Asked<'_> {
         user: UserId::of(&request.user.to_le_bytes()),
         address,
         is_pinned,
+        has_pin_cookie: false,
     }
 }
 

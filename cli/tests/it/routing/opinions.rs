@@ -103,6 +103,7 @@ async fn where_both_fail_the_client_gets_the_first_answer_and_the_asking_stops()
         .await;
     assert_eq!(entry["generation"], 2);
     assert_eq!(entry["attempts"][1]["outcome"], "second_opinion");
+    assert_eq!(entry["attempts"][1]["status"], 401);
     for _ in 0..200 {
         assert_eq!(canary.outcome("GET /404/404", "\r\n"), "404 from 2");
     }

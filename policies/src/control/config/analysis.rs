@@ -15,7 +15,9 @@ use crate::{
 
 /// A breaker that stays open this long is a breach, though it let too little through for proof.
 const TRIPPED_TOO_LONG: Span = Span::from_secs(5);
-/// This many requests over this long, with none for the candidate, show that its share has no user.
+/// An older observation has been sent before.
+const JUST_NOW_MS: u32 = 2000;
+/// This many unpinned requests over this long, with none for the candidate, show that its share has no user.
 const PASSED_BY: (Span, u64) = (Span::from_secs(2), 100);
 
 /// Exits of the program that one report brings news of.
@@ -77,9 +79,6 @@ impl Analysis {
             true => self.totals.add_candidate(traffic),
             false => self.totals.add_baseline(traffic),
         }
-        if let Some((_, requests)) = &mut self.passed_by {
-            *requests = requests.saturating_add(traffic.requests);
-        }
     }
 
     /// Whether enough traffic has passed a candidate that `is_waiting` and has served no request.
@@ -93,6 +92,12 @@ impl Analysis {
     }
 
     pub fn add_sample(&mut self, router: &RouterName, boot: &BootId, sample: &Sample) {
+        if let Some((_, requests)) = &mut self.passed_by {
+            let observations = sample.baseline.observations.iter();
+            *requests += observations
+                .filter(|one| !one.pinned && one.age_ms < JUST_NOW_MS)
+                .count() as u64;
+        }
         let judge = self.judge.get_or_insert_default();
         judge.observe(router, boot, sample);
     }

@@ -39,12 +39,12 @@ impl Config {
             .iter()
             .map(|why| blocker(BlockerCode::Frozen, why, self.command("confirm")));
         let paused = rollout.paused().into_iter().map(|pause| {
-            let code = if pause.after_breach {
-                BlockerCode::Breached
-            } else {
-                BlockerCode::Paused
+            let (code, verb) = match (pause.after_breach, rollout.is_promoted()) {
+                (true, false) => (BlockerCode::Breached, "abort"),
+                (true, true) => (BlockerCode::Breached, "rollback"),
+                (false, _) => (BlockerCode::Paused, "resume"),
             };
-            blocker(code, &pause.reason, self.command("resume"))
+            blocker(code, &pause.reason, self.command(verb))
         });
         let mut blockers: Vec<_> = frozen.chain(paused).collect();
         blockers.extend(match *rollout.phase() {

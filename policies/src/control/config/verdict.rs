@@ -149,7 +149,10 @@ impl Config {
             state => state == RolloutState::Guard,
         };
         let reason = match suspicion.findings.first() {
-            Some(finding) => finding.to_string(),
+            Some(finding) => match &finding.may_change {
+                Some(flag) => format!("{finding}. If it is intended: --may-change '{flag}'"),
+                None => finding.to_string(),
+            },
             None => suspicion.reason.clone(),
         };
         (is_last_chance || !suspicion.needs_traffic).then(|| {

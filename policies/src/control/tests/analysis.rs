@@ -187,3 +187,20 @@ fn a_bake_and_the_guard_stand_still_while_no_figures_arrive() {
         );
     }
 }
+
+#[test]
+fn the_weight_rises_for_callers_whose_buckets_miss_it_but_not_for_pinned_ones() {
+    for is_pinned in [true, false] {
+        let mut world = World::new("ab", 2, 3);
+        world.bystanders_are_pinned = Some(is_pinned);
+        world.publish("two", "bake = '1s'");
+        world.run_until(RolloutState::AwaitingQuorum);
+        world.run(70);
+        let weight = if is_pinned {
+            Weight::percent(50)
+        } else {
+            Weight::FULL
+        };
+        assert_eq!(world.rollout().requested_weight, weight);
+    }
+}

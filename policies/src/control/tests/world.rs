@@ -36,6 +36,8 @@ pub struct World {
     pub requests: u64,
     /// The share of each generation's requests that fail.
     pub failing: BTreeMap<u64, f64>,
+    /// If set, no request reaches the candidate: because of pins, or else of buckets.
+    pub bystanders_are_pinned: Option<bool>,
     watch: Watch,
     position: FeedPosition,
     revision: Revision,
@@ -67,6 +69,7 @@ impl World {
             requests: 100,
             failing: BTreeMap::new(),
             revision: Revision::default(),
+            bystanders_are_pinned: None,
             watch: Watch::default(),
             position: FeedPosition::default(),
             boots: 0,
@@ -190,6 +193,7 @@ impl World {
         let canary = self
             .routing
             .candidate
+            .filter(|_| self.bystanders_are_pinned.is_none())
             .map(|candidate| (candidate.generation, candidate.weight.of(self.requests)));
         let stable = self.routing.active.map(|active| {
             (
@@ -222,6 +226,7 @@ impl World {
                     user,
                     address: user,
                     is_pinned: false,
+                    has_pin_cookie: self.bystanders_are_pinned == Some(true),
                 };
                 let status = if errors_by(number + 1) > errors_by(number) {
                     500

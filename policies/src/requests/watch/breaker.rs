@@ -15,6 +15,8 @@ use crate::{
 
 /// Failures that open the breaker. The more successes the candidate has had, the more it takes.
 const RUN: std::ops::RangeInclusive<u32> = 10..=15;
+/// Fewer do on an endpoint where the candidate has never succeeded.
+const RUN_FROM_THE_START: u32 = 8;
 /// One user's failures on different endpoints count up to this, even where there are many users.
 const ENDPOINTS_PER_USER: u32 = 3;
 /// Once this many users have failed on an endpoint, it is no single client's loop, and all count.
@@ -36,6 +38,7 @@ struct EndpointState {
     /// The failures that `run` leaves out, because their users had used up their share.
     repeats: u32,
     last_failure: Option<Reply>,
+    has_succeeded: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -68,6 +71,7 @@ fn is_worse(reply: Reply, usual: Reply) -> bool {
             bodies.is_some_and(|(body, usual)| body != usual && usual != Body::Empty)
         }
         _ if reply.intended => false,
+        _ if usual.is_redirect() => reply.is_client_error(),
         _ => reply.is_refusal() && usual.is_success() || reply.is_success() && usual.is_denial(),
     }
 }
@@ -118,7 +122,10 @@ impl Breaker {
         reply: Reply,
         now: Timestamp,
     ) {
-        let needed = (RUN.start() + self.successes.saturating_add(1).ilog2()).min(*RUN.end());
+        let needed = match self.endpoint(endpoint).has_succeeded {
+            true => (RUN.start() + self.successes.saturating_add(1).ilog2()).min(*RUN.end()),
+            false => RUN_FROM_THE_START,
+        };
         let share = share_of(needed, peers);
         let count = |state: &EndpointState| state.run.iter().filter(|one| **one == user).count();
         let anywhere: usize = self.endpoints.iter().map(count).sum();
@@ -150,9 +157,10 @@ impl Breaker {
     }
 
     /// Notes a reply of the candidate that is no failure.
-    pub fn succeeded(&mut self, endpoint: EndpointIndex) {
+    pub fn succeeded(&mut self, endpoint: EndpointIndex, reply: Reply) {
         self.successes = self.successes.saturating_add(1);
         self.excess = self.excess.saturating_sub(1);
+        self.endpoint(endpoint).has_succeeded |= reply.is_success();
         let was_failing = !self.endpoint(endpoint).run.is_empty();
         match self.cut {
             // A request that was under way when the breaker opened proves nothing.
@@ -171,6 +179,9 @@ impl Breaker {
     pub fn forget_candidate(&mut self) {
         self.close();
         self.successes = 0;
+        self.endpoints
+            .iter_mut()
+            .for_each(|one| one.has_succeeded = false);
     }
 
     /// Whether this request may go to the candidate. It may be using up a probe.

@@ -44,6 +44,8 @@ pub struct Asked<'a> {
     pub address: UserId,
     /// It requires a generation, so the breaker can neither spare it nor learn from it.
     pub is_pinned: bool,
+    /// A cookie keeps it on the generation that its bucket chose earlier.
+    pub has_pin_cookie: bool,
 }
 
 /// Where an attempt went, and what came of it. The fields are those of an [`Observation`].
@@ -150,6 +152,7 @@ impl Watch {
                 nth,
                 opinion,
                 ejected: attempted.ejected,
+                pinned: asked.is_pinned || asked.has_pin_cookie,
                 request_id: (side == Side::Candidate).then(id),
             };
             log.push(observation, now);
@@ -181,7 +184,7 @@ impl Watch {
             let peers = self.users.peers(user, endpoint, self.weight);
             self.breaker.failed(endpoint, user, peers, reply, now);
         } else if is_over && !reply.spends_budget() {
-            self.breaker.succeeded(endpoint);
+            self.breaker.succeeded(endpoint, reply);
         }
         is_failure
     }
@@ -218,6 +221,7 @@ impl Watch {
     ) -> Option<Opinion> {
         let opinion = match second.ending {
             Ending::Status(..400) => Some(Opinion::Better),
+            Ending::Status(404) => Some(Opinion::Same),
             ending if ending == first.ending || second.is_error() && first.is_error() => {
                 Some(Opinion::Same)
             }

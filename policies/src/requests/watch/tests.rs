@@ -27,6 +27,7 @@ fn asked(user: u32, path: &str) -> Asked<'_> {
         user: UserId::of(&user.to_le_bytes()),
         address: UserId::of(b"balancer"),
         is_pinned: false,
+        has_pin_cookie: false,
     }
 }
 

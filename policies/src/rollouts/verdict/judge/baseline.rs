@@ -17,6 +17,10 @@ use crate::{
 const MEMORY: f64 = 20_000.0;
 /// What the baseline goes through right now is read from about this many observations.
 const RECENT: f64 = 16.0;
+/// Faults that come more densely than this count only in part toward the long run. The candidate's
+/// bursts prove little, so the baseline's must not excuse a steady fault.
+const BURST: f64 = 0.15;
+const BURST_WEIGHT: f64 = 0.25;
 /// A baseline without a request for this long says nothing about the present.
 const FRESH: Span = Span::from_secs(10);
 /// An endpoint that suffers a fault this often has trouble of its own, which excuses no other.
@@ -27,8 +31,9 @@ const MARGIN: f64 = 1.5;
 pub(super) const ABOVE_P99: f64 = 0.01;
 /// A change that reaches this share of the users who had the usual answer is still a minority's.
 const MINORITY: f64 = 0.35;
-/// An answer is an endpoint's usual one if at least this share of its users get it.
-const USUAL: f64 = 0.55;
+/// The loss of an answer is judged if at least this share of an endpoint's users get that answer, as
+/// the signed-in half do on a page that redirects the others.
+const USUAL: f64 = 0.35;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Count {
@@ -72,7 +77,12 @@ impl Rates {
         self.served_at = live_at.or(self.served_at);
         for (index, is_fault) in faults.iter().enumerate() {
             let Some(is_fault) = *is_fault else { continue };
-            self.long_run[index].add(is_fault, MEMORY);
+            let (long_run, recent) = (&mut self.long_run[index], self.recent[index]);
+            let is_burst = recent > BURST.max(long_run.rate() / BURST_WEIGHT);
+            long_run.add(is_fault, MEMORY);
+            if is_fault && is_burst && live_at.is_some() {
+                long_run.faults = (long_run.faults - (1.0 - BURST_WEIGHT)).max(0.0);
+            }
             if live_at.is_some() {
                 self.recent[index] += (f64::from(is_fault) - self.recent[index]) / RECENT;
             }
@@ -151,8 +161,9 @@ impl Baseline {
     ) -> Option<f64> {
         if fault.is_change() {
             let share = self.profiles[place.endpoint].share_before(fault);
-            let share = share.min(1.0 - usual);
-            return (share >= USUAL).then_some(1.0 - share * (1.0 - MINORITY));
+            let here = share.min(1.0 - usual);
+            return (share >= USUAL && here >= USUAL / 3.0)
+                .then_some(1.0 - here * (1.0 - MINORITY));
         }
         let most_uncertain = if scope.endpoint.is_some() { 0.1 } else { 0.02 };
         let uncertainty = self.long_run(scope.endpoint, fault).uncertainty();

@@ -17,6 +17,7 @@ use crate::{
 };
 
 const USERS_COUNTED: usize = 10_000;
+const FEW_USERS: usize = 5;
 const EXAMPLES: usize = 3;
 /// Without a single concurrent request to the baseline, this many faults make a case by themselves.
 const FAULTS_ALONE: f64 = 8.0;
@@ -27,6 +28,7 @@ pub(super) struct Harm {
     /// Each user, and whether they met the fault.
     users: BTreeMap<UserId, bool>,
     pub harmed: usize,
+    attempts: Count,
     /// The bad replies by their ending and body, each with a count and the latest example.
     replies: BTreeMap<(Ending, Option<Body>), (u32, Reply)>,
     zones: BTreeSet<Zone>,
@@ -70,6 +72,7 @@ impl Case {
             self.slot.add(trial.is_fault, f64::MAX);
         }
         let harm = self.harm.entry(seen.endpoint).or_default();
+        harm.attempts.add(trial.is_fault, f64::MAX);
         if harm.users.len() >= USERS_COUNTED {
             return;
         }
@@ -129,13 +132,13 @@ impl Harm {
         self.harmed * 2 > self.users.len()
     }
 
-    /// `against` says how the baseline's users fared.
+    /// `against` says how the baseline's users fared, and `usual_rate` how its requests did.
     pub fn finding(
         &self,
         fault: Fault,
         endpoint: &EndpointName,
         profile: &Profile,
-        against: &str,
+        (against, usual_rate): (&str, f64),
     ) -> Option<Finding> {
         let (_, reply) = self.replies.values().max_by_key(|(count, _)| *count)?;
         let wait = reply.wait();
@@ -170,9 +173,20 @@ impl Harm {
             }
         };
         let (harmed, users) = (self.harmed, self.users.len());
+        // A few users may each have met the fault on both sides, so their count says little.
+        let rates = match users < FEW_USERS {
+            true => format!(
+                " ({:.0}% of requests, against {:.0}%)",
+                100.0 * self.attempts.rate(),
+                100.0 * usual_rate
+            ),
+            false => String::new(),
+        };
         let allowed = allowed.filter(|_| self.reaches_most() && !endpoint.is_mixture());
         Some(Finding {
-            summary: format!("{endpoint}: {what} for {harmed} of {users} users, against {against}"),
+            summary: format!(
+                "{endpoint}: {what} for {harmed} of {users} users, against {against}{rates}"
+            ),
             endpoint: Some(endpoint.clone()),
             zones: self.zones.iter().cloned().collect(),
             requests: self.requests.clone(),

@@ -110,7 +110,8 @@ impl Judge {
                 setting.baseline
             );
             let (name, profiles) = (&self.endpoint_names[*endpoint], &self.baseline.profiles);
-            harm.finding(*fault, name, &profiles[*endpoint], &against)
+            let usual_rate = self.baseline.long_run(Some(*endpoint), *fault).rate();
+            harm.finding(*fault, name, &profiles[*endpoint], (&against, usual_rate))
         };
         let findings = harms.into_iter().chain(others).filter_map(finding);
         let mut conclusion = Conclusion::from(findings.take(FINDINGS_SHOWN).collect::<Vec<_>>());

@@ -21,6 +21,8 @@ pub(super) enum Fault {
     Stall,
     /// A success became a redirect or a 4xx.
     Refused,
+    /// A redirect became a 4xx. A redirect is how most forms say that they succeeded.
+    Rejected,
     /// A 401 or 403 became a success.
     Opened,
     Emptied,
@@ -37,10 +39,11 @@ pub(super) enum Fault {
 pub(super) type ByFault<T> = [T; Fault::ALL.len()];
 
 impl Fault {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Error,
         Self::Stall,
         Self::Refused,
+        Self::Rejected,
         Self::Opened,
         Self::Emptied,
         Self::Retyped,
@@ -55,7 +58,7 @@ impl Fault {
     pub fn is_change(self) -> bool {
         matches!(
             self,
-            Self::Refused | Self::Opened | Self::Emptied | Self::Retyped
+            Self::Refused | Self::Rejected | Self::Opened | Self::Emptied | Self::Retyped
         )
     }
 
@@ -100,6 +103,7 @@ impl Standard<'_> {
             |before: bool, after: bool| (before || after && !reply.intended).then_some(after);
         match fault {
             Fault::Refused => is_either(reply.is_success(), reply.is_refusal()),
+            Fault::Rejected => is_either(reply.is_redirect(), reply.is_client_error()),
             Fault::Opened => is_either(reply.is_denial(), reply.is_success()),
             Fault::Emptied => Some(body? == Body::Empty),
             _ => Some(body.filter(|body| *body != Body::Empty)? != usual_body?),

@@ -13,6 +13,8 @@ use crate::{
 
 /// What is left of the counts after each slot, which makes them cover about five seconds.
 const DECAY: f64 = 0.95;
+/// On a quiet endpoint they cover this many requests, however long ago those were.
+const LEAST_KEPT: f64 = 8.0;
 /// The share of an endpoint's requests that must fail on both sides, beyond twice what is usual.
 const SHARED: f64 = 0.05;
 const AGREEMENTS: f64 = 2.5;
@@ -56,7 +58,11 @@ impl Outage {
     }
 
     pub fn close_slot(&mut self) {
-        for one in self.endpoints.values_mut() {
+        for one in self
+            .endpoints
+            .values_mut()
+            .filter(|one| one.seen > LEAST_KEPT)
+        {
             for count in [
                 &mut one.seen,
                 &mut one.errors,

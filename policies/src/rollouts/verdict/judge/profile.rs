@@ -12,6 +12,7 @@ const LATENCIES_KEPT: u64 = 10_000;
 pub(super) struct Profile {
     answers: u32,
     successes: u32,
+    redirects: u32,
     denials: u32,
     /// Of the successes whose body is known.
     bodies: BTreeMap<Body, u32>,
@@ -29,6 +30,7 @@ impl Profile {
         if reply.is_success() || reply.is_refusal() {
             self.answers = self.answers.saturating_add(1);
             self.successes = self.successes.saturating_add(reply.is_success().into());
+            self.redirects = self.redirects.saturating_add(reply.is_redirect().into());
             self.denials = self.denials.saturating_add(reply.is_denial().into());
         }
         if let Some(body) = reply.body.filter(|_| reply.is_success()) {
@@ -53,6 +55,10 @@ impl Profile {
         }
     }
 
+    pub fn has_redirected(&self) -> bool {
+        self.redirects > 0
+    }
+
     pub fn has_succeeded(&self) -> bool {
         self.successes > 0
     }
@@ -75,6 +81,7 @@ impl Profile {
         let (answers, successes) = (f64::from(self.answers), f64::from(self.successes));
         let (part, whole) = match change {
             Fault::Refused => (successes, answers),
+            Fault::Rejected => (f64::from(self.redirects), answers),
             Fault::Opened => (f64::from(self.denials), answers),
             Fault::Emptied => (known - count(Body::Empty), known),
             _ => (self.usual_body().map_or(0.0, count), known),
@@ -99,7 +106,8 @@ impl Profile {
 
     /// The latency that no warm-up explains.
     pub fn very_slow_after(&self) -> Option<Duration> {
-        (self.latencies.requests >= 3).then(|| self.past_p99(8.0, 250))
+        let limit = self.past_p99(8.0, 250).min(self.past_p99(3.0, 4000));
+        (self.latencies.requests >= 3).then_some(limit)
     }
 
     fn past_p99(&self, factor: f64, margin_ms: u64) -> Duration {

@@ -17,7 +17,7 @@ use crate::{
 /// The score that proves a fault other than a changed answer.
 pub(super) const PROOF: f64 = 12.0;
 /// The share of a proof at which a rollout waits for more evidence.
-const SUSPICION: f64 = 0.45;
+const SUSPICION: f64 = 0.35;
 /// A score stops rising this far past its proof, so that it falls quickly after a burst.
 const HEADROOM: f64 = 4.0;
 /// One user's fault adds at most this, so that a proof takes five.
@@ -25,8 +25,10 @@ const USER_GAIN: f64 = 2.9;
 /// What one slot may add to the score of raised odds, and what a slot that looks like a burst may.
 const SLOT_GAIN: f64 = 2.0;
 const BURST_GAIN: f64 = 1.0;
-/// A fault that reaches most users must have gone on for this long.
+/// A fault that reaches most users must show again this long after it began, and more than once:
+/// after a burst has had an instance ejected, its next request may fail by chance.
 const LASTING: Span = Span::from_secs(2);
+const LATE_FAULTS: u32 = 2;
 /// Evidence that has not grown for this long holds no rollout.
 const STALE: Span = Span::from_secs(30);
 
@@ -78,6 +80,7 @@ struct Score {
     counted: BTreeMap<UserId, (u32, u32)>,
     faults: u32,
     since: Timestamp,
+    late_faults: u32,
     grew_at: Timestamp,
     slot_gain: f64,
     slot_users: Vec<UserId>,
@@ -91,6 +94,8 @@ impl Score {
         let gain = if trial.is_fault {
             let is_paced = matches!(alternative, Alternative::Odds(_));
             let is_full = self.value >= proof + HEADROOM || is_paced && self.slot_gain >= SLOT_GAIN;
+            let is_late = self.faults > 0 && trial.at - self.since >= LASTING;
+            self.late_faults = self.late_faults.saturating_add(is_late.into());
             if faults >= share || is_full {
                 return;
             }
@@ -147,8 +152,8 @@ pub(super) enum Standing {
 #[derive(Debug, Clone)]
 pub(super) struct SequentialTest {
     scores: Vec<(Alternative, Score)>,
-    /// When the latest observation came, if it was a fault.
-    failing_at: Option<Timestamp>,
+    /// The latest observation was a fault.
+    is_failing: bool,
     failed_at: Timestamp,
 }
 
@@ -162,14 +167,16 @@ impl SequentialTest {
         let scores = alternatives.iter().map(|one| (*one, Score::default()));
         Self {
             scores: scores.collect(),
-            failing_at: None,
+            is_failing: false,
             failed_at: Timestamp::default(),
         }
     }
 
     pub fn add(&mut self, trial: Trial, proof: f64) {
-        self.failing_at = trial.is_fault.then_some(trial.at);
-        self.failed_at = self.failing_at.unwrap_or(self.failed_at);
+        self.is_failing = trial.is_fault;
+        if trial.is_fault {
+            self.failed_at = trial.at;
+        }
         for (alternative, score) in &mut self.scores {
             score.add(*alternative, trial, proof);
         }
@@ -194,9 +201,7 @@ impl SequentialTest {
     pub fn standing(&self, proof: f64, now: Timestamp) -> Standing {
         let standing = |(alternative, score): &(Alternative, Score)| {
             let has_lasted = matches!(alternative, Alternative::Odds(_))
-                || self
-                    .failing_at
-                    .is_some_and(|at| at - score.since >= LASTING);
+                || self.is_failing && score.late_faults >= LATE_FAULTS;
             match score.value / proof {
                 1.0.. if has_lasted => Standing::Proven,
                 SUSPICION.. if score.faults >= 4 && now - self.failed_at <= STALE => {

@@ -109,6 +109,10 @@ impl Judge {
     /// A second opinion that succeeded shows that this user's request works on the baseline.
     fn learn_from_opinion(&mut self, seen: &Seen, user: UserId, setting: Setting) {
         self.users.note(user, seen.endpoint, Side::Baseline, true);
+        if self.baseline.profiles[seen.endpoint].has_redirected() {
+            // The opinion may have been a redirect too, so it says nothing about successes.
+            return;
+        }
         if self
             .baseline
             .long_run(Some(seen.endpoint), Fault::Error)
