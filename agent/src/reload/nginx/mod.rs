@@ -166,16 +166,28 @@ impl Nginx<'_> {
         }
     }
 
-    /// Returns the master of the nginx that has loaded the generated server, if one has.
+    /// Returns the master of the nginx that has loaded the generated server, if one has. A worker
+    /// without a master is told to finish its requests and stop.
     async fn master(self) -> Result<Option<i32>, String> {
         let Some((_, worker)) = ask(self.prover, self.proof).await? else {
             return Ok(None);
         };
-        let master = processes::find(worker).map(|worker| worker.parent);
-        let master = master.filter(|pid| processes::title(*pid).starts_with("nginx: master"));
-        let proof = self.proof;
-        let hidden = || format!("{proof} is not an nginx whose processes the agent can see");
-        master.map(Some).ok_or_else(hidden)
+        let parent = processes::find(worker).map(|worker| worker.parent);
+        let parents_title = parent.map(processes::title).unwrap_or_default();
+        if parents_title.starts_with("nginx: master") {
+            return Ok(parent);
+        }
+        if parents_title.is_empty() || !processes::title(worker).starts_with("nginx: worker") {
+            return Err(format!(
+                "{} is not an nginx whose processes the agent can see",
+                self.proof
+            ));
+        }
+        // Nothing can reload a worker whose master was killed, and it keeps a new nginx off its ports.
+        let _ = kill(Pid::from_raw(worker), Signal::SIGQUIT);
+        Err(format!(
+            "nginx's worker {worker} has lost its master: stop it"
+        ))
     }
 }
 

@@ -260,6 +260,22 @@ async fn a_config_on_an_occupied_port_is_never_acknowledged_and_nginx_can_restar
 }
 
 #[tokio::test]
+async fn workers_whose_master_was_killed_make_way_for_the_next_release() {
+    let single = Single::serving().await;
+    let workers = single.nginx.workers().await;
+    let master = fs::read_to_string(single.nginx.prefix.join("nginx.pid")).unwrap();
+    super::exits::signal(master.trim(), nix::sys::signal::Signal::SIGKILL);
+    ends(master.trim()).await;
+    let registry = &single.host.registry;
+    registry.convert(registry.store(&with(&site("v2"), &[])));
+    registry.acknowledged(2).await;
+    assert_eq!(single.body("/").await, "v2");
+    for worker in &workers {
+        ends(worker).await;
+    }
+}
+
+#[tokio::test]
 async fn an_upstream_port_that_another_program_holds_is_named_as_the_cause() {
     let (_unrelated, host) = (Single::serving().await, Host::new().await);
     let occupied = TcpListener::bind(free_address()).unwrap();

@@ -87,7 +87,15 @@ impl Config {
                     // its zones in turn.
                     let turn = turns.entry(pools(instance)[1]).or_default();
                     *turn += 1;
-                    queue.push(((!is_converted, Reverse(rank), *turn), name, profile));
+                    // One that cannot even load the active generation would reject any candidate.
+                    let active = self.ledger.active();
+                    let is_broken =
+                        !is_converted && active.is_some_and(|active| instance.has_rejected(active));
+                    queue.push((
+                        (!is_converted, is_broken, Reverse(rank), *turn),
+                        name,
+                        profile,
+                    ));
                 }
                 Some(_) => {
                     carriers.side_by_side += u64::from(profile.weight);
