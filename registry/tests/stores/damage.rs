@@ -107,3 +107,22 @@ async fn a_damaged_record_in_etcd_is_reported_and_can_be_replaced() {
     whole.clear_if_damaged().await.unwrap();
     assert_eq!(keys(&*store, "").await, [""; 0]);
 }
+
+#[tokio::test]
+async fn a_file_that_is_emptied_or_gone_is_no_new_store() {
+    let spoilers: [fn(&Path); 2] = [
+        |file| fs::write(file, "").unwrap(),
+        |file| fs::remove_file(file).unwrap(),
+    ];
+    for spoil in spoilers {
+        let folder = tempfile::tempdir().unwrap();
+        records_in(folder.path()).await.unwrap();
+        spoil(&folder.path().join("store.redb"));
+        assert!(matches!(
+            records_in(folder.path()).await,
+            Err(StoreError::Damaged(_))
+        ));
+        Embedded::open_to_replace(folder.path()).unwrap().close();
+        assert!(records_in(folder.path()).await.unwrap().is_empty());
+    }
+}

@@ -36,7 +36,8 @@ struct Driver<H: Host> {
     /// Whether the first call to the registry has ended. A saved assignment is not followed before
     /// that, since the registry may have a newer one.
     has_asked: bool,
-    is_cut_off: bool,
+    /// The last call's error, so that each new cause is logged once.
+    trouble: Option<String>,
     is_leaving: bool,
     needs_sweep: bool,
 }
@@ -70,7 +71,7 @@ pub(crate) async fn run<H: Host>(
         born: Instant::now(),
         saved: watch::Sender::new(saved.clone()),
         has_asked: false,
-        is_cut_off: false,
+        trouble: None,
         is_leaving: false,
         needs_sweep: true,
     };
@@ -169,11 +170,12 @@ impl<H: Host> Driver<H> {
 
     fn hear(&mut self, answer: Result<Assignment, ClientError>) {
         self.has_asked = true;
-        let was_cut_off = std::mem::replace(&mut self.is_cut_off, answer.is_err());
+        let trouble = answer.as_ref().err().map(ToString::to_string);
+        let earlier = std::mem::replace(&mut self.trouble, trouble);
         match answer {
             Ok(mut assignment) => {
                 self.executor.enclosure = assignment.enclosure.take();
-                if was_cut_off {
+                if earlier.is_some() {
                     tracing::info!("the registry answers again");
                 }
                 if self
@@ -201,7 +203,7 @@ impl<H: Host> Driver<H> {
                 self.shared.error.lock().get_or_insert(error.into());
                 self.leave(Span::ZERO);
             }
-            Err(error) if !was_cut_off => {
+            Err(error) if earlier != self.trouble => {
                 tracing::warn!(%error, "keeping what is held, and trying again")
             }
             Err(_) => {}
@@ -221,7 +223,7 @@ impl<H: Host> Driver<H> {
     fn leave(&mut self, patience: Span) {
         self.is_leaving = true;
         // Routers hear of a departure through the registry, so without it none will confirm.
-        let patience = if self.is_cut_off {
+        let patience = if self.trouble.is_some() {
             Span::ZERO
         } else {
             patience

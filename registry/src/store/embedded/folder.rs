@@ -11,6 +11,8 @@ use nix::sys::statvfs::statvfs;
 
 use crate::store::{FORMAT, StoreError, check_format};
 
+const MARKER_FILE: &str = "store.format";
+
 /// Locks the folder and checks its format. The marker is a file of its own because opening a redb
 /// file writes to it, and a newer store must stay untouched.
 pub fn claim(folder: &Path) -> Result<File, StoreError> {
@@ -22,7 +24,7 @@ pub fn claim(folder: &Path) -> Result<File, StoreError> {
     };
     let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
     let mut file = made
-        .and_then(|()| open_private(&folder.join("store.format")))
+        .and_then(|()| open_private(&folder.join(MARKER_FILE)))
         .map_err(unusable)?;
     file.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => StoreError::InUse(folder.to_owned()),
@@ -61,4 +63,18 @@ pub fn check_room(file: &Path, bytes: u64) -> Result<(), StoreError> {
         file.display(),
         free >> 20
     )))
+}
+
+/// Refuses a folder whose marker says that it had a store, while the `database` is empty or gone.
+pub fn check_not_emptied(folder: &Path, database: &str) -> Result<(), StoreError> {
+    let has_content = |name| std::fs::metadata(folder.join(name)).is_ok_and(|file| file.len() > 0);
+    if has_content(MARKER_FILE) && !has_content(database) {
+        // A store that is in use, or of a newer format, has its own message.
+        claim(folder)?;
+        return Err(StoreError::Damaged(format!(
+            "{} is empty or gone; delete {MARKER_FILE} beside it if you mean to start afresh",
+            folder.join(database).display()
+        )));
+    }
+    Ok(())
 }

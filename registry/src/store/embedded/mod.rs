@@ -38,6 +38,11 @@ pub struct Embedded {
 impl Embedded {
     /// Opens the store in `folder`, creating both if need be, and holds it until dropped.
     pub fn open(folder: &Path) -> Result<Self, StoreError> {
+        folder::check_not_emptied(folder, DATABASE_FILE)?;
+        Self::open_or_create(folder)
+    }
+
+    fn open_or_create(folder: &Path) -> Result<Self, StoreError> {
         Ok(Self {
             disk: Disk::new(folder)?.into(),
             readers: Semaphore::new(READERS).into(),
@@ -48,7 +53,7 @@ impl Embedded {
     /// Opens the store for a restore that replaces it. A file that is too damaged to open is
     /// renamed to `store.damaged`, and an empty store takes its place.
     pub fn open_to_replace(folder: &Path) -> Result<Self, StoreError> {
-        match Self::open(folder) {
+        match Self::open_or_create(folder) {
             Err(StoreError::Damaged(_)) => {
                 let _lock = folder::claim(folder)?;
                 let file = folder.join(DATABASE_FILE);
@@ -58,7 +63,7 @@ impl Embedded {
             }
             opened => return opened,
         }
-        Self::open(folder)
+        Self::open_or_create(folder)
     }
 
     /// Releases the folder now, even though a slow download may still hold a clone of the store.
