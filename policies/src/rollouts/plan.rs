@@ -196,9 +196,6 @@ pub struct Stage {
     pub manual: bool,
     /// Everyone downloads and validates the candidate; nobody applies it.
     pub shadow: bool,
-    /// After the last stage, the weight rises for as long as no user lands on the candidate.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub widen: bool,
 }
 
 /// A business metric that must stay within bounds. No data holds the rollout.
@@ -214,11 +211,19 @@ pub struct Gate {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max: Option<f64>,
     /// How long the metric must stay out of bounds to be a breach.
-    #[serde(rename = "for", default = "several_scrapes")]
+    #[serde(
+        rename = "for",
+        default = "several_scrapes",
+        skip_serializing_if = "is_several_scrapes"
+    )]
     pub lasting: Span,
 }
 
 /// Prometheus scrapes every 15 s to 60 s, and repeats one sample to every query in between.
+fn is_several_scrapes(span: &Span) -> bool {
+    *span == several_scrapes()
+}
+
 fn several_scrapes() -> Span {
     Span::from_secs(150)
 }

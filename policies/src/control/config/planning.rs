@@ -138,9 +138,6 @@ impl Config {
         if total == 0 {
             stages.push(stage(Selector::default(), Weight::percent(5)));
         }
-        if let Some(last) = stages.last_mut() {
-            last.widen = true;
-        }
         stages
     }
 }

@@ -94,11 +94,7 @@ impl Config {
         let may_widen = |rollout: &&Rollout| {
             *rollout.phase() == Phase::Quorum
                 && rollout.paused().is_none()
-                && rollout
-                    .plan()
-                    .stages()
-                    .last()
-                    .is_some_and(|last| last.widen)
+                && rollout.has_default_stages()
                 && (Weight::percent(1)..Weight::FULL).contains(&rollout.requested())
         };
         let rollout = self.ledger.rollout.as_ref().filter(may_widen);

@@ -69,6 +69,15 @@ impl Config {
                 config
                     .membership
                     .start(membership, release, content, &mut config.ledger, env);
+                let stated = publish
+                    .plan
+                    .as_ref()
+                    .or(config.ledger.default_plan.as_ref());
+                if stated.is_none_or(|plan| plan.stage.is_none())
+                    && let Some(rollout) = config.ledger.rollout_mut()
+                {
+                    rollout.mark_stages_as_default();
+                }
             }
             config.step(env);
             Ok(answer)

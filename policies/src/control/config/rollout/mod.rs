@@ -17,6 +17,9 @@ pub(super) struct Rollout {
     /// The candidate, and the epochs that ACKs for it must carry.
     expected: Expected,
     plan: Plan,
+    /// The plan stated no stages, so its weights are not limits that somebody chose.
+    #[serde(default)]
+    has_default_stages: bool,
     started_at: Timestamp,
     phase: Phase,
     pause: Option<Pause>,
@@ -132,6 +135,7 @@ impl Rollout {
             expected,
             deadline: plan.deadline,
             plan,
+            has_default_stages: false,
             started_at: now,
             phase: Phase::Pending,
             pause: None,
@@ -158,6 +162,10 @@ impl Rollout {
 
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    pub fn has_default_stages(&self) -> bool {
+        self.has_default_stages
     }
 
     pub fn started_at(&self) -> Timestamp {

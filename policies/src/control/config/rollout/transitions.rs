@@ -14,6 +14,10 @@ const STORE_PROGRESS_EVERY: Span = Span::from_secs(15);
 const POSTPONE_EVERY: Span = Span::from_secs(1);
 
 impl Rollout {
+    pub fn mark_stages_as_default(&mut self) {
+        self.has_default_stages = true;
+    }
+
     /// Asks for a weight, for good or until it expires.
     pub fn request(&mut self, weight: Weight, expires_after: Option<Span>, now: Timestamp) {
         self.requested = weight;
