@@ -4,7 +4,7 @@ mod controllers;
 pub mod findings;
 mod gates;
 mod judging;
-mod turnover;
+mod replacement;
 mod weights;
 
 use quorate_bench::{Fleet, SdkApp};
