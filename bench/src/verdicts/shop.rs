@@ -140,6 +140,7 @@ impl Behaviour {
                 Effect::WarmUp(_) => answer.delay *= 7,
                 Effect::Slower(factor) => answer.delay = answer.delay.mul_f64(factor),
                 Effect::DelayMs(delay) => answer.delay = Duration::from_millis(delay),
+                Effect::Reworded if answer.effect.is_some() => continue,
                 effect => answer.effect = Some(effect),
             }
             answer.is_own |= is_own;

@@ -59,8 +59,19 @@ as_text!(EndpointName, "POST /orders/{id}/pay");
 pub struct UserId(pub(crate) u32);
 
 impl UserId {
+    const CONNECTION: u32 = 1 << 31;
+
     pub fn of(key: &[u8]) -> Self {
-        Self(murmur3::murmur3_32_of_slice(key, 0))
+        Self(murmur3::murmur3_32_of_slice(key, 0) & !Self::CONNECTION)
+    }
+
+    /// A connection of a balancer. Its port comes round again, for another client.
+    pub fn of_connection(address_and_port: &[u8]) -> Self {
+        Self(Self::of(address_and_port).0 | Self::CONNECTION)
+    }
+
+    pub fn is_connection(self) -> bool {
+        self.0 & Self::CONNECTION != 0
     }
 
     /// Tells apart the things that one client asks for.

@@ -73,7 +73,10 @@ fn id_of(address: IpAddr, port: Option<u16>) -> UserId {
     let mut bytes = [0; 18];
     bytes[..16].copy_from_slice(&octets);
     bytes[16..].copy_from_slice(&port.unwrap_or_default().to_be_bytes());
-    UserId::of(&bytes)
+    match port {
+        Some(_) => UserId::of_connection(&bytes),
+        None => UserId::of(&bytes),
+    }
 }
 
 impl<'a> RoutedRequest<'a> {

@@ -30,7 +30,7 @@ const MOST_BAKES: u32 = 40;
 #[derive(Debug, Clone, Copy)]
 pub struct Pace {
     pub per_second: f64,
-    /// The guard lasts twice this. Outages and programs' lifetimes shrink in proportion.
+    /// The guard lasts twice this. Outages and a bad release's lifetimes shrink in proportion.
     pub bake: Duration,
 }
 
@@ -44,7 +44,7 @@ pub async fn roll_out(quorate: &Path, bench: &Path, scenario: &Scenario, pace: P
     let _agents = ["a", "b", "c"].map(|zone| fleet.agent(zone, zone, &["--", bench, "shop", zone]));
     fleet.registered(3).await;
     let [active, candidate] = scenario.releases().map(|mut release| {
-        for rule in release.background.iter_mut().chain(&mut release.own) {
+        for rule in &mut release.own {
             if let Effect::ExitAfterMs(after) = &mut rule.effect {
                 *after = (*after as f64 * pace.bake.div_duration_f64(DEFAULT_BAKE)) as u64;
             }

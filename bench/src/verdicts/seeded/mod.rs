@@ -26,7 +26,9 @@ const OUTAGE: Duration = Duration::from_secs(20);
 const LONGEST: Duration = Duration::from_secs(900);
 
 pub fn roll_out(scenario: &Scenario, per_second: f64, seed: u64) -> Outcome {
-    let mut random = StdRng::seed_from_u64(seed);
+    // Each scenario draws its own traffic, so that one unlucky draw is not counted many times.
+    let mix = |hash: u64, byte| hash.wrapping_mul(31).wrapping_add(u64::from(byte));
+    let mut random = StdRng::seed_from_u64(scenario.name.bytes().fold(seed, mix));
     let mut registry = Registry::new(scenario, &mut random);
     let mut router = Router::new(scenario, StdRng::seed_from_u64(random.random()));
     let outage_after = match scenario.outage.as_ref().map(|outage| outage.phase) {

@@ -17,10 +17,12 @@ use crate::{
 const RUN: std::ops::RangeInclusive<u32> = 10..=15;
 /// Fewer do on an endpoint where the candidate has never succeeded.
 const RUN_FROM_THE_START: u32 = 8;
-/// One user's failures on different endpoints count up to this, even where there are many users.
+/// A user who fails on this many endpoints is looping no single request, so each failure counts. If
+/// the fault is the user's own, it shows on the active generation as soon as the breaker opens.
 const ENDPOINTS_PER_USER: u32 = 3;
 /// Once this many users have failed on an endpoint, it is no single client's loop, and all count.
 const SEVERAL_USERS: usize = 5;
+const STUCK_KEPT: usize = 16;
 const PROBES: u32 = 9;
 /// Each later pause is three times the one before.
 const FIRST_PAUSE_MS: u64 = 100;
@@ -56,6 +58,8 @@ pub(super) struct Breaker {
     successes: u32,
     /// The active generation's good replies less its bad ones, on the endpoints that are failing.
     active_health: i32,
+    /// Users who alone opened the breaker, and then failed on the active generation too.
+    stuck: VecDeque<UserId>,
     cut: Option<Cut>,
 }
 
@@ -101,7 +105,13 @@ impl Breaker {
             let step = if is_well { 1 } else { -1 };
             self.active_health = (self.active_health + step).clamp(-most, most);
         }
-        if self.active_health < 0 {
+        let mut failed = self.endpoints.iter().flat_map(|one| &one.run);
+        let is_own_fault = !is_well && self.cut.is_some() && failed.all(|one| *one == user);
+        if is_own_fault {
+            self.stuck.truncate(STUCK_KEPT - 1);
+            self.stuck.push_front(user);
+        }
+        if self.active_health < 0 || is_own_fault {
             self.close();
         }
     }
@@ -129,6 +139,8 @@ impl Breaker {
         let share = share_of(needed, peers);
         let count = |state: &EndpointState| state.run.iter().filter(|one| **one == user).count();
         let anywhere: usize = self.endpoints.iter().map(count).sum();
+        let spread = self.endpoints.iter().filter(|one| count(one) > 0).count();
+        let is_widespread = spread >= ENDPOINTS_PER_USER as usize && !self.stuck.contains(&user);
         let state = self.endpoint(endpoint);
         if state.run.is_empty() {
             state.repeats = 0;
@@ -146,7 +158,9 @@ impl Breaker {
             0
         };
         let run = repeats.saturating_add(state.run.len() as u32);
-        self.excess += u32::from(is_counted && anywhere < share.max(ENDPOINTS_PER_USER) as usize);
+        self.excess += u32::from(
+            is_widespread || is_counted && anywhere < share.max(ENDPOINTS_PER_USER) as usize,
+        );
         if run.max(self.excess) >= needed {
             self.cut.get_or_insert(Cut {
                 at: now,

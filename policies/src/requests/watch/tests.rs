@@ -147,3 +147,22 @@ fn asking_slows_down_where_both_sides_agree_and_a_loop_costs_others_no_opinion()
     assert_eq!((1..1000).filter(|user| ask(*user, 200)).count(), 999);
     assert_eq!((1..1000).filter(|user| ask(*user, 500)).count(), 16);
 }
+
+#[test]
+fn a_lone_user_who_fails_everywhere_trips_it_unless_the_active_generation_fails_them_too() {
+    for (on_active, trips) in [(200, true), (401, false)] {
+        let mut router = Router::new();
+        for step in 0..3000 {
+            let path = ["/a", "/b", "/c"][step as usize / 2 % 3];
+            match step % 2 == 0 || step < 100 {
+                true => router.send(1 + step, path, false, [200; 2]),
+                false => router.send(0, path, true, [on_active, 401]),
+            }
+        }
+        assert_eq!(
+            (router.ever_tripped, router.watch.is_breaker_open()),
+            (trips, trips)
+        );
+        assert!(router.harmed <= 25, "{}", router.harmed);
+    }
+}

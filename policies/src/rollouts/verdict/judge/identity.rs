@@ -26,7 +26,7 @@ impl Identities {
         if self.succeeded.len().max(self.by_address.len()) >= KEPT {
             *self = Self::default();
         }
-        if observation.reply.is_success() {
+        if observation.reply.is_success() && !observation.user.is_connection() {
             self.succeeded.insert(observation.user);
         }
         *self.by_address.entry(observation.address).or_default() += 1;

@@ -12,8 +12,8 @@ use crate::{
 const MOST_INSTANCES: usize = 50_000;
 /// An ejection that no success or further ejection follows is forgotten after this long.
 const REMEMBERED: Span = Span::from_secs(15);
-/// Ejections at least this far apart are not one burst that several routers saw.
-const AGAIN_AFTER: Span = Span::from_secs(8);
+/// An instance that is still being ejected after this long has returned twice, and failed each time.
+const AGAIN_AFTER: Span = Span::from_secs(18);
 
 #[derive(Debug, Clone)]
 struct Ejected {

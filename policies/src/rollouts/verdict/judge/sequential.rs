@@ -29,6 +29,9 @@ const BURST_GAIN: f64 = 1.0;
 /// after a burst has had an instance ejected, its next request may fail by chance.
 const LASTING: Span = Span::from_secs(2);
 const LATE_FAULTS: u32 = 2;
+/// A silence this long after a short run of faults is an ejection. What follows it has to last by
+/// itself, since it may be another burst.
+const SILENCE: Span = Span::from_secs(5);
 /// Evidence that has not grown for this long holds no rollout.
 const STALE: Span = Span::from_secs(30);
 
@@ -81,6 +84,8 @@ struct Score {
     faults: u32,
     since: Timestamp,
     late_faults: u32,
+    seen_at: Timestamp,
+    was_silenced: bool,
     grew_at: Timestamp,
     slot_gain: f64,
     slot_users: Vec<UserId>,
@@ -91,6 +96,11 @@ impl Score {
         let (rate, tolerated) = (alternative.rate(trial.tolerated), trial.tolerated);
         let share = share_of(alternative.observations_needed(), trial.peers);
         let (faults, goods) = self.counted.get(&trial.user).copied().unwrap_or_default();
+        let seen_at = std::mem::replace(&mut self.seen_at, trial.at);
+        let is_burst = self.value >= proof && seen_at - self.since < LASTING;
+        if is_burst && trial.at - seen_at >= SILENCE && !self.was_silenced {
+            (self.since, self.was_silenced) = (trial.at, true);
+        }
         let gain = if trial.is_fault {
             let is_paced = matches!(alternative, Alternative::Odds(_));
             let is_full = self.value >= proof + HEADROOM || is_paced && self.slot_gain >= SLOT_GAIN;
