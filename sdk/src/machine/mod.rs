@@ -243,8 +243,17 @@ impl Machine {
     /// Returns the status to report to the registry, as of the last step.
     pub fn status(&self) -> InstanceStatus {
         let live = self.assignment.iter().flat_map(|assignment| {
+            // A higher number from an earlier store would look to this one like proof that it is an
+            // old copy, and freeze the config.
+            let listed = assignment.generations.iter().map(|one| one.generation);
+            let highest = listed.max().unwrap_or_default();
+            let is_told = move |slot: &&Slot| {
+                slot.assigned.generation <= highest
+                    || slot.listed_at.shares_store(assignment.version)
+            };
             self.slots
                 .values()
+                .filter(is_told)
                 .map(|slot| slot.status(assignment, self.now))
         });
         let with_exits = |status: GenerationStatus| GenerationStatus {

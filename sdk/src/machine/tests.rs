@@ -224,6 +224,19 @@ fn the_current_generation_serves_while_a_namesake_of_its_predecessor_is_loaded()
 }
 
 #[test]
+fn a_new_store_is_not_told_of_an_earlier_stores_higher_numbers() {
+    let mut bench = Bench::serving(3, OnFailure::Keep);
+    bench.assign(2, 2, &[2, 1]).succeed().did();
+    bench.amend(|assignment| {
+        renumber(assignment);
+        assignment.version.store = Some("00000000000000000000000000000007".parse().unwrap());
+        assignment.version.incarnation = Incarnation::new(7);
+    });
+    assert_eq!(bench.current(), Some(2));
+    assert!(bench.machine.status().of(Generation::new(2)).is_none());
+}
+
+#[test]
 fn a_newer_target_cancels_an_attempt_whose_commit_then_conflicts() {
     let mut bench = Bench::serving(3, OnFailure::Keep);
     bench.assign(1, 1, &[1, 2]).tell(2, Outcome::Staged).did();
