@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use super::scene::{LEASE, Scene};
 
+/// The numbers that a store leaves out after a restore.
+const SKIPPED: u64 = 100;
+
 /// What a bundle does to those who load it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Nature {
@@ -26,6 +29,10 @@ pub struct Truth {
     pub foreign: BTreeSet<(Generation, Digest)>,
     /// The store has been restored, or a peer of the config has lied. Nothing else may freeze it.
     pub may_freeze: bool,
+    /// Routers have had their table replaced by another installation's.
+    pub has_lost_table: bool,
+    /// The highest generation in the backup that was restored.
+    restored_at: Option<Generation>,
     /// What each honest boot has applied.
     pub applied: BTreeSet<(BootId, Digest)>,
     /// When a registry last heard from each boot.
@@ -51,6 +58,12 @@ impl Truth {
         (self.active, self.receipts) = (earlier.active, earlier.receipts);
         (self.revoked, self.promoted) = (earlier.revoked, earlier.promoted);
         self.may_freeze = true;
+        self.restored_at = earlier
+            .contents
+            .keys()
+            .copied()
+            .max()
+            .or(Some(Generation::default()));
     }
 
     /// Checks one atomic group as it lands. `decided_at` is when its commit was sent.
@@ -66,6 +79,15 @@ impl Truth {
         };
         for release in records("archive/release/") {
             let generation = Generation::new(number(&release["generation"]));
+            // A restored store goes on above what its fleet reports. A fleet that has followed another
+            // installation meanwhile reports nothing, and then only the skipped numbers are safe.
+            if self.has_lost_table
+                && self
+                    .restored_at
+                    .is_some_and(|at| generation.get() > at.get() + SKIPPED)
+            {
+                self.foreign.extend(self.contents.split_off(&generation));
+            }
             let is_new = self.contents.keys().all(|earlier| *earlier < generation);
             scene.require(
                 is_new,

@@ -127,6 +127,11 @@ impl World {
     }
 
     fn start_on_its_store(&mut self, other: &Self) {
+        // An old copy may freeze while the fleet is halfway there, and then requests do fail.
+        if self.is_gentle && self.mixups.has_used_its_store {
+            return;
+        }
+        self.truth.has_lost_table = true;
         let mut store = Store::default();
         (store.records, store.revision) = (other.store.records.clone(), other.store.revision);
         // From the second time on it is an old copy, since what it committed the first time is lost.
@@ -175,6 +180,7 @@ impl World {
 
     fn take_its_router_folder(&mut self, other: &Self) {
         self.scene.count("routers from another store");
+        self.truth.has_lost_table = true;
         self.routers[0].restart_as(&other.routers[0], &mut self.scene);
     }
 
