@@ -2,7 +2,7 @@
 
 use quorate_policies::{
     protocol::Goal,
-    values::{Digest, Incarnation, MembershipEpoch, Revision},
+    values::{Digest, Incarnation, MembershipEpoch, Revision, StoreId},
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
@@ -229,7 +229,7 @@ fn a_new_store_is_not_told_of_an_earlier_stores_higher_numbers() {
     bench.assign(2, 2, &[2, 1]).succeed().did();
     bench.amend(|assignment| {
         renumber(assignment);
-        assignment.version.store = Some("00000000000000000000000000000007".parse().unwrap());
+        assignment.version.store = Some(StoreId::new(7));
         assignment.version.incarnation = Incarnation::new(7);
     });
     assert_eq!(bench.current(), Some(2));
