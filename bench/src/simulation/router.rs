@@ -35,6 +35,8 @@ pub struct Router {
     name: RouterName,
     pub boot: BootId,
     pub cut_off_until: Timestamp,
+    /// Until then it may have no holder, because it lost its registry while instances switched in place.
+    pub stranded_until: Timestamp,
     position: FeedPosition,
     pub routing: Arc<Routing>,
     endpoints: BTreeMap<InstanceName, Arc<Endpoint>>,
@@ -51,6 +53,7 @@ impl Router {
             name: name.parse().expect("a name"),
             boot: scene.fresh().into(),
             cut_off_until: Timestamp::default(),
+            stranded_until: Timestamp::default(),
             position: FeedPosition::default(),
             routing: Arc::default(),
             endpoints: BTreeMap::new(),
@@ -107,6 +110,22 @@ impl Router {
             self.endpoints
                 .retain(|name, _| !news.removed.contains(name));
             self.endpoints.extend(news.endpoints);
+        }
+    }
+
+    /// Notes that no table will come before `until`. Only a table that is in the middle of a move
+    /// can be left without a holder by that.
+    pub fn lose_registry(&mut self, until: Timestamp) {
+        let Routing {
+            active,
+            candidate,
+            outgoing,
+            ..
+        } = &*self.routing;
+        let is_held =
+            active.is_some_and(|active| holders(&self.endpoints, active).next().is_some());
+        if candidate.is_some() || outgoing.is_some() || !is_held {
+            self.stranded_until = until + WAIT;
         }
     }
 

@@ -156,6 +156,12 @@ impl World {
             until = self.scene.now + time_to_move;
             self.calm_until = until + time_to_move;
         }
+        let is_in_place = self.instances.iter().any(|one| one.profile.is_in_place());
+        if truth.active.is_none() && is_in_place {
+            self.routers
+                .iter_mut()
+                .for_each(|router| router.lose_registry(until));
+        }
         self.registries = vec![Registry {
             paused_until: until,
             ..Registry::default()

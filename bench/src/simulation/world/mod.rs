@@ -163,7 +163,9 @@ impl World {
             .for_each(|instance| instance.step(truth, scene));
         self.instances.retain(|instance| !instance.has_exited);
         for router in &mut self.routers {
-            let must_serve = self.is_gentle && router.routing.active.is_some();
+            let must_serve = self.is_gentle
+                && router.routing.active.is_some()
+                && scene.now >= router.stranded_until;
             router.step(&self.instances, must_serve, truth, scene);
         }
         self.supervise();
