@@ -35,6 +35,8 @@ const USUAL: usize = 8;
 struct EndpointState {
     /// The active generation's latest reply to each of its latest users.
     usual: VecDeque<(UserId, Reply)>,
+    /// Likewise without its errors, since a burst of those excuses no changed answer.
+    answers: VecDeque<(UserId, Reply)>,
     /// The candidate's failures since its last success here, by user.
     run: Vec<UserId>,
     /// The failures that `run` leaves out, because their users had used up their share.
@@ -65,7 +67,7 @@ pub(super) struct Breaker {
 
 /// Whether a user who usually gets `usual` is worse off with `reply`.
 fn is_worse(reply: Reply, usual: Reply) -> bool {
-    let is_answered = matches!(usual.ending, Ending::Status(..500));
+    let is_answered = is_answer(usual);
     match reply.ending {
         _ if reply.is_error() => is_answered,
         Ending::Abandoned => is_answered && reply.wait() > usual.wait() * 2,
@@ -80,6 +82,23 @@ fn is_worse(reply: Reply, usual: Reply) -> bool {
     }
 }
 
+fn is_answer(reply: Reply) -> bool {
+    matches!(reply.ending, Ending::Status(..500))
+}
+
+/// Makes `reply` the user's latest, and returns the one before it.
+fn replace_latest(
+    latest: &mut VecDeque<(UserId, Reply)>,
+    user: UserId,
+    reply: Reply,
+) -> Option<Reply> {
+    let place = latest.iter().position(|(known, _)| *known == user);
+    let earlier = place.and_then(|place| latest.remove(place));
+    latest.truncate(USUAL - 1);
+    latest.push_front((user, reply));
+    earlier.map(|(_, earlier)| earlier)
+}
+
 impl Breaker {
     fn endpoint(&mut self, endpoint: EndpointIndex) -> &mut EndpointState {
         if self.endpoints.len() <= endpoint {
@@ -91,16 +110,19 @@ impl Breaker {
     /// Notes a reply of the active generation.
     pub fn active_replied(&mut self, endpoint: EndpointIndex, user: UserId, reply: Reply) {
         let state = self.endpoint(endpoint);
-        let place = state.usual.iter().position(|(known, _)| *known == user);
-        let earlier = place.and_then(|place| state.usual.remove(place));
-        state.usual.truncate(USUAL - 1);
-        state.usual.push_front((user, reply));
+        let earlier = replace_latest(&mut state.usual, user, reply);
+        if !reply.is_error() {
+            replace_latest(&mut state.answers, user, reply);
+        }
         let Some(failure) = state.last_failure.filter(|_| !state.run.is_empty()) else {
             return;
         };
+        if reply.is_error() && is_answer(failure) {
+            return;
+        }
         let is_well = is_worse(failure, reply);
         // A client that loops a failing request on the active generation counts once, too.
-        if is_well || earlier.is_none_or(|(_, earlier)| is_worse(failure, earlier)) {
+        if is_well || earlier.is_none_or(|earlier| is_worse(failure, earlier)) {
             let most = USUAL as i32 / 2;
             let step = if is_well { 1 } else { -1 };
             self.active_health = (self.active_health + step).clamp(-most, most);
@@ -118,7 +140,12 @@ impl Breaker {
 
     /// Whether `reply` is worse than what most of the endpoint's latest users got.
     pub fn is_failure(&mut self, endpoint: EndpointIndex, reply: Reply) -> bool {
-        let usual = &self.endpoint(endpoint).usual;
+        let state = self.endpoint(endpoint);
+        let usual = if is_answer(reply) {
+            &state.answers
+        } else {
+            &state.usual
+        };
         let better = usual.iter().filter(|(_, usual)| is_worse(reply, *usual));
         better.count() * 2 > usual.len() || usual.is_empty() && reply.is_error()
     }

@@ -166,3 +166,9 @@ fn a_lone_user_who_fails_everywhere_trips_it_unless_the_active_generation_fails_
         assert!(router.harmed <= 25, "{}", router.harmed);
     }
 }
+
+#[test]
+fn a_burst_of_errors_on_the_active_generation_excuses_no_changed_answer() {
+    let run = Router::run(1000, 2, |step, _| [if step < 300 { 500 } else { 200 }, 403]);
+    assert!(run.harmed <= 25 && run.ever_tripped, "{}", run.harmed);
+}
