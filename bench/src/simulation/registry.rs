@@ -139,12 +139,13 @@ fn take(
                     scene.count("aborts and rollbacks of a frozen config");
                 }
                 Err(Refusal::Frozen(_)) => {
-                    let rollout = control
-                        .status(&config, now)
-                        .ok()
-                        .and_then(|status| status.rollout);
-                    let has_candidate = rollout.is_some_and(|one| {
-                        !one.state.has_ended() && Some(one.generation.get()) != truth.active
+                    // A promotion of this same round is not in `truth` yet.
+                    let has_candidate = control.status(&config, now).is_ok_and(|status| {
+                        let active = status.active.map(|active| active.generation);
+                        let rollout = status.rollout;
+                        rollout.is_some_and(|one| {
+                            !one.state.has_ended() && Some(one.generation) != active
+                        })
                     });
                     let is_due = matches!(order.action, Action::Rollback { .. })
                         || order.action == Action::Abort && has_candidate;

@@ -33,6 +33,8 @@ pub struct Truth {
     pub has_lost_table: bool,
     /// The highest generation in the backup that was restored.
     restored_at: Option<Generation>,
+    /// The highest that a router had heard of by then.
+    pub known_at_restore: Generation,
     /// What each honest boot has applied.
     pub applied: BTreeSet<(BootId, Digest)>,
     /// When a registry last heard from each boot.
@@ -79,9 +81,9 @@ impl Truth {
         };
         for release in records("archive/release/") {
             let generation = Generation::new(number(&release["generation"]));
-            // A restored store goes on above what its fleet reports. A fleet that has followed another
-            // installation meanwhile reports nothing, and then only the skipped numbers are safe.
-            if self.has_lost_table
+            // A restored store goes on above what its fleet reports. Where the fleet never heard of a
+            // number, or has followed another installation since, only the skipped numbers are safe.
+            if (self.has_lost_table || generation > self.known_at_restore)
                 && self
                     .restored_at
                     .is_some_and(|at| generation.get() > at.get() + SKIPPED)

@@ -234,6 +234,8 @@ impl World {
                 self.scene.count("restores");
                 self.store.restore(records, self.scene.now);
                 self.truth.rewind(*truth);
+                let known = self.routers.iter().map(|router| router.routing.latest);
+                self.truth.known_at_restore = known.max().unwrap_or_default();
                 self.registries = vec![Registry::default()];
             }
             Backup::Restored => {}
