@@ -75,7 +75,7 @@ fn bad_file<E: Display>(path: &Path, what: &'static str) -> impl Fn(E) -> TlsErr
     }
 }
 
-#[allow(deprecated, reason = "pingora links ring, and one provider is enough")]
+#[allow(deprecated, reason = "the other provider needs a long build of C code")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }

@@ -12,7 +12,6 @@ use anyhow::Context;
 use parking_lot::Mutex;
 use pingora_core::{
     Error, Result,
-    listeners::tls::TlsSettings,
     server::{Server, configuration::ServerConf},
     upstreams::peer::HttpPeer,
 };
@@ -25,8 +24,6 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(serde::Deserialize)]
 struct Settings {
     clear: String,
-    tls: String,
-    pem: String,
     log: Option<String>,
     digests: [String; 2],
     /// Separated by spaces.
@@ -52,7 +49,7 @@ impl ProxyHttp for Split {
 
     async fn upstream_peer(&self, _: &mut Session, _: &mut String) -> Result<Box<HttpPeer>> {
         let server = self.servers[self.turn.fetch_add(1, Relaxed) % self.servers.len()];
-        Ok(Box::new(HttpPeer::new(server, false, String::new())))
+        Ok(Box::new(HttpPeer::new(server, false, String::new())?))
     }
 
     async fn upstream_request_filter(
@@ -113,10 +110,7 @@ fn main() -> anyhow::Result<()> {
     let mut server = Server::new_with_opt_and_conf(None, configuration);
     server.bootstrap();
     let mut service = http_proxy_service(&server.configuration, split);
-    let mut tls = TlsSettings::intermediate(&settings.pem, &settings.pem)?;
-    tls.enable_h2();
     service.add_tcp(&settings.clear);
-    service.add_tls_with_settings(&settings.tls, None, tls);
     server.add_service(service);
     server.run_forever()
 }

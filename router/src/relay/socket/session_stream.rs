@@ -88,6 +88,12 @@ impl<const GATHERS: bool> protocols::Ssl for SessionStream<GATHERS> {}
 
 impl<const GATHERS: bool> protocols::Peek for SessionStream<GATHERS> {}
 
+impl<const GATHERS: bool> protocols::GetTransportState for SessionStream<GATHERS> {
+    fn get_transport_state(&self) -> Option<protocols::TransportState> {
+        None
+    }
+}
+
 impl<const GATHERS: bool> GetTimingDigest for SessionStream<GATHERS> {
     fn get_timing_digest(&self) -> Vec<Option<TimingDigest>> {
         Vec::new()
