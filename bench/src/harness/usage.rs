@@ -2,20 +2,28 @@
 
 use std::{fs, time::Duration};
 
-use super::Process;
+use nix::{time::clock_getcpuclockid, unistd::Pid};
 
-/// The unit of CPU time in `/proc`.
-const TICK: Duration = Duration::from_millis(10);
+use super::Process;
 
 impl Process {
     /// User and system time of all its threads, without its children.
     pub fn cpu_time(&self) -> Duration {
-        let stat = self.proc("stat");
-        let (_, fields) = stat.rsplit_once(") ").expect("a name in brackets");
-        let ticks = fields.split(' ').skip(11).take(2);
-        ticks
-            .map(|ticks| TICK * ticks.parse().expect("a number"))
-            .sum()
+        cpu_time(self.id())
+    }
+
+    pub fn cpu_time_with_workers(&self) -> Duration {
+        self.with_workers().map(cpu_time).sum()
+    }
+
+    /// Its own id and those of its children that run the same program.
+    pub fn with_workers(&self) -> impl Iterator<Item = u32> {
+        let program = |pid: &u32| fs::read_link(format!("/proc/{pid}/exe")).ok();
+        let children = self.proc(&format!("task/{}/children", self.id()));
+        let children = children.split_whitespace().flat_map(str::parse);
+        let mut pids: Vec<u32> = children.chain([self.id()]).collect();
+        pids.retain(|pid| program(pid) == program(&self.id()));
+        pids.into_iter()
     }
 
     /// The most memory that has been resident.
@@ -63,4 +71,12 @@ impl Process {
     fn proc(&self, file: &str) -> String {
         fs::read_to_string(format!("/proc/{}/{file}", self.id())).expect("/proc")
     }
+}
+
+fn cpu_time(pid: u32) -> Duration {
+    let clock = clock_getcpuclockid(Pid::from_raw(pid.cast_signed()));
+    clock
+        .and_then(|clock| clock.now())
+        .expect("the process exists")
+        .into()
 }

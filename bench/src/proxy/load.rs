@@ -1,15 +1,17 @@
-//! Runs wrk or h2load against a server, and refuses a run in which any request went wrong.
+//! Runs wrk, h2load or our own clients against a server, and refuses a run in which any request went wrong.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use tokio::process::Command;
 
-use super::{origin::Origin, server::Server, workload::Workload};
+use super::{clients::Clients, origin::Origin, server::Server, workload::Workload};
 
 /// The bucket keys that wrk cycles through.
 const KEYS: f64 = 1000.0;
+/// The time that a proxy is given to finish with connections that have just been opened.
+const SETTLING: Duration = Duration::from_millis(500);
 const CANDIDATE_SHARE: f64 = 0.1;
 
 pub struct Load<'a> {
@@ -22,6 +24,8 @@ pub struct Load<'a> {
 pub struct Run {
     pub requests: u64,
     pub seconds: f64,
+    /// What the server used meanwhile.
+    pub cpu: Duration,
     /// The sorted latencies in microseconds, if the run was paced.
     pub latencies: Vec<u64>,
 }
@@ -39,6 +43,10 @@ impl Load<'_> {
     /// Warms the server up, and looks at every response. That slows wrk, so it is not measured.
     /// Returns the requests per second.
     pub async fn inspect(&self) -> Result<f64> {
+        if self.workload.has_own_clients() {
+            // They look at every response in every run.
+            return Ok(f64::INFINITY);
+        }
         let summary = self.wrk(&[("INSPECT", "1")]).await?;
         let share = match self.server.stamp.is_empty() {
             true => CANDIDATE_SHARE,
@@ -51,17 +59,39 @@ impl Load<'_> {
     /// Runs the workload once. `pace` is the requests per second, if the workload is paced.
     pub async fn run(&self, pace: f64) -> Result<Run> {
         let connections = self.workload.connections();
-        if self.workload == Workload::Http2 {
+        if self.workload.has_own_clients() {
+            return self.own_clients().await;
+        } else if self.workload == Workload::Http2 {
             return self.h2load("-c 8 -m 8").await;
         } else if self.workload.is_paced() {
             let each = pace / f64::from(connections);
             let flags = format!("--h1 -c {connections} --rps {each}");
             return self.h2load(&flags).await;
         }
+        let before = self.server.cpu_time();
         let summary = self.wrk(&[]).await?;
         Ok(Run {
             requests: summary.requests,
             seconds: summary.micros as f64 / 1e6,
+            cpu: self.server.cpu_time() - before,
+            latencies: Vec::new(),
+        })
+    }
+
+    async fn own_clients(&self) -> Result<Run> {
+        let mut clients = Clients::start(self.workload, self.server.address, self.origin).await?;
+        clients.count(SETTLING).await?;
+        let before = self.server.cpu_time();
+        let answers = clients
+            .count(Duration::from_secs(self.seconds.into()))
+            .await?;
+        Ok(Run {
+            requests: match self.workload.is_idle() {
+                true => (self.workload.connections() * self.seconds).into(),
+                false => answers,
+            },
+            seconds: self.seconds.into(),
+            cpu: self.server.cpu_time() - before,
             latencies: Vec::new(),
         })
     }
@@ -103,7 +133,9 @@ impl Load<'_> {
         let mut h2load = self.command("h2load", &format!("{flags} -D {}", self.seconds));
         h2load.args(["-H", ":authority: shop-0.example.com", &self.url()]);
         h2load.arg("--log-file").arg(&log);
+        let before = self.server.cpu_time();
         let output = output(h2load).await?;
+        let cpu = self.server.cpu_time() - before;
         ensure!(output.contains(" 0 failed"), "requests failed:\n{output}");
         let mut latencies = Vec::new();
         for line in fs::read_to_string(log)?.lines() {
@@ -116,6 +148,7 @@ impl Load<'_> {
         Ok(Run {
             requests,
             seconds: self.seconds.into(),
+            cpu,
             latencies,
         })
     }

@@ -3,11 +3,13 @@
 //! The proxy has one core. The load generator, the origin and the registry share another.
 
 mod canary;
+mod clients;
 mod load;
 mod origin;
 mod peer;
 mod report;
 mod server;
+mod stream_origin;
 mod workload;
 
 use std::{
@@ -18,6 +20,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::{ValueEnum, value_parser};
+use nix::sys::resource::{Resource, setrlimit};
 use tokio::process::Command;
 
 use self::{
@@ -27,6 +30,7 @@ use self::{
     server::{Server, Size},
     workload::{Contender, Workload, name},
 };
+use crate::Process;
 
 const USUAL: Size = Size {
     instances: 4,
@@ -72,7 +76,9 @@ impl Proxy {
             fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
         }
         which::which("nginx").context("the origin is nginx: install it")?;
-        pin(std::process::id(), self.load_core).await?;
+        pin(std::process::id(), &[self.load_core]).await?;
+        let most_files = workload::most_open_files();
+        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
         let origin = Origin::start().await?;
         let (proxies, missing): (Vec<_>, _) = or_all(&self.proxy)
             .iter()
@@ -112,13 +118,19 @@ impl Proxy {
     ) -> Result<Server> {
         let router = async |size| Server::router(quorate, origin, workload, size).await;
         let server = match contender {
+            Contender::Quorate if workload == Workload::Chain => {
+                Server::chain(quorate, origin).await
+            }
             Contender::Quorate | Contender::Shifting => router(USUAL).await,
             Contender::Crowded => router(CROWDED).await,
             Contender::Gate => Server::gate(quorate, origin).await,
             Contender::Direct => return Server::direct().await,
             peer => peer::start(peer, &self.program(peer)?, origin, workload).await?,
         };
-        pin(server.process.id(), self.proxy_core).await?;
+        let cores = [self.proxy_core, self.load_core];
+        for pid in server.processes().flat_map(Process::with_workers) {
+            pin(pid, &cores[..workload.threads() as usize]).await?;
+        }
         Ok(server)
     }
 
@@ -166,7 +178,7 @@ impl Proxy {
                 workload,
                 contender,
                 median: Sample::median(&rounds),
-                peak_mib: server.process.peak_mib(),
+                peak_mib: server.processes().map(Process::peak_mib).sum(),
                 rounds,
             });
         }
@@ -175,7 +187,6 @@ impl Proxy {
 }
 
 async fn measure(load: &Load<'_>, contender: Contender, pace: f64) -> Result<Sample> {
-    let before = load.server.process.cpu_time();
     let run = match &load.server.canary {
         Some(canary) if contender == Contender::Shifting => tokio::select! {
             run = load.run(pace) => run?,
@@ -183,11 +194,10 @@ async fn measure(load: &Load<'_>, contender: Contender, pace: f64) -> Result<Sam
         },
         _ => load.run(pace).await?,
     };
-    let used = load.server.process.cpu_time() - before;
     ensure!(run.requests > 0, "no request was answered");
     let percentile = |percent| run.latencies.get(run.latencies.len() * percent / 100);
     Ok(Sample {
-        cpu: used.as_secs_f64() * 1e6 / run.requests as f64,
+        cpu: run.cpu.as_secs_f64() * 1e6 / run.requests as f64,
         requests_per_second: run.requests as f64 / run.seconds,
         p50: percentile(50).map(|micros| *micros as f64),
         p99: percentile(99).map(|micros| *micros as f64),
@@ -201,10 +211,11 @@ fn or_all<T: ValueEnum>(chosen: &[T]) -> &[T] {
     }
 }
 
-/// Moves every thread of a process to `core`. What it starts later inherits that.
-async fn pin(pid: u32, core: u32) -> Result<()> {
+/// Moves every thread of a process to `cores`. What it starts later inherits that.
+async fn pin(pid: u32, cores: &[u32]) -> Result<()> {
+    let cores: Vec<_> = cores.iter().map(u32::to_string).collect();
     let mut taskset = Command::new("taskset");
-    taskset.args(["-a", "-p", "-c", &core.to_string(), &pid.to_string()]);
+    taskset.args(["-a", "-p", "-c", &cores.join(","), &pid.to_string()]);
     let advice = "choose cores with --proxy-core and --load-core";
     load::output(taskset).await.context(advice).map(drop)
 }

@@ -1,16 +1,21 @@
-//! What stands behind every proxy: one nginx on four ports, and the files of a run.
+//! What stands behind every proxy: one nginx on four ports, an origin for streams on four more, and
+//! the files of a run.
 
 use std::{
     array, fs,
     net::SocketAddr,
     path::{Path, PathBuf},
     process::Command,
+    sync::Arc,
 };
 
 use anyhow::Result;
+use quorate_api::tls::{ClientTls, ClientTlsSettings};
 use tempfile::TempDir;
+use tokio::task::JoinSet;
+use tokio_rustls::{TlsConnector, rustls::client::Resumption};
 
-use super::workload::Workload;
+use super::{stream_origin, workload::Workload};
 use crate::{Process, free_address, listening};
 
 pub const SMALL_BODY: usize = 65;
@@ -20,7 +25,11 @@ pub struct Origin {
     pub process: Process,
     /// A certificate and its key, for every proxy.
     pub pem: String,
+    /// Trusts that certificate, and resumes no session.
+    pub trust: TlsConnector,
     pub folder: TempDir,
+    stream_addresses: Vec<SocketAddr>,
+    _stream_origin: JoinSet<()>,
 }
 
 /// Makes up a digest for a generation, for the proxies that have no registry to give them one.
@@ -68,15 +77,37 @@ impl Origin {
         nginx.args(["-e", "stderr", "-c"]).arg(path("origin.conf"));
         let process = Process::spawn("origin", nginx);
         listening(addresses[3]).await;
+        let mut tasks = JoinSet::new();
+        let stream_addresses = addresses.iter().map(|_| stream_origin::start(&mut tasks));
         Ok(Self {
             addresses,
             process,
             pem: path("tls.pem").display().to_string(),
+            trust: trusting(path("tls.pem"))?,
+            stream_addresses: stream_addresses.collect::<Result<_>>()?,
+            _stream_origin: tasks,
             folder,
         })
+    }
+
+    pub fn addresses_for(&self, workload: Workload) -> &[SocketAddr] {
+        match workload.needs_stream_origin() {
+            true => &self.stream_addresses,
+            false => &self.addresses,
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
+}
+
+fn trusting(certificate: PathBuf) -> Result<TlsConnector> {
+    let tls = ClientTls::load(ClientTlsSettings {
+        ca: Some(certificate),
+        ..ClientTlsSettings::default()
+    })?;
+    let mut config = Arc::unwrap_or_clone(tls.config("localhost", false)?.0);
+    config.resumption = Resumption::disabled();
+    Ok(Arc::new(config).into())
 }

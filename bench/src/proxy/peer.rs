@@ -40,7 +40,7 @@ fn recipe(peer: Contender) -> Result<Recipe> {
         },
         Contender::Pingora => Recipe {
             file: "pingora.json",
-            template: r#"{"clear": "@clear@", "tls": "@tls@", "pem": "@pem@", "log": @log@,
+            template: r#"{"clear": "@clear@", "log": @log@,
                 "digests": ["@digest1@", "@digest2@"], "servers": "@servers@"}"#,
             flags: "",
             server: |address| format!("{address} "),
@@ -49,7 +49,7 @@ fn recipe(peer: Contender) -> Result<Recipe> {
         Contender::Envoy => Recipe {
             file: "envoy.yaml",
             template: include_str!("configs/envoy.yaml"),
-            flags: "--concurrency 1 --disable-hot-restart --log-level error -c",
+            flags: "--concurrency @threads@ --disable-hot-restart --log-level error -c",
             server: |address| {
                 format!(
                     "{{ endpoint: {{ address: {{ socket_address: {{ address: {}, port_value: {} }} }} }}, \
@@ -76,8 +76,22 @@ pub async fn start(
 ) -> Result<Server> {
     let (recipe, folder) = (recipe(peer)?, TempDir::new()?);
     let (clear, tls) = (free_address(), free_address());
-    let servers: String = origin.addresses.iter().map(recipe.server).collect();
+    let (mut inner, mut addresses) = (None, origin.addresses_for(workload).to_vec());
+    if workload == Workload::Chain {
+        let address = free_address();
+        inner = Some(inner_nginx(folder.path(), address, addresses[0]).await?);
+        addresses = vec![address];
+    }
+    let servers: String = addresses.iter().map(recipe.server).collect();
+    let when = |condition, text| if condition { text } else { "" };
+    let is_threaded = workload.threads() > 1;
     let values = [
+        ("threads", &*workload.threads().to_string()),
+        ("master", if is_threaded { "on" } else { "off" }),
+        ("reuseport", when(is_threaded, "reuseport")),
+        ("http2", when(workload.is_grpc(), "http2")),
+        ("version", if workload.is_grpc() { "http2" } else { "http" }),
+        ("proto", when(workload.is_grpc(), "proto h2")),
         ("log", recipe.log[usize::from(workload == Workload::Logged)]),
         ("folder", &folder.path().to_string_lossy()),
         ("servers", &servers),
@@ -92,9 +106,30 @@ pub async fn start(
     let path = folder.path().join(recipe.file);
     fs::write(&path, fill(recipe.template, &values))?;
     let mut command = Command::new(program);
-    command.args(recipe.flags.split_whitespace()).arg(path);
+    let flags = fill(recipe.flags, &values);
+    command.args(flags.split_whitespace()).arg(path);
     let process = Process::spawn(&name(peer), command);
     let address = if workload.is_secure() { tls } else { clear };
     listening(address).await;
-    Ok(Server::new(process, address, folder))
+    let mut server = Server::new(process, address, folder);
+    server.inner = inner;
+    Ok(server)
+}
+
+async fn inner_nginx(folder: &Path, listen: SocketAddr, app: SocketAddr) -> Result<Process> {
+    let values = [
+        ("folder", &*folder.to_string_lossy()),
+        ("listen", &listen.to_string()),
+        ("app", &app.to_string()),
+    ];
+    let path = folder.join("inner.conf");
+    fs::write(
+        &path,
+        fill(include_str!("configs/inner-nginx.conf"), &values),
+    )?;
+    let mut nginx = Command::new("nginx");
+    nginx.args(["-e", "stderr", "-c"]).arg(path);
+    let process = Process::spawn("inner nginx", nginx);
+    listening(listen).await;
+    Ok(process)
 }

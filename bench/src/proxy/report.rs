@@ -61,7 +61,8 @@ impl Report {
         const HEIGHT: usize = 130;
         const LONGEST_BAR: f64 = 170.0;
         let is_proxy = |row: &Row| Contender::value_variants().contains(&row.contender);
-        let compared = |rows: &&[Row]| rows.iter().all(is_proxy) && !rows[0].workload.is_paced();
+        let is_busy = |row: &Row| !row.workload.is_paced() && !row.workload.is_idle();
+        let compared = |rows: &&[Row]| rows.iter().all(is_proxy) && is_busy(&rows[0]);
         let panels: Vec<_> = self.workloads().filter(compared).collect();
         let (width, height) = (
             COLUMNS * WIDTH,
@@ -105,14 +106,14 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(
             f,
-            "workload contender   CPU µs  × first   req/s   p50 µs   p99 µs  peak MiB"
+            "workload     contender   CPU µs  × first   req/s   p50 µs   p99 µs  peak MiB"
         )?;
         let whole = |figure: Option<f64>| figure.map_or("-".to_owned(), |n| format!("{n:.0}"));
         for rows in self.workloads() {
             for row @ Row { median, .. } in rows {
                 writeln!(
                     f,
-                    "{:<8} {:<9} {:>8.1} {:>8.2} {:>7.0} {:>8} {:>8} {:>9.0}",
+                    "{:<12} {:<9} {:>8.2} {:>8.2} {:>7.0} {:>8} {:>8} {:>9.0}",
                     name(row.workload),
                     name(row.contender),
                     median.cpu,

@@ -1,6 +1,7 @@
 //! What is asked of the proxies, and who takes part.
 
 use clap::ValueEnum;
+use nix::sys::resource::{Resource, getrlimit};
 use serde::Serialize;
 
 use super::origin::SMALL_BODY;
@@ -30,6 +31,26 @@ pub enum Workload {
     Connect,
     /// Small, with access logs on
     Logged,
+    /// POSTs of 1 MiB
+    Upload,
+    /// Small, on a new TLS connection each, with a full handshake
+    Handshake,
+    /// Unary gRPC calls: 8 connections of 8 streams
+    Grpc,
+    /// Messages there and back on 64 gRPC streams
+    GrpcStream,
+    /// Messages there and back on 64 WebSockets
+    Websocket,
+    /// Events on 512 event streams, 40 a second on each
+    Events,
+    /// 10,000 connections that have made one request; the time is for each second of one
+    Idle,
+    /// The same with 10,000 silent event streams, or as many as the limit on open files allows
+    IdleStreams,
+    /// Small, with two threads on both cores
+    Threads,
+    /// Small, through the router and the gate, against two nginx in a row
+    Chain,
     /// Small, at half the rate of the slowest proxy
     Paced,
     /// Small, while the canary's weight changes ten times a second
@@ -87,21 +108,39 @@ impl Workload {
             Self::Scale => vec![Contender::Quorate, Contender::Crowded],
             Self::Gate => vec![Contender::Gate],
             Self::Hop => vec![Contender::Gate, Contender::Direct],
-            _ => proxies.to_vec(),
+            _ => {
+                let mut proxies = proxies.to_vec();
+                proxies.retain(|proxy| self.suits(*proxy));
+                proxies
+            }
+        }
+    }
+
+    fn suits(self, proxy: Contender) -> bool {
+        match proxy {
+            Contender::Quorate | Contender::Nginx => true,
+            // It is there to show what the relay gains, so it is built for plain requests alone.
+            Contender::Pingora if self.is_secure() || self.has_own_clients() => false,
+            Contender::Pingora if self == Self::Threads => false,
+            _ => self != Self::Chain,
         }
     }
 
     pub fn headers(self) -> &'static [&'static str] {
         match self {
             Self::Browser => BROWSER,
-            Self::Post => &["Content-Type: application/octet-stream"],
+            Self::Post | Self::Upload => &["Content-Type: application/octet-stream"],
             Self::Connect => &["Connection: close"],
             _ => &[],
         }
     }
 
     pub fn request_bytes(self) -> usize {
-        if self == Self::Post { 1024 } else { 0 }
+        match self {
+            Self::Post => 1024,
+            Self::Upload => 1 << 20,
+            _ => 0,
+        }
     }
 
     /// The path to ask for, and the length of its body.
@@ -109,21 +148,60 @@ impl Workload {
         match self {
             Self::Medium => ("/files/64k", 64 << 10),
             Self::Large => ("/files/1m", 1 << 20),
+            Self::Grpc | Self::GrpcStream => ("/shop.Cart/Echo", SMALL_BODY),
+            Self::Websocket => ("/socket", SMALL_BODY),
+            Self::Events => ("/events", SMALL_BODY),
+            Self::IdleStreams => ("/silence", SMALL_BODY),
             _ => ("/cart/items", SMALL_BODY),
         }
     }
 
     pub fn connections(self) -> u32 {
-        if self == Self::Hop { 1 } else { 64 }
+        match self {
+            Self::Hop => 1,
+            Self::Events => 512,
+            Self::Idle => 10_000,
+            // Each takes two descriptors, and a router keeps an eighth of its own in reserve.
+            Self::IdleStreams => (most_open_files() / 5 * 2).min(10_000) as u32,
+            _ => 64,
+        }
+    }
+
+    pub fn threads(self) -> u32 {
+        if self == Self::Threads { 2 } else { 1 }
+    }
+
+    pub fn is_grpc(self) -> bool {
+        matches!(self, Self::Grpc | Self::GrpcStream)
+    }
+
+    pub fn is_idle(self) -> bool {
+        matches!(self, Self::Idle | Self::IdleStreams)
+    }
+
+    /// Whether nginx cannot be its origin.
+    pub fn needs_stream_origin(self) -> bool {
+        use Workload::{Events, IdleStreams, Upload, Websocket};
+        self.is_grpc() || matches!(self, Events | IdleStreams | Upload | Websocket)
+    }
+
+    /// Whether neither wrk nor h2load can drive it.
+    pub fn has_own_clients(self) -> bool {
+        use Workload::{Events, Handshake, Websocket};
+        self.is_grpc() || self.is_idle() || matches!(self, Events | Handshake | Websocket)
     }
 
     pub fn is_secure(self) -> bool {
-        matches!(self, Self::Tls | Self::Http2)
+        matches!(self, Self::Tls | Self::Http2 | Self::Handshake)
     }
 
     pub fn is_paced(self) -> bool {
         matches!(self, Self::Paced | Self::Hop)
     }
+}
+
+pub fn most_open_files() -> u64 {
+    getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard)
 }
 
 /// Returns the name of a workload or a proxy, as flags and JSON spell it.

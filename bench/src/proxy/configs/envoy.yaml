@@ -8,6 +8,7 @@ static_resources:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: clients
                 use_remote_address: true
+                upgrade_configs: [{ upgrade_type: websocket }]
                 always_set_request_id_in_response: true
                 access_log: [@log@]
                 http_filters:
@@ -23,6 +24,7 @@ static_resources:
                       routes:
                         - match: { prefix: / }
                           route:
+                            timeout: 0s
                             weighted_clusters:
                               clusters:
                                 - name: instances
@@ -51,6 +53,11 @@ static_resources:
   clusters:
     - name: instances
       connect_timeout: 2s
+      circuit_breakers: { thresholds: [{ max_connections: 11000, max_requests: 11000 }] }
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          explicit_http_config: { @version@_protocol_options: {} }
       lb_policy: LEAST_REQUEST
       lb_subset_config: { list_as_any: true, subset_selectors: [{ keys: [generation] }] }
       load_assignment:
