@@ -46,7 +46,7 @@ impl Core {
             configs: views.collect(),
             applied: table.position.version(),
             kept: table.position.kept(),
-            resync: resync || !table.is_whole(),
+            resync,
             wait_ms: if moving { BUSY_WAIT_MS } else { QUIET_WAIT_MS },
             leaving: false,
         }
@@ -99,10 +99,21 @@ impl Core {
             if before != attempts {
                 report.wait_ms = BUSY_WAIT_MS;
             }
+            // A call that asks for a table is answered at once. Cutting that short for each further
+            // route could keep it from ever ending.
+            let may_be_held = !resync
+                && report
+                    .configs
+                    .iter()
+                    .all(|(name, view)| !view.lacks_table || report.kept.contains_key(name));
             let answer = tokio::select! {
                 answer = self.sync(&report) => answer,
-                () = self.routes_changed.notified() => {
+                () = self.table_amended.notified() => {
                     resync = true;
+                    continue;
+                }
+                () = self.route_lacks_table(), if may_be_held => {
+                    self.report_samples_again();
                     continue;
                 }
             };
@@ -122,6 +133,26 @@ impl Core {
                 true => backoff.wait().await,
                 false => backoff.reset(),
             }
+        }
+    }
+
+    /// Returns once a reload has added a route to a config that is not in the table.
+    async fn route_lacks_table(&self) {
+        loop {
+            self.routes_changed.notified().await;
+            if !self.table.lock().is_whole() {
+                return;
+            }
+        }
+    }
+
+    /// Makes up for a call that was dropped, and so may not have arrived.
+    fn report_samples_again(&self) {
+        for config_table in self.table.lock().configs.values() {
+            config_table
+                .config
+                .watch
+                .with(|watch, _| watch.report_again());
         }
     }
 

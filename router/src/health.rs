@@ -120,7 +120,7 @@ impl Core {
             let (name, generation) = (&instance.name, current.generation);
             tracing::warn!("without a registry, {name} is believed to run generation {generation}");
             // A delta would not fit the amended table, so this asks for a snapshot.
-            self.routes_changed.notify_one();
+            self.table_amended.notify_one();
         }
     }
 

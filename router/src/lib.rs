@@ -76,6 +76,7 @@ struct Core {
     ready: AtomicBool,
     refused: watch::Sender<Option<String>>,
     table_changed: Notify,
+    table_amended: Notify,
     routes_changed: Notify,
 }
 
@@ -123,6 +124,7 @@ impl Router {
             ready: AtomicBool::new(false),
             refused: watch::Sender::new(None),
             table_changed: Notify::new(),
+            table_amended: Notify::new(),
             routes_changed: Notify::new(),
         });
         if let Some((table, confirmed)) = core.saved.load()

@@ -127,21 +127,28 @@ impl Control {
     /// Whether a router should be answered without waiting.
     pub fn has_news_for_router(&self, report: &RouterReport) -> bool {
         let withheld = self.withheld(report);
-        let offered = report
+        let Some(since) = self.delta_base(report, &withheld) else {
+            return true;
+        };
+        let mut offered = report
             .configs
-            .keys()
-            .filter(|name| !withheld.contains_key(*name));
-        let mut offered = offered.filter_map(|name| self.configs.get(name));
-        let since = self.delta_base(report, &withheld);
-        since.is_none_or(|since| offered.any(|config| config.table_changed_since(since)))
+            .iter()
+            .filter(|(name, _)| !withheld.contains_key(*name));
+        offered.any(|(name, view)| {
+            view.lacks_table
+                || self
+                    .configs
+                    .get(name)
+                    .is_some_and(|one| one.table_changed_since(since))
+        })
     }
 
     /// A snapshot or a delta of the tables that a router asks for.
     pub fn feed(&self, report: &RouterReport) -> Feed {
         let withheld = self.withheld(report);
         let since = self.delta_base(report, &withheld);
-        let news = |name: &ConfigName| {
-            let feed = match (self.configs.get(name), since) {
+        let news = |(name, view): (&ConfigName, &RouterView)| {
+            let feed = match (self.configs.get(name), since.filter(|_| !view.lacks_table)) {
                 _ if withheld.contains_key(name) => None,
                 (Some(config), Some(since)) => config
                     .table_changed_since(since)
@@ -154,7 +161,7 @@ impl Control {
         Feed {
             version: self.version(),
             since: since.and(report.applied),
-            configs: report.configs.keys().filter_map(news).collect(),
+            configs: report.configs.iter().filter_map(news).collect(),
             withheld,
         }
     }

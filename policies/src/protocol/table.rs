@@ -146,7 +146,7 @@ pub struct RouterReport {
     /// For each config that the last feed withheld, the version of the table that it has kept.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub kept: BTreeMap<ConfigName, Version>,
-    /// Asks for a snapshot: at start, after a silent stream, and when `configs` changed.
+    /// Asks for a snapshot: at start, and after a call that failed.
     #[serde(default)]
     pub resync: bool,
     /// Holds the answer this long at most while there is no news.
@@ -183,6 +183,9 @@ pub struct RouterView {
     /// The longest `pin_for` of its routes to the config.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pin_for: Option<Span>,
+    /// Its first route to the config is new, so it needs the whole table even in a delta.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_table: bool,
 }
 
 impl RouterView {

@@ -324,6 +324,7 @@ impl ConfigTable {
                 .map(|entry| entry.instance.name.clone())
                 .collect(),
             pin_for: None,
+            lacks_table: !self.whole,
         }
     }
 

@@ -81,7 +81,9 @@ impl Table {
         let mut left = Vec::new();
         for (name, news) in feed.configs {
             if let Some(config_table) = self.configs.get_mut(&name) {
-                left.extend(config_table.apply(news, feed.since.is_none(), &self.metrics));
+                // The report said which tables it lacks, and those come whole.
+                let is_whole = feed.since.is_none() || !config_table.whole;
+                left.extend(config_table.apply(news, is_whole, &self.metrics));
             }
         }
 
