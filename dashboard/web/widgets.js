@@ -7,6 +7,8 @@ import { duration, shortDigest, since } from "./format.js";
 /** @import { Child } from "./dom.js" */
 /** @typedef {"good" | "warn" | "bad" | "plain" | "active" | "candidate"} Tone */
 
+const SHORT_ERROR_LINES = 4;
+
 /**
  * @param {string} title
  * @param {Child[]} asides
@@ -72,12 +74,13 @@ export function facts(terms) {
 }
 
 /**
- * An error by its first line and its last, where a traceback names its cause. A click shows all.
+ * A short error whole, since a validator names the field at fault in its middle. A long one by its
+ * first line and its last, where a traceback names its cause; a click then shows all.
  * @param {string} text
  */
 export function gist(text) {
   const lines = text.trim().split(/\s*\n\s*/);
-  if (lines.length === 1) return quoted(text);
+  if (lines.length <= SHORT_ERROR_LINES) return h("bdi.lines", {}, lines.join("\n"));
   const ends = [quoted(lines[0]), " … ", h("b", {}, quoted(lines.at(-1) ?? ""))];
   return h("details", {}, h("summary", {}, ends), h("pre", {}, text));
 }

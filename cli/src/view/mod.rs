@@ -17,7 +17,10 @@ pub use trouble::*;
 
 use crate::terminal::safe;
 
-const GIST_CHARS: usize = 200;
+/// The start of a gist has room for an instance's name, the error's code and its first lines, where
+/// a validator names the field or the line at fault.
+const GIST_START: usize = 300;
+const GIST_END: usize = 120;
 
 /// Aligns cells in columns. The last cell of a row may be of any length.
 pub fn columns<const N: usize>(rows: &[[String; N]]) -> String {
@@ -82,22 +85,18 @@ pub fn or_dash(value: Option<impl Display>) -> String {
 }
 
 /// Shortens an error to one line that keeps its start and its end, since a crash names its cause
-/// last.
+/// last. It cuts between words where it can.
 pub fn gist(error: impl Display) -> String {
-    const HALF: usize = GIST_CHARS / 2;
     let words: Vec<_> = error.to_string().split_whitespace().map(safe).collect();
-    let chars: Vec<_> = words.join(" ").chars().collect();
-    if chars.len() <= GIST_CHARS {
-        return String::from_iter(chars);
+    let line = words.join(" ");
+    if line.len() <= GIST_START + GIST_END {
+        return line;
     }
-    String::from_iter(
-        [
-            &chars[..HALF],
-            &[' ', '…', ' '],
-            &chars[chars.len() - HALF..],
-        ]
-        .concat(),
-    )
+    let start = &line[..line.floor_char_boundary(GIST_START)];
+    let end = &line[line.ceil_char_boundary(line.len() - GIST_END)..];
+    let start = start.rsplit_once(' ').map_or(start, |(words, _)| words);
+    let end = end.split_once(' ').map_or(end, |(_, words)| words);
+    format!("{start} … {end}")
 }
 
 pub fn ago(then: Timestamp) -> String {
@@ -108,4 +107,38 @@ pub fn ago_by(age: Span) -> String {
     let exact = Span::from_secs(age.millis() / 1000).to_string();
     let largest_units: Vec<_> = exact.split(' ').take(2).collect();
     format!("{} ago", largest_units.join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::gist;
+
+    #[test]
+    fn a_gist_keeps_the_field_at_fault_and_the_last_line_in_whole_words() {
+        let field = |name| {
+            format!(
+                "{name}\n  Field required [type=missing, input_value={{}}, input_type=dict]\n    \
+                 For further information visit https://errors.pydantic.dev/2.14/v/missing\n"
+            )
+        };
+        let error = format!(
+            "too many instances of zone eu-west-1a rejected it; payments-api-7d9f8c6b5-x7k2p: \
+             load_failed at validate: ValidationError: 3 validation errors for Settings\n{} (in app.py:14)",
+            ["greeting", "timeout", "pool"].map(field).concat()
+        );
+        let short = gist(&error);
+        assert!(
+            short.contains("Settings greeting Field required"),
+            "{short}"
+        );
+        assert!(short.contains(" … ") && short.ends_with("(in app.py:14)"));
+        let is_whole = |word| word == "…" || error.split_whitespace().any(|one| one == word);
+        assert!(short.split(' ').all(is_whole), "{short}");
+    }
+
+    #[test]
+    fn a_gist_cuts_one_long_word_between_characters() {
+        let expected = format!("a{} … {}z", "é".repeat(149), "é".repeat(59));
+        assert_eq!(gist(format!("a{}z", "é".repeat(1000))), expected);
+    }
 }

@@ -15,7 +15,9 @@ const ANY_OF = new Intl.ListFormat("en-GB", { type: "disjunction" });
 /** @param {Snapshot} snapshot */
 export function blockers({ status, isPast, role }) {
   const isRunning = running(status);
-  const listed = status.rollout?.blockers ?? [];
+  // Once a verdict has ended a rollout, what it was waiting for would only pass for the cause.
+  const isJudged = !isRunning && status.rollout?.verdict.outcome === "fail";
+  const listed = isJudged ? [] : (status.rollout?.blockers ?? []);
   const items = listed.map((one, index) =>
     blocker(withoutRepeats(one, listed.slice(0, index)), role),
   );

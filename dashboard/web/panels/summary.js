@@ -84,9 +84,7 @@ export function summary({ status, isPast }) {
       ]),
     rollout &&
       figure(
-        running(status)
-          ? "Rollout"
-          : `${isPast ? "Rollout" : "Last rollout,"} of ${rollout.generation}`,
+        running(status) ? "Rollout" : `Rollout of generation ${rollout.generation}`,
         h(
           "span",
           {},

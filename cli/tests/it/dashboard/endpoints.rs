@@ -70,4 +70,5 @@ async fn endpoints_show_what_changed_and_a_breach_is_neither_hidden_nor_resumed_
     browser
         .shows("#endpoints", &["as the rollout ended", "saved at least"])
         .await;
+    browser.shows("#blockers", &["Nothing is waiting"]).await;
 }

@@ -13,11 +13,13 @@ async fn a_crash_is_found_with_its_cause_and_its_diff_after_the_fix_has_shipped(
         let name = format!("payments-api-7d9f8c6b5-{suffix}");
         Puppet::saying(&fleet.cli, &name, json!({}), |status| {
             let frames = "  File \"app.py\", line 3\n".repeat(20);
-            let message = format!("Traceback:\n{frames}KeyError: 'pool'");
-            if status["generation"] == 2 {
-                status["state"] = "REJECTED".into();
-                status["failure"] = json!({ "stage": "apply", "code": "bad", "message": message });
-            }
+            let message = match status["generation"].as_u64() {
+                Some(2) => format!("Traceback:\n{frames}KeyError: 'pool'"),
+                Some(4) => "1 validation error\ngreeting\n  Field required\n  See the docs".into(),
+                _ => return,
+            };
+            status["state"] = "REJECTED".into();
+            status["failure"] = json!({ "stage": "apply", "code": "bad", "message": message });
         })
     });
     fleet.registered(2).await;
@@ -37,7 +39,7 @@ async fn a_crash_is_found_with_its_cause_and_its_diff_after_the_fix_has_shipped(
     browser.shows("#releases", &outcomes).await;
     browser.click("#releases a[href$='release=2']").await;
     browser
-        .shows("#summary", &["ROLLOUT OF 2 failed", "KeyError"])
+        .shows("#summary", &["ROLLOUT OF GENERATION 2 failed", "KeyError"])
         .await;
     browser.shows("#changes", &[r#"+{"marker":"bad"}"#]).await;
     browser.lacks(".lead", "complete").await;
@@ -48,6 +50,11 @@ async fn a_crash_is_found_with_its_cause_and_its_diff_after_the_fix_has_shipped(
     browser.shows("#events", &["published generation 1"]).await;
     browser.click("#banners a").await;
     browser.shows("#summary", &["complete"]).await;
+
+    fleet.publish(&fleet.app_bundle("typo"), QUICK_PLAN).await;
+    browser
+        .shows("#summary", &["greeting Field required"])
+        .await;
     browser.assert_quiet().await;
 }
 
