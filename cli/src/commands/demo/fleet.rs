@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    net::{Ipv4Addr, SocketAddr, TcpListener},
+    net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Child, Command, Stdio},
@@ -21,6 +21,8 @@ pub struct Fleet {
     pub router: SocketAddr,
     url: String,
     token: String,
+    /// For the dashboard's link, which ends up in a browser's history.
+    reader_token: String,
     children: Vec<(String, Child)>,
     /// Leads the children's process group, and kills it when its stdin closes. So they end with
     /// the demo even if that is killed.
@@ -36,6 +38,7 @@ impl Fleet {
             router,
             url: format!("http://{admin}"),
             token: String::new(),
+            reader_token: String::new(),
             children: Vec::new(),
             folder: TempDir::with_prefix("quorate-demo-")
                 .context("cannot make a folder: check TMPDIR")?,
@@ -53,9 +56,10 @@ impl Fleet {
         let token = async || {
             fs::read_to_string(&token_file)
                 .ok()
-                .filter(|token| !token.is_empty())
+                .filter(|token| !token.is_empty() && TcpStream::connect(admin).is_ok())
         };
         fleet.token = fleet.wait(token).await?.trim().to_owned();
+        fleet.reader_token = fleet.operate("token create viewer --role reader").await?;
         Ok(fleet)
     }
 
@@ -81,8 +85,9 @@ impl Fleet {
         Ok(fs::write(path, text)?)
     }
 
-    /// Runs a command as an operator would. No word of `line` may hold a space.
-    pub async fn operate(&self, line: &str) -> Result<()> {
+    /// Runs a command as an operator would, and returns what it prints. No word of `line` may hold
+    /// a space.
+    pub async fn operate(&self, line: &str) -> Result<String> {
         let output = tokio::process::Command::from(self.command(line)?)
             .output()
             .await?;
@@ -92,7 +97,7 @@ impl Fleet {
                 String::from_utf8_lossy(&output.stderr)
             );
         }
-        Ok(())
+        Ok(String::from_utf8(output.stdout)?.trim().to_owned())
     }
 
     /// Waits until `find` finds something in the config's status.
@@ -103,9 +108,9 @@ impl Fleet {
             .await
     }
 
-    /// Opens the dashboard, signed in. A browser sends no fragment to any server.
+    /// Opens the dashboard, signed in as a reader. A browser sends no fragment to any server.
     pub fn dashboard(&self) -> String {
-        format!("{}/#token={}", self.url, self.token)
+        format!("{}/#token={}", self.url, self.reader_token)
     }
 
     pub fn invitation(&self) -> String {
@@ -117,6 +122,7 @@ The fleet runs until Ctrl-C. Its logs and bundles are in {folder}. Open the dash
 
   {dashboard}
 
+That link can only view. To give orders, sign out and paste the token in admin.token.
 Or, in another terminal:
 
   export QUORATE_URL={url} QUORATE_TOKEN=$(cat '{folder}/admin.token')

@@ -102,7 +102,7 @@ async fn operate(fleet: &Fleet, line: &str) -> Result<()> {
         "  {}",
         style(format!("$ quorate {line}")).for_stderr().dim()
     ));
-    fleet.operate(line).await
+    fleet.operate(line).await.map(drop)
 }
 
 fn is_active(status: &Status, generation: u64) -> Option<()> {

@@ -62,6 +62,7 @@ async fn the_demo_tells_its_story_stays_to_be_explored_and_cleans_up() {
         .find(|word| word.contains("/#token="));
     let browser = Browser::open(link.unwrap()).await;
     browser.shows("#fleet", &["6 instances in 3 zones"]).await;
+    browser.shows("#role", &["reader"]).await;
 
     demo.signal(Signal::SIGINT);
     assert!(demo.exit().await.success());
