@@ -45,7 +45,7 @@ impl<S: Sync + Send> FromRequest<S> for Whole {
     type Rejection = Refused;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Refused> {
-        let too_large = "the body is larger than this call's limit: see docs/access.md";
+        let too_large = "the body is larger than this call's limit: see docs/api.md";
         let read = Bytes::from_request(request, state).await;
         read.map(Self)
             .map_err(|rejection| match rejection.status() {

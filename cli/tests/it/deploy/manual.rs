@@ -1,10 +1,10 @@
-//! The getting-started page runs as written, and the runbook is complete.
+//! The getting-started page runs as written, the runbook is complete, and every link leads somewhere.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs, path::Path};
 
 use quorate_bench::{Fleet, Process, get, until};
 
-use super::{Host, each, monitoring::alerts, read, text};
+use super::{Host, checkout, each, monitoring::alerts, read, text};
 use crate::QUORATE;
 
 const BLOCK_ENDED: &str = "<end of block>";
@@ -85,4 +85,47 @@ async fn the_runbook_has_an_entry_for_each_blocker_and_no_other() {
         entries("Blockers"),
         codes.map(|code| text(code).to_owned()).collect()
     );
+}
+
+/// A page without its blocks of code.
+fn prose(page: &Path) -> String {
+    let text = fs::read_to_string(page).unwrap();
+    text.split("```").step_by(2).collect()
+}
+
+/// The anchor that GitHub gives a line, if that is a heading.
+fn anchor(line: &str) -> Option<String> {
+    let title = line.strip_prefix('#')?.trim_start_matches(['#', ' ']);
+    let is_kept = |letter: &char| letter.is_alphanumeric() || " -_".contains(*letter);
+    let kept: String = title.chars().filter(is_kept).collect();
+    Some(kept.to_lowercase().replace(' ', "-"))
+}
+
+fn leads_somewhere(page: &Path, link: &str) -> bool {
+    let (file, section) = link.split_once('#').unwrap_or((link, ""));
+    let target = match file {
+        "" => page.to_owned(),
+        _ => page.with_file_name(file),
+    };
+    let is_section = |line: &str| anchor(line).is_some_and(|found| found == section);
+    target.exists() && (section.is_empty() || prose(&target).lines().any(is_section))
+}
+
+#[test]
+fn every_link_in_the_manual_leads_to_a_file_and_a_section() {
+    let docs = fs::read_dir(checkout("docs")).unwrap();
+    let pages = docs
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|kind| kind == "md"))
+        .chain(["README.md", "CHANGELOG.md"].map(checkout));
+    let mut broken = Vec::new();
+    for page in pages {
+        for rest in prose(&page).split("](").skip(1) {
+            let link = rest.split_once(')').unwrap().0;
+            if !link.starts_with("https://") && !leads_somewhere(&page, link) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
 }
