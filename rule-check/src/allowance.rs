@@ -12,7 +12,8 @@ use crate::free_memory::free_memory;
 
 const MIB: u64 = 1 << 20;
 const BASE_BYTES: u64 = 512 * MIB;
-/// A list of the smallest possible JSON records takes about 100 times its size once parsed.
+/// Most files take under ten times their size. A schema, or TOML that must be read as a whole, can
+/// take 100 times.
 const BYTES_PER_BYTE_READ: u64 = 128;
 /// With less than this, the child could not check even a small bundle.
 const LEAST_BYTES: u64 = 64 * MIB;

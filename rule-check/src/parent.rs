@@ -59,6 +59,8 @@ fn start() -> io::Result<Child> {
         // Otherwise mimalloc maps a writable gigabyte at start, which no later limit would cover.
         .env("MIMALLOC_ARENA_EAGER_COMMIT", "0")
         .env("MIMALLOC_ARENA_RESERVE", "32MiB")
+        // A buffer that has been outgrown goes back to the kernel at once.
+        .env("MIMALLOC_PURGE_DELAY", "0")
         .env_remove("RUST_BACKTRACE")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

@@ -11,16 +11,17 @@ use serde_json::{Value, json};
 use super::says;
 use crate::QUORATE;
 
-/// Valid JSON of about `mib` MiB, which takes some 80 times that once it is parsed.
-fn small_records(mib: usize) -> String {
-    format!("[{}{{}}]", r#"{"a":1},"#.repeat(mib << 17))
+/// A valid bundle whose schema has about `mib` MiB, and takes some 80 times that once it is parsed.
+fn with_large_schema(fleet: &Fleet, mib: usize) -> String {
+    let examples = r#"{"a":1},"#.repeat(mib << 17);
+    ruled(fleet, &format!(r#"{{"examples": [{examples}{{}}]}}"#), "1")
 }
 
 #[tokio::test]
 async fn validate_refuses_a_bundle_at_each_limit_and_names_the_file() {
     let fleet = Fleet::start(QUORATE, &[]).await;
     let exploding = ruled(&fleet, &doubling_schema("anyOf", json!(false)), "1");
-    let large = ruled(&fleet, "{}", &small_records(59));
+    let large = ruled(&fleet, "{}", &format!("{:?}", "x".repeat(59 << 20)));
     for (limit, folder, phrase) in [
         ("--cpu=2", exploding, "1 s of processor time"),
         (
@@ -29,9 +30,9 @@ async fn validate_refuses_a_bundle_at_each_limit_and_names_the_file() {
             "518 MiB of memory:",
         ),
         (
-            "--data=268435456",
+            "--data=134217728",
             large,
-            "256 MiB of memory that this host",
+            "128 MiB of memory that this host",
         ),
     ] {
         let args = [limit, QUORATE, "validate", "--json", &folder];
@@ -58,12 +59,12 @@ async fn a_registry_under_a_memory_cap_refuses_costly_bundles_and_serves_on() {
     fleet.activate(&ruled(&fleet, "{}", "1")).await;
     let load = Load::start(&[fleet.serve.listen]);
     let exploding = hungry_bundle(&fleet);
-    let large = ruled(&fleet, "{}", &small_records(59));
+    let large = with_large_schema(&fleet, 7);
 
-    for folder in [exploding, large] {
+    for (folder, file) in [(exploding, "data.json"), (large, "schema.json")] {
         let (status, body) = publish_unchecked(&fleet, &folder).await;
         assert_eq!(status, 422, "{body}");
-        says(&body, &["invalid_bundle", "data.json", "MiB of memory"]);
+        says(&body, &["invalid_bundle", file, "MiB of memory"]);
     }
     assert_eq!(fleet.serve.process.exited(), None);
     let next = fleet.activate(&ruled(&fleet, "{}", "2")).await;
@@ -80,7 +81,7 @@ async fn an_agent_with_less_memory_than_the_registry_rejects_the_bundle_and_keep
     fleet.activate(&ruled(&fleet, "{}", "1")).await;
 
     // An allowance grows with the file, so this one passes where there is memory for it.
-    let large = ruled(&fleet, "{}", &small_records(4));
+    let large = with_large_schema(&fleet, 3);
     let args = ["--data=268435456", QUORATE];
     let mut capped = Command::new("prlimit");
     let command = agent.process.command();

@@ -2,13 +2,13 @@
 
 use std::{fmt, io};
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{Error, MapAccess, SeqAccess, Visitor},
-};
-use serde_json::{Map, Value};
+use serde::{Deserialize, de::DeserializeSeed};
 
-use super::{Violation, ViolationCode, yaml};
+use super::{
+    Violation, ViolationCode, toml_pieces,
+    tree::{Builder, RepeatedKeys, Tree},
+    yaml,
+};
 use crate::{
     releases::{BundlePath, FileEntry, Listing},
     values::TomlError,
@@ -34,13 +34,13 @@ impl Format {
     }
 
     /// Returns each document of the file, with `None` for a YAML document that is left blank.
-    fn parse(self, bytes: &[u8]) -> Result<Vec<Option<Value>>, Box<dyn std::error::Error>> {
+    fn parse(self, bytes: &[u8]) -> Result<Vec<Option<Tree>>, Box<dyn std::error::Error>> {
         let text = str::from_utf8(bytes).map_err(|_| TomlError::NotUtf8)?;
         let text = text.trim_start_matches('\u{feff}');
         Ok(match self {
-            Self::Json => vec![Some(serde_json::from_str::<Unambiguous>(text)?.0)],
+            Self::Json => vec![Some(json(text)?)],
             Self::Yaml => yaml::documents(text)?,
-            Self::Toml => vec![Some(from_toml(crate::values::from_toml(bytes)?))],
+            Self::Toml => vec![Some(toml_pieces::document(text)?)],
         })
     }
 }
@@ -50,7 +50,7 @@ pub struct Document<'a> {
     pub file: &'a BundlePath,
     /// Its place in a file that has several documents, counted from 1.
     pub number: Option<usize>,
-    pub value: Value,
+    pub tree: Tree,
 }
 
 impl Document<'_> {
@@ -93,78 +93,21 @@ impl Source<'_> {
             .filter_map(|(value, number)| Some((value?, number)))
             .collect();
         if values.is_empty() {
-            values.push((Value::Null, 1));
+            values.push((Tree::default(), 1));
         }
         let several = values.len() > 1;
-        let document = |(value, number)| Document {
+        let document = |(tree, number)| Document {
             file: &file.path,
             number: several.then_some(number),
-            value,
+            tree,
         };
         Ok(values.into_iter().map(document).collect())
     }
 }
 
-/// JSON has no dates, `inf` or `nan`, so a schema sees each of those as its text.
-fn from_toml(value: toml::Value) -> Value {
-    match value {
-        toml::Value::String(text) => text.into(),
-        toml::Value::Integer(number) => number.into(),
-        toml::Value::Float(number) if number.is_finite() => number.into(),
-        toml::Value::Float(number) => number.to_string().to_lowercase().into(),
-        toml::Value::Boolean(truth) => truth.into(),
-        toml::Value::Datetime(moment) => moment.to_string().into(),
-        toml::Value::Array(items) => items.into_iter().map(from_toml).collect(),
-        toml::Value::Table(table) => table.into_iter().map(|(k, v)| (k, from_toml(v))).collect(),
-    }
-}
-
-/// JSON in which no object repeats a key. Parsers disagree on which of the two wins, so the rules
-/// might check one value and the application use the other.
-struct Unambiguous(Value);
-
-impl<'de> Deserialize<'de> for Unambiguous {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(UnambiguousVisitor).map(Self)
-    }
-}
-
-struct UnambiguousVisitor;
-
-macro_rules! visit_scalars {
-    ($($method:ident($type:ty)),+) => {$(
-        fn $method<E>(self, scalar: $type) -> Result<Value, E> {
-            Ok(scalar.into())
-        }
-    )+};
-}
-
-impl<'de> Visitor<'de> for UnambiguousVisitor {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a JSON value")
-    }
-
-    visit_scalars! { visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str) }
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        let items = std::iter::from_fn(|| items.next_element::<Unambiguous>().transpose());
-        items.map(|item| Ok(item?.0)).collect()
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        let mut object = Map::new();
-        while let Some(key) = entries.next_key::<String>()? {
-            if object.contains_key(&key) {
-                return Err(A::Error::custom(format!("duplicate key {key:?}")));
-            }
-            object.insert(key, entries.next_value::<Unambiguous>()?.0);
-        }
-        Ok(object.into())
-    }
+fn json(text: &str) -> serde_json::Result<Tree> {
+    let mut builder = Builder::new(RepeatedKeys::Refuse);
+    let mut reader = serde_json::Deserializer::from_str(text);
+    let root = builder.deserialize(&mut reader)?;
+    reader.end().map(|()| builder.finish(root))
 }

@@ -8,6 +8,8 @@ mod records;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod toml_pieces;
+mod tree;
 mod violation;
 mod yaml;
 

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use serde::Deserialize;
-use serde_json::Value;
+
+use super::tree::{Content, Node, Tree};
 
 /// A path such as `items/*/product`. With `?` at the end, the field may be absent.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -41,7 +42,7 @@ pub struct Entry {
 }
 
 /// Receives each place that a pointer leads to, and the value there unless it is missing or null.
-type Visit<'a> = dyn FnMut(&str, Option<&Value>) + 'a;
+type Visit<'a> = dyn FnMut(&str, Option<Node>) + 'a;
 
 impl Pointer {
     /// Every entry at the top of a document.
@@ -62,29 +63,28 @@ impl Pointer {
     }
 
     /// For a pointer that ends in `*`, returns the entry that this `*` took to reach `place` in `root`.
-    pub fn entry(&self, root: &Value, place: &str) -> Option<Entry> {
+    pub fn entry(&self, root: Node, place: &str) -> Option<Entry> {
         self.steps.last().filter(|step| *step == "*")?;
-        let pointer = format!("/{place}");
-        let (parent, step) = pointer.rsplit_once('/')?;
-        Some(Entry {
-            name: unescape(step),
-            in_map: root.pointer(parent)?.is_object(),
-        })
+        let mut steps = place.split('/').map(unescape);
+        let name = steps.next_back()?;
+        let parent = steps.try_fold(root, |node, step| node.child(&step))?;
+        let in_map = matches!(parent.content(), Content::Map(_));
+        Some(Entry { name, in_map })
     }
 
-    pub fn visit(&self, root: &Value, visit: &mut Visit) {
+    pub fn visit(&self, root: Node, visit: &mut Visit) {
         self.descend(&self.steps, root, &mut String::new(), visit);
     }
 
     /// Recurses no deeper than the document, whose parser bounds its depth.
-    fn descend(&self, steps: &[String], value: &Value, place: &mut String, visit: &mut Visit) {
+    fn descend(&self, steps: &[String], value: Node, place: &mut String, visit: &mut Visit) {
         let Some((step, rest)) = steps.split_first().filter(|_| !value.is_null()) else {
             if !value.is_null() || !self.optional {
                 visit(place, Some(value).filter(|value| !value.is_null()));
             }
             return;
         };
-        let mut enter = |name: &str, child: Option<&Value>| {
+        let mut enter = |name: &str, child: Option<Node>| {
             let length = place.len();
             place.push_str(if length == 0 { "" } else { "/" });
             place.push_str(&name.replace('~', "~0").replace('/', "~1"));
@@ -95,21 +95,21 @@ impl Pointer {
             }
             place.truncate(length);
         };
-        match (step.as_str(), value) {
-            ("*", Value::Array(items)) => {
-                for (index, item) in items.iter().enumerate() {
+        let or_null = |name| value.child(name).unwrap_or(Tree::NULL.root());
+        match (step.as_str(), value.content()) {
+            ("*", Content::List(items)) => {
+                for (index, item) in items.enumerate() {
                     enter(&index.to_string(), Some(item));
                 }
             }
-            ("*", Value::Object(entries)) => {
+            ("*", Content::Map(entries)) => {
                 for (name, entry) in entries {
                     enter(name, Some(entry));
                 }
             }
-            (name, Value::Object(entries)) => enter(name, entries.get(name).or(Some(&Value::Null))),
-            (name, Value::Array(items)) => {
-                let item = |index: usize| items.get(index).unwrap_or(&Value::Null);
-                enter(name, name.parse().ok().map(item));
+            (name, Content::Map(_)) => enter(name, Some(or_null(name))),
+            (name, Content::List(_)) if name.parse::<usize>().is_ok() => {
+                enter(name, Some(or_null(name)))
             }
             (name, _) => enter(name, None),
         }

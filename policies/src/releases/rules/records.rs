@@ -3,11 +3,15 @@
 
 use std::collections::{BTreeMap, HashMap, hash_map::Entry};
 
-use serde_json::Value;
+use smol_str::{SmolStr, ToSmolStr};
 
 use super::{
-    Violation, ViolationCode, Violations, declaration::RecordSet, document::Document, graph,
+    Violation, ViolationCode, Violations,
+    declaration::RecordSet,
+    document::Document,
+    graph,
     pointer::Pointer,
+    tree::{Content, Node},
 };
 use crate::releases::BundlePath;
 
@@ -20,8 +24,8 @@ struct Set<'a> {
     rule: &'a RecordSet,
     records: Vec<Record<'a>>,
     /// The index in `records` of the first record with each key. The maps in `unique` do the same.
-    keys: HashMap<String, usize>,
-    unique: Vec<HashMap<Vec<String>, usize>>,
+    keys: HashMap<SmolStr, usize>,
+    unique: Vec<HashMap<Box<[SmolStr]>, usize>>,
     references: Vec<Reference<'a>>,
     /// One of its files could not be read, so a key that is absent here may well be in there.
     incomplete: bool,
@@ -29,15 +33,15 @@ struct Set<'a> {
 
 struct Record<'a> {
     file: &'a BundlePath,
-    place: String,
-    key: Option<String>,
+    place: SmolStr,
+    key: Option<SmolStr>,
 }
 
 struct Reference<'a> {
     record: usize,
     field: &'a Pointer,
-    place: String,
-    target: String,
+    place: SmolStr,
+    target: SmolStr,
 }
 
 impl Record<'_> {
@@ -53,18 +57,18 @@ impl Record<'_> {
     fn values(
         &self,
         field: &Pointer,
-        value: &Value,
+        value: Node,
         found: &mut Violations,
-    ) -> Vec<(String, String)> {
+    ) -> Vec<(SmolStr, SmolStr)> {
         let mut values = Vec::new();
         field.visit(value, &mut |place, value| match as_key(value) {
-            Ok(text) => values.push((place.to_owned(), text)),
+            Ok(text) => values.push((place.into(), text)),
             Err(why) => found.add(self.violation(ViolationCode::BadField, place, why)),
         });
         values
     }
 
-    fn repeats(&self, first: &Self, field: &str, values: &[String]) -> Violation {
+    fn repeats(&self, first: &Self, field: &str, values: &[SmolStr]) -> Violation {
         let values: Vec<_> = values.iter().map(|value| format!("{value:?}")).collect();
         let place = if first.place.is_empty() {
             "the top"
@@ -81,14 +85,14 @@ impl Record<'_> {
 }
 
 /// Keys compare as text, because a map's are always text and a reference to one may be a number.
-fn as_key(value: Option<&Value>) -> Result<String, &'static str> {
-    match value.ok_or("it is missing")? {
-        Value::String(text) => Ok(text.clone()),
-        Value::Number(number) => Ok(match number.as_f64().filter(|_| number.is_f64()) {
-            Some(fraction) => fraction.to_string(),
-            None => number.to_string(),
+fn as_key(value: Option<Node>) -> Result<SmolStr, &'static str> {
+    match value.ok_or("it is missing")?.content() {
+        Content::Text(text) => Ok(text.into()),
+        Content::Number(number) => Ok(match number.as_f64().filter(|_| number.is_f64()) {
+            Some(fraction) => fraction.to_smolstr(),
+            None => number.to_smolstr(),
         }),
-        Value::Bool(truth) => Ok(truth.to_string()),
+        Content::Bool(truth) => Ok(truth.to_smolstr()),
         _ => Err("it is a list or map, not one value: to take each entry, add /* in the rule"),
     }
 }
@@ -117,7 +121,7 @@ impl<'a> Records<'a> {
         let set = &mut self.sets[set];
         set.rule
             .at
-            .visit(&document.value, &mut |place, value| match value {
+            .visit(document.tree.root(), &mut |place, value| match value {
                 Some(value) => set.add(document, place, value, found),
                 None => {
                     set.incomplete = true;
@@ -151,18 +155,24 @@ impl<'a> Records<'a> {
 }
 
 impl<'a> Set<'a> {
-    fn add(&mut self, document: &Document<'a>, place: &str, value: &Value, found: &mut Violations) {
+    fn add(&mut self, document: &Document<'a>, place: &str, value: Node, found: &mut Violations) {
         let index = self.records.len();
         let mut record = Record {
             file: document.file,
-            place: document.locate(place),
+            place: document.locate(place).into(),
             key: None,
         };
-        let (key, is_unique) = match (&self.rule.key, self.rule.at.entry(&document.value, place)) {
+        let (key, is_unique) = match (
+            &self.rule.key,
+            self.rule.at.entry(document.tree.root(), place),
+        ) {
             (Some(field), _) => (record.values(field, value, found).pop(), true),
             // The lists of several files all count from 0.
-            (None, Some(entry)) => (Some((String::new(), entry.name)), entry.in_map),
-            (None, None) => (Some((String::new(), document.file.to_string())), false),
+            (None, Some(entry)) => (Some((SmolStr::default(), entry.name.into())), entry.in_map),
+            (None, None) => (
+                Some((SmolStr::default(), document.file.to_smolstr())),
+                false,
+            ),
         };
         if let Some((field, key)) = key {
             record.key = Some(key.clone());
@@ -201,7 +211,7 @@ impl<'a> Set<'a> {
         ))
     }
 
-    fn check_unique(&mut self, index: usize, value: &Value, found: &mut Violations) {
+    fn check_unique(&mut self, index: usize, value: Node, found: &mut Violations) {
         let record = &self.records[index];
         for (fields, seen) in self.rule.unique.iter().zip(&mut self.unique) {
             let fields = fields.all();
@@ -212,7 +222,7 @@ impl<'a> Set<'a> {
             // One field may yield many values. A combination yields one, unless a part is absent.
             let size = fields.len();
             for (places, values) in places.chunks_exact(size).zip(values.chunks_exact(size)) {
-                match seen.entry(values.to_vec()) {
+                match seen.entry(values.into()) {
                     Entry::Vacant(free) => drop(free.insert(index)),
                     Entry::Occupied(taken) => {
                         let first = &self.records[*taken.get()];

@@ -13,6 +13,7 @@ use super::{
     Violation, ViolationCode, Violations,
     declaration::FileRule,
     document::{Document, Source},
+    tree::Compact,
 };
 use crate::releases::{BundlePath, FileEntry};
 
@@ -24,7 +25,7 @@ const MAX_DEPTH: usize = 32;
 
 #[derive(Default)]
 pub struct Schemas<'a> {
-    compiled: BTreeMap<BundlePath, Validator>,
+    compiled: BTreeMap<BundlePath, Validator<Compact>>,
     loaded: BTreeMap<&'a BundlePath, (&'a FileEntry, Arc<Value>)>,
 }
 
@@ -49,9 +50,9 @@ impl<'a> Schemas<'a> {
 
     /// Reports where `document` breaks `schema`. A schema that did not compile was reported earlier.
     pub fn validate(&self, schema: &BundlePath, document: &Document, found: &mut Violations) {
-        let validator = self.compiled.get(schema).into_iter();
-        let failing = validator.filter(|validator| !validator.is_valid(&document.value));
-        for error in failing.flat_map(|validator| validator.iter_errors(&document.value)) {
+        let (validator, root) = (self.compiled.get(schema).into_iter(), document.tree.root());
+        let failing = validator.filter(|validator| !validator.is_valid(root));
+        for error in failing.flat_map(|validator| validator.iter_errors(root)) {
             let message = match **error.instance() {
                 Value::Array(_) => error.masked_with("the list").to_string(),
                 Value::Object(_) => error.masked_with("the map").to_string(),
@@ -69,7 +70,7 @@ impl<'a> Schemas<'a> {
         &mut self,
         path: &BundlePath,
         source: &mut Source<'a>,
-    ) -> Result<Validator, Violation> {
+    ) -> Result<Validator<Compact>, Violation> {
         let refuse = |why: String| Violation::new(ViolationCode::BadSchema, path, why);
         let root = self.load(path.as_str(), source)?;
         let parts = path.as_str().split('/');
@@ -84,7 +85,7 @@ impl<'a> Schemas<'a> {
                 files: files.clone(),
                 lacking,
             };
-            let built = jsonschema::options()
+            let built = jsonschema::options_for::<Compact>()
                 .with_base_uri(format!("{ROOT}{}", parts.join("/")))
                 .with_retriever(retriever)
                 .should_validate_formats(true)
@@ -121,7 +122,7 @@ impl<'a> Schemas<'a> {
             let message = "a schema is one document";
             return Err(Violation::new(ViolationCode::BadSchema, path, message));
         };
-        let schema = Arc::new(document.value);
+        let schema = Arc::new(document.tree.root().to_json());
         self.loaded.insert(&file.path, (file, schema.clone()));
         Ok(schema)
     }

@@ -204,6 +204,50 @@ fn one_schema_judges_json_yaml_and_toml_through_refs_in_the_bundle() {
 }
 
 #[test]
+fn a_schema_judges_a_parsed_file_as_it_judges_plain_json() {
+    let values = [
+        r#"[1, 1.0]"#,
+        r#"[0, -0.0]"#,
+        r#"[-1, 18446744073709551615, 18446744073709551614, "1", [1], [[1]], null, true]"#,
+        r#"[{"b": [2], "a": 1}, {"a": 1.0, "b": [2]}]"#,
+        r#"{"b": [2], "": "", "a": 1}"#,
+        r#"{"b": [2], "a": 1}"#,
+        r#"{"b": [2, 3], "é": 1}"#,
+        r#""text""#,
+    ];
+    for schema in [
+        r#"{"uniqueItems": true}"#,
+        r#"{"enum": ["text", [1.0, 1], {"a": 1, "b": [2]}]}"#,
+        r#"{"propertyNames": {"minLength": 1, "pattern": "^[a-z]"}, "required": ["a"]}"#,
+        r#"{"items": {"type": "integer", "minimum": 0}, "maxProperties": 2}"#,
+        r#"{"$schema": "http://json-schema.org/draft-07/schema#", "items": [{}], "additionalItems": false}"#,
+    ] {
+        let plain = jsonschema::validator_for(&serde_json::from_str(schema).unwrap()).unwrap();
+        for text in values {
+            let value: serde_json::Value = serde_json::from_str(text).unwrap();
+            let files = [
+                ("quorate.toml", SCHEMA_RULE),
+                ("schemas/app.json", schema),
+                ("app.json", text),
+            ];
+            let expected = plain.iter_errors(&value).count();
+            assert_eq!(failures(&files).len(), expected, "{schema} on {text}");
+        }
+    }
+}
+
+#[test]
+fn a_large_map_may_not_repeat_a_key_either() {
+    let entries = String::from_iter((0..100).map(|key| format!("\"{key}\": 0,")));
+    let rules = "file = [{ path = 'a.json', format = 'json' }]";
+    for (last, failing) in [(3, 1), (50, 1), (100, 0)] {
+        let text = format!("{{{entries} \"{last}\": 1}}");
+        let found = failures(&[("quorate.toml", rules), ("a.json", &text)]);
+        assert_eq!(found.len(), failing, "{found:?}");
+    }
+}
+
+#[test]
 fn a_ref_never_leaves_the_bundle() {
     for target in [
         "../../other.json",

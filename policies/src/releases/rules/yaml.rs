@@ -2,15 +2,27 @@
 
 use std::borrow::Cow;
 
-use serde_json::Value;
+use serde::{Deserialize, Deserializer, de::DeserializeSeed};
 use serde_saphyr::{
     Error, MessageFormatter, UserMessageFormatter,
     granit_parser::{Event, Parser},
 };
 
+use super::tree::{Builder, RepeatedKeys, Tree};
+
+struct Document(Tree);
+
+impl<'de> Deserialize<'de> for Document {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut builder = Builder::new(RepeatedKeys::KeepLast);
+        let root = builder.deserialize(deserializer)?;
+        Ok(Self(builder.finish(root)))
+    }
+}
+
 /// The file's documents in order. `None` stands for one in which nothing is written, such as the
 /// one after a closing `---`. A document that says `null` is a value like any other.
-pub fn documents(text: &str) -> Result<Vec<Option<Value>>, String> {
+pub fn documents(text: &str) -> Result<Vec<Option<Tree>>, String> {
     // What aliases may expand to grows with the file, and never faster.
     let most = text.len() * 4 + 1_000_000;
     let options = serde_saphyr::options! {
@@ -29,13 +41,13 @@ pub fn documents(text: &str) -> Result<Vec<Option<Value>>, String> {
             enforce_alias_anchor_ratio: false,
         },
     };
-    let values: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, options)
+    let values: Vec<Document> = serde_saphyr::from_str_multiple_with_options(text, options)
         .map_err(|error| error.original_error().render_with_formatter(&Advice))?;
-    let mut blanks = match values.iter().any(Value::is_null) {
+    let mut blanks = match values.iter().any(|value| value.0.root().is_null()) {
         true => blanks_in(text).into_iter(),
         false => Default::default(),
     };
-    let unless_blank = |value| (blanks.next() != Some(true)).then_some(value);
+    let unless_blank = |Document(tree)| (blanks.next() != Some(true)).then_some(tree);
     Ok(values.into_iter().map(unless_blank).collect())
 }
 
