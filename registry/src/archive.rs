@@ -16,6 +16,8 @@ use serde::de::DeserializeOwned;
 use crate::store::{Store, StoreError};
 
 const RELEASE_CACHE_BYTES: u64 = 16 << 20;
+/// A release counts as at least this large, so that a long history of small ones is not all kept.
+const LEAST_RELEASE_BYTES: u64 = RELEASE_CACHE_BYTES / 256;
 const DEFAULT_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 1000;
 
@@ -71,7 +73,7 @@ struct ByLength;
 
 impl Weighter<String, Bytes> for ByLength {
     fn weight(&self, key: &String, json: &Bytes) -> u64 {
-        (key.len() + json.len()) as u64
+        LEAST_RELEASE_BYTES.max((key.len() + json.len()) as u64)
     }
 }
 

@@ -9,7 +9,7 @@ use futures::{
 };
 use quorate_policies::values::{ConfigName, Digest};
 
-use super::{Files, FilesError, caches::IntactCopy, layout::Stored};
+use super::{Files, FilesError, caches::IntactCopy};
 use crate::store::StoreError;
 
 impl Files {
@@ -97,10 +97,7 @@ impl Files {
         config: &ConfigName,
         hash: Digest,
     ) -> Result<Option<Arc<IntactCopy>>, FilesError> {
-        let prefix = format!("files/{config}/{hash}/");
-        let records = self.store.last(&prefix, None, usize::MAX).await?;
-        let copies = records.iter().map(Stored::parse);
-        let copies = copies.collect::<Result<Vec<_>, _>>()?;
+        let copies = self.copies_of(config, hash).await?;
         if copies.iter().all(|copy| copy.length.is_none()) {
             return Err(FilesError::NotFound(hash));
         }

@@ -8,6 +8,7 @@ mod error;
 mod handle;
 mod in_backup;
 mod layout;
+mod read_ahead;
 mod upload;
 mod verify;
 
@@ -24,6 +25,7 @@ pub use error::FilesError;
 pub use handle::Files;
 pub use in_backup::DamagedFile;
 pub(crate) use in_backup::FileIndex;
+use read_ahead::is_small;
 use verify::copies_by_hash;
 
 /// How many files are read side by side when a publisher asks which are missing.
@@ -38,8 +40,11 @@ impl Files {
         hashes: &[Digest],
     ) -> Result<Vec<Digest>, FilesError> {
         self.claims.renew(config, hashes).await;
-        let mut copies = copies_by_hash(&self.all(config).await?);
-        let mut seen = HashSet::new();
+        let mut copies = copies_by_hash(&self.uploads_of(config, hashes).await?);
+        let firsts = hashes.iter().filter_map(|hash| copies.get(hash)?.first());
+        let small = firsts.filter(|copy| copy.length.is_some_and(is_small));
+        let small = Vec::from_iter(small.cloned());
+        let mut seen = HashSet::<_>::from_iter(self.verify_small(config, &small).await?);
         let asked = hashes.iter().copied().filter(|hash| seen.insert(*hash));
         let asked: Vec<_> = asked.map(|hash| (hash, copies.remove(&hash))).collect();
         let checks = stream::iter(asked).map(|(hash, copies)| async move {
@@ -61,7 +66,10 @@ impl Files {
         let files = listing.files();
         let hashes: Vec<_> = files.iter().map(|file| file.hash).collect();
         self.claims.renew(config, &hashes).await;
-        let stored = self.delete_replaced_copies(config).await?.into_iter();
+        self.caches.keep_only(config, &hashes);
+        let uploads = self.uploads_of(config, &hashes).await?;
+        let stored = self.delete_replaced_copies(config, uploads).await?;
+        let stored = stored.into_iter();
         let stored: HashSet<_> = stored.map(|file| (file.hash, file.length)).collect();
         let is_absent = |file: &&FileEntry| !stored.contains(&(file.hash, Some(file.length)));
         match files.iter().find(is_absent) {
@@ -102,7 +110,8 @@ impl Files {
         };
         let mut kept = HashSet::new();
         let mut groups: Vec<Group> = Vec::new();
-        for file in self.delete_replaced_copies(config).await? {
+        let uploads = self.all(config).await?;
+        for file in self.delete_replaced_copies(config, uploads).await? {
             let wanted =
                 file.length.is_some() && keep.contains(&file.hash) && kept.insert(file.hash);
             if wanted || claimed.contains(config, file.hash) {

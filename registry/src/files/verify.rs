@@ -66,13 +66,13 @@ impl Files {
         }))
     }
 
-    /// Deletes the damaged copies of each file that also has an intact one, and returns the uploads
-    /// that are left. A file's last copy stays, so that `quorate backup` goes on reporting it.
+    /// Deletes the damaged copies of each file that also has an intact one, and returns those of
+    /// `files` that are left. A file's last copy stays, so that `quorate backup` goes on reporting it.
     pub(super) async fn delete_replaced_copies(
         &self,
         config: &ConfigName,
+        mut files: Vec<Stored>,
     ) -> Result<Vec<Stored>, StoreError> {
-        let mut files = self.all(config).await?;
         for (hash, copies) in copies_by_hash(&files) {
             let mut damaged = Vec::new();
             for copy in copies.iter().filter(|_| copies.len() > 1) {

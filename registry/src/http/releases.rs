@@ -3,7 +3,7 @@
 use axum::Json;
 use quorate_api::{Code, Problem};
 use quorate_policies::{
-    releases::{FileEntry, Listing, Publish, Published, Terms, check_signature_form},
+    releases::{FileEntry, Listing, Publish, Published, Terms, check_signature_form, rules},
     values::ConfigName,
 };
 
@@ -42,6 +42,10 @@ async fn check_rules(
     config: &ConfigName,
     listing: &Listing,
 ) -> Result<Terms, Problem> {
+    if rules::file_in(listing).is_none() {
+        return Ok(Terms::default());
+    }
+    files.read_ahead(config, listing).await;
     let (files, config, listing) = (files.clone(), config.clone(), listing.clone());
     let runtime = tokio::runtime::Handle::current();
     let checked = tokio::task::spawn_blocking(move || {

@@ -47,6 +47,15 @@ pub trait Store: Send + Sync {
 
     async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError>;
 
+    /// Returns the values of `keys` in their order. A store that is far away asks for many at once.
+    async fn get_many(&self, keys: Vec<String>) -> Result<Vec<Option<Bytes>>, StoreError> {
+        let mut values = Vec::new();
+        for key in keys {
+            values.push(self.get(&key).await?);
+        }
+        Ok(values)
+    }
+
     /// Returns the `limit` greatest keys under `prefix`, greatest first. With `before`, which is a
     /// whole key, it returns only keys that are less than that.
     async fn last(

@@ -98,6 +98,8 @@ async fn values_of_any_size_replace_each_other_whole(store: Arc<dyn Store>) {
         let (_, entries) = store.load("live/").await.unwrap();
         assert!(entries == [("live/a".into(), value.clone()), ("live/b".into(), value)]);
         assert!(store.last("live/", None, 1).await.unwrap() == entries[1..]);
+        let both = store.get_many(vec!["live/b".into(), "live/a".into()]).await;
+        assert!(both.unwrap() == [1, 0].map(|index| Some(entries[index].1.clone())));
     }
     apply(
         &*store,
@@ -122,6 +124,11 @@ async fn ten_thousand_groups_are_one_revision_and_a_scan_sees_none_of_a_later_on
     .await;
     let entries: Vec<_> = scan.try_collect().await.unwrap();
     assert_eq!(revision, Revision::new(1));
+    let asked = [&names[9800..], &["live/y".into(), "live/x".into()]].concat();
+    let values = store.get_many(asked).await.unwrap();
+    let (old, new) = (Some("old".into()), Some("new".into()));
+    assert!(values[..199].iter().all(|value| *value == old));
+    assert_eq!(values[199..], [new.clone(), None, new]);
     assert!(entries.iter().map(|(key, _)| key).eq(&names));
     assert!(entries.iter().all(|(_, value)| value == "old"));
 }

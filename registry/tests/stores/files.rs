@@ -15,7 +15,10 @@ use quorate_registry::{
 
 use crate::{embedded, keys, noise};
 
-crate::on_both!(files_come_back_whole_and_a_bad_upload_harms_none);
+crate::on_both!(
+    files_come_back_whole_and_a_bad_upload_harms_none,
+    files_read_ahead_stay_in_memory_until_a_release_leaves_them_out,
+);
 
 pub fn config() -> ConfigName {
     "checkout".parse().unwrap()
@@ -62,6 +65,30 @@ async fn files_come_back_whole_and_a_bad_upload_harms_none(store: Arc<dyn Store>
             .await
             .unwrap_err();
     }
+}
+
+async fn files_read_ahead_stay_in_memory_until_a_release_leaves_them_out(store: Arc<dyn Store>) {
+    let (files, config) = (Files::new(store.clone()), config());
+    let mut entries = Vec::new();
+    for seed in 0..40 {
+        let (content, path) = (noise(seed, 300), seed.to_string().parse().unwrap());
+        let (hash, length) = (Digest::of(&content), 300);
+        upload(&files, hash, &content).await.unwrap();
+        entries.push(FileEntry { path, hash, length });
+    }
+    let (kept, dropped) = (entries[0].hash, entries[1].hash);
+    files
+        .read_ahead(&config, &entries.try_into().unwrap())
+        .await;
+
+    let chunks = keys(&*store, "chunks/").await.into_iter();
+    let damage = chunks.map(|key| crate::put(&key, "damaged")).collect();
+    store.write(damage).await.unwrap();
+    files.read(&config, dropped).await.unwrap();
+    files.check(&config, &listing(kept, 300)).await.unwrap();
+    files.read(&config, kept).await.unwrap();
+    files.read(&config, dropped).await.unwrap_err();
+    assert_eq!(files.missing(&config, &[kept]).await.unwrap(), [kept]);
 }
 
 #[tokio::test(start_paused = true)]

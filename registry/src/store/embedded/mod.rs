@@ -107,6 +107,11 @@ impl Store for Embedded {
             .await
     }
 
+    async fn get_many(&self, keys: Vec<String>) -> Result<Vec<Option<Bytes>>, StoreError> {
+        let get_each = move |disk: &Disk| keys.iter().map(|key| disk.get(key)).collect();
+        self.blocking(&self.readers, get_each).await
+    }
+
     async fn last(
         &self,
         prefix: &str,

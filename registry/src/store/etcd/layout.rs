@@ -5,17 +5,22 @@
 //! and their number. Parts are written first and nobody reads them until a head names their stamp,
 //! so a group of any size is still atomic.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap},
+    io::Read,
+};
 
 use bytes::Bytes;
 use etcd_client::{DeleteOptions, TxnOp};
 use quorate_policies::values::Revision;
+use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::connection::Connection;
 use crate::store::{Group, StoreError};
 
 /// etcd allows 128 operations in a transaction. One is left for advancing the revision.
-const MOST_OPERATIONS: usize = 127;
+pub const MOST_OPERATIONS: usize = 127;
 const MOST_BYTES: usize = 1 << 20;
 const PART_BYTES: usize = 500 << 10;
 /// The largest value that lies in its head. This bounds the size of a page of keys in a scan.
@@ -56,7 +61,15 @@ impl Head {
 }
 
 pub fn inflate(key: &str, compressed: &[u8]) -> Result<Bytes, StoreError> {
-    let value = zstd::decode_all(compressed).map(Bytes::from);
+    // Making a decoder takes many times longer than decoding a small value.
+    thread_local!(static DECODER: RefCell<DCtx<'static>> = RefCell::default());
+    let value = DECODER.with_borrow_mut(|context| {
+        let _ = context.reset(ResetDirective::SessionOnly);
+        let mut value = Vec::new();
+        let read = zstd::Decoder::with_context(compressed, context).read_to_end(&mut value);
+        value.shrink_to_fit();
+        read.map(|_| value.into())
+    });
     value.map_err(|error| StoreError::Damaged(format!("{key}: {error}")))
 }
 

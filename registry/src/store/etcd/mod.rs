@@ -113,6 +113,20 @@ impl Store for Etcd {
         }
     }
 
+    async fn get_many(&self, keys: Vec<String>) -> Result<Vec<Option<Bytes>>, StoreError> {
+        let mut values = Vec::new();
+        for keys in keys.chunks(layout::MOST_OPERATIONS) {
+            let (heads, at) = self.heads(keys).await?;
+            for head in heads {
+                values.push(match head {
+                    Some(head) => Some(self.entry(&head, at).await?.1),
+                    None => None,
+                });
+            }
+        }
+        Ok(values)
+    }
+
     async fn last(
         &self,
         prefix: &str,

@@ -1,7 +1,9 @@
 //! Reads keys and ranges from etcd, and puts their values together again.
 
 use bytes::Bytes;
-use etcd_client::{GetOptions, GetResponse, KeyValue, SortOrder, SortTarget};
+use etcd_client::{
+    GetOptions, GetResponse, KeyValue, SortOrder, SortTarget, Txn, TxnOp, TxnOpResponse,
+};
 use futures::{StreamExt, TryStreamExt, stream};
 use quorate_policies::values::Revision;
 
@@ -30,6 +32,25 @@ impl Etcd {
             async move { kv(&client).get(key, options).await }
         };
         self.connection.any(PATIENCE, get).await
+    }
+
+    /// The head of each key that exists, read in one transaction, and etcd's revision of them.
+    pub(super) async fn heads(
+        &self,
+        keys: &[String],
+    ) -> Result<(Vec<Option<KeyValue>>, i64), StoreError> {
+        let get_all = |client| {
+            let gets = keys.iter().map(|key| TxnOp::get(self.data_key(key), None));
+            let txn = Txn::new().and_then(Vec::from_iter(gets));
+            async move { kv(&client).txn(txn).await }
+        };
+        let answer = self.connection.any(PATIENCE, get_all).await?;
+        let heads = answer.op_responses().into_iter().map(|found| match found {
+            TxnOpResponse::Get(mut found) => found.take_kvs().pop(),
+            _ => None,
+        });
+        let at = answer.header().map_or(0, |header| header.revision());
+        Ok((heads.collect(), at))
     }
 
     /// The store's revision, and etcd's own at that moment.
