@@ -13,12 +13,12 @@ use quorate_policies::{
     rollouts::{FullReceipt, Receipt},
     values::{ConfigName, Digest, Generation, InstanceName, OperationId, TokenName},
 };
-use reqwest::{Method, RequestBuilder};
+use reqwest::{Method, RequestBuilder, Response, header::CONTENT_TYPE};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    ClientError, ClientSettings, Grant, Page, ReleaseSummary, SetWeight, Token, WeightSet,
-    pack::pack, transport::Transport,
+    ClientError, ClientSettings, Grant, Page, ReleaseSummary, SetWeight, SyncOptions, Synced,
+    Token, WeightSet, pack::pack, transport::Transport,
 };
 
 /// The timeout of calls that the registry answers from memory or with one commit.
@@ -237,6 +237,19 @@ impl Client {
         report: &InstanceReport,
         lease: Duration,
     ) -> Answer<Assignment> {
+        let synced = self.sync_instance_with(config, name, report, lease, SyncOptions::default());
+        Ok(synced.await?.assignment)
+    }
+
+    /// Does a [`Self::sync_instance`] with options.
+    pub async fn sync_instance_with(
+        &self,
+        config: &ConfigName,
+        name: &InstanceName,
+        report: &InstanceReport,
+        lease: Duration,
+        options: SyncOptions,
+    ) -> Answer<Synced> {
         let path = format!("/v1/configs/{config}/instances/{name}");
         // The registry holds a call for two fifths of a lease at most.
         let timeout = match report.wait {
@@ -244,7 +257,11 @@ impl Client {
             true => lease / 2,
             false => HOLD_MARGIN.min(lease * 2 / 5),
         };
-        self.send(Method::PUT, &path, report, timeout).await
+        let fill = |request: RequestBuilder| request.query(&options).json(report).timeout(timeout);
+        let response = self.transport.call(Method::PUT, &path, fill).await?;
+        let kind = response.headers().get(CONTENT_TYPE);
+        let is_packed = kind.is_some_and(|kind| kind == "application/octet-stream");
+        parse(response, |body| Synced::parse(body, is_packed)).await
     }
 
     /// Reports what a router has seen and returns news for its table.
@@ -308,13 +325,18 @@ impl Client {
         fill: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Answer<T> {
         let response = self.transport.call(method, path, fill).await?;
-        let url = response.url().clone();
-        let body = response
-            .bytes()
-            .await
-            .map_err(|error| ClientError::broken(&url, error))?;
-        serde_json::from_slice(&body).map_err(|error| ClientError::foreign(&url, error))
+        parse(response, |body| serde_json::from_slice(&body)).await
     }
+}
+
+async fn parse<T>(
+    response: Response,
+    read: impl FnOnce(Bytes) -> serde_json::Result<T>,
+) -> Answer<T> {
+    let url = response.url().clone();
+    let body = response.bytes().await;
+    let body = body.map_err(|error| ClientError::broken(&url, error))?;
+    read(body).map_err(|error| ClientError::foreign(&url, error))
 }
 
 fn root_of(config: Option<&ConfigName>) -> String {

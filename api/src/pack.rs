@@ -16,11 +16,15 @@ pub fn pack(files: &[Vec<u8>]) -> Bytes {
 }
 
 /// Splits a body into its files. Returns `None` if the body is cut short or exceeds a limit.
-pub fn unpack(mut body: Bytes) -> Option<Vec<Bytes>> {
+pub fn unpack(body: Bytes) -> Option<Vec<Bytes>> {
+    unpack_within(body, MAX_PACKED_FILE_BYTES)
+}
+
+pub fn unpack_within(mut body: Bytes, largest: usize) -> Option<Vec<Bytes>> {
     let mut files = Vec::new();
     while !body.is_empty() {
         let length = body.try_get_u32().ok()? as usize;
-        if length > body.len().min(MAX_PACKED_FILE_BYTES) || files.len() == MAX_FILES {
+        if length > body.len().min(largest) || files.len() == MAX_FILES {
             return None;
         }
         files.push(body.split_to(length));

@@ -52,6 +52,8 @@ pub(crate) struct ReportedState {
     pub seen: Option<Version>,
     pub status: InstanceStatus,
     pub is_busy: bool,
+    /// When time alone may next change the status, as the end of a health window does.
+    pub changes_at: Option<tokio::time::Instant>,
     pub leading: Option<Generation>,
 }
 

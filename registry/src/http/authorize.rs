@@ -63,6 +63,7 @@ pub trait StartsWithAccess {}
 impl<M, N> StartsWithAccess for (M, Access<N>) {}
 impl<M, N, A> StartsWithAccess for (M, Access<N>, A) {}
 impl<M, N, A, B> StartsWithAccess for (M, Access<N>, A, B) {}
+impl<M, N, A, B, C> StartsWithAccess for (M, Access<N>, A, B, C) {}
 
 /// Compiles only for a handler whose first argument is an [`Access`]. Every route goes through it.
 ///

@@ -18,6 +18,8 @@ pub struct InstanceCall {
     pub boot: BootId,
     pub seen: Option<Version>,
     pub wait: bool,
+    /// The caller's own limit on how long it waits.
+    pub hold: Option<Span>,
     pub reply: Reply<Assignment>,
 }
 
@@ -63,7 +65,10 @@ impl HeldCalls {
         }
         self.release(&call.config, &call.name, control, now);
         self.arrivals += 1;
-        let key = (now + self.longest, self.arrivals);
+        let hold = call
+            .hold
+            .map_or(self.longest, |hold| hold.min(self.longest));
+        let key = (now + hold, self.arrivals);
         self.by_name
             .entry(call.config.clone())
             .or_default()

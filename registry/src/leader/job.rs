@@ -4,7 +4,7 @@ use quorate_api::Problem;
 use quorate_policies::{
     control::Control,
     protocol::{Assignment, Feed, InstanceReport, RouterReport},
-    values::{ConfigName, InstanceName, Timestamp},
+    values::{ConfigName, InstanceName, Span, Timestamp},
 };
 use tokio::sync::oneshot;
 
@@ -23,6 +23,7 @@ pub enum Job {
         ConfigName,
         InstanceName,
         Box<InstanceReport>,
+        Option<Span>,
         Reply<Assignment>,
     ),
     Router(Box<RouterReport>, Reply<Feed>),

@@ -13,7 +13,7 @@ use quorate_api::{Code, Problem};
 use quorate_policies::{
     control::{Control, ControlSettings},
     protocol::{Assignment, Event, Feed, InstanceReport, Refusal, RouterReport},
-    values::{ConfigName, InstanceName, Timestamp},
+    values::{ConfigName, InstanceName, Span, Timestamp},
 };
 use tokio::sync::{mpsc, oneshot};
 
@@ -60,13 +60,15 @@ impl Leader {
         answer.await.map_err(|_| gone())?
     }
 
+    /// A report that waits is answered after `hold` at the latest.
     pub async fn sync_instance(
         &self,
         config: ConfigName,
         name: InstanceName,
         report: Box<InstanceReport>,
+        hold: Option<Span>,
     ) -> Result<Assignment, Problem> {
-        self.ask(|reply| Job::Instance(config, name, report, reply))
+        self.ask(|reply| Job::Instance(config, name, report, hold, reply))
             .await
     }
 

@@ -31,7 +31,7 @@ pub struct Round {
 impl Round {
     pub fn take(&mut self, job: Job, control: &mut Control, now: Timestamp) {
         match job {
-            Job::Instance(config, name, report, reply) => {
+            Job::Instance(config, name, report, hold, reply) => {
                 let (boot, seen, wait) = (report.boot.clone(), report.seen, report.wait);
                 let heard = control.hear_instance(&config, &name, *report, now);
                 self.is_eventful |= control.has_changes(&config);
@@ -42,6 +42,7 @@ impl Round {
                         boot,
                         seen,
                         wait,
+                        hold,
                         reply,
                     }),
                     // The boot that a refusal names may not be durable yet, which costs a retry at worst.

@@ -14,7 +14,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Buf;
-use futures::TryStreamExt;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use hyper::{
     Method, Request, Version,
     body::Incoming,
@@ -156,10 +156,12 @@ async fn send(
     if let Some(length) = body.size_hint().exact() {
         parts.headers.insert(CONTENT_LENGTH, length.into());
     }
-    let mut chunks = body.into_data_stream().map_err(io::Error::other);
+    let mut chunks = body.into_data_stream().map_err(io::Error::other).fuse();
     let first = chunks.try_next().await?.unwrap_or_default();
     let head = head(&parts, is_last);
-    let mut start = Buf::chain(&head[..], first);
+    // A body's second part joins the same write if it is at hand.
+    let second = chunks.next().now_or_never().flatten().transpose()?;
+    let mut start = Buf::chain(&head[..], first).chain(second.unwrap_or_default());
     stream.write_all_buf(&mut start).await?;
     while let Some(chunk) = chunks.try_next().await? {
         stream.write_all(&chunk).await?;

@@ -15,7 +15,10 @@ use quorate_policies::{
     releases::{FileEntry, Release},
     values::{Digest, Hasher},
 };
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::{
+    io::{AsyncWrite, AsyncWriteExt},
+    sync::Semaphore,
+};
 
 use super::{Preparation, blocking};
 use crate::{
@@ -25,6 +28,13 @@ use crate::{
 };
 
 const PARALLEL_FILES: usize = 8;
+/// A whole fleet downloads at once, so an instance opens another connection only for this many files.
+const FILES_PER_CONNECTION: usize = 16;
+
+/// Limits how many of `count` downloads run at once.
+fn connections_for(count: usize) -> Semaphore {
+    Semaphore::new(count.div_ceil(FILES_PER_CONNECTION).max(1))
+}
 
 impl Preparation {
     pub(super) async fn fetch(&self, release: &Arc<Release>) -> Result<Files, Fault> {
@@ -35,25 +45,36 @@ impl Preparation {
     }
 
     async fn fill_memory(&self, release: &Release) -> Result<HashMap<Digest, Bytes>, Fault> {
-        let files = stream::iter(0..release.files.files().len()).map(|index| async move {
-            let file = &release.files.files()[index];
-            let content = match self
-                .neighbours
-                .iter()
-                .find_map(|bundle| bundle.content(file).ok())
+        let (mut contents, mut lacking, mut reused) = (HashMap::new(), Vec::new(), 0);
+        for file in release.files.files() {
+            let mut neighbours = self.neighbours.iter();
+            if let Some(content) = neighbours.find_map(|bundle| bundle.content(file).ok()) {
+                contents.insert(file.hash, content);
+                reused += 1;
+            } else if let Some(sent) = &self.enclosure
+                && let Some(content) = sent.packed.get(&file.hash)
             {
-                Some(content) => {
-                    self.reporter.note(|record| record.reused_files += 1);
-                    content
-                }
-                None => {
-                    let room = || Ok(Vec::with_capacity(file.length as usize));
-                    self.download(file, room).await?.into()
-                }
-            };
-            Ok((file.hash, content))
+                contents.insert(file.hash, content.clone());
+                self.reporter.note(|record| {
+                    record.downloaded_files += 1;
+                    record.downloaded_bytes += content.len() as u64;
+                });
+            } else {
+                lacking.push(file);
+            }
+        }
+        self.reporter.note(|record| record.reused_files += reused);
+        let (lacking, connections) = (&lacking, &connections_for(lacking.len()));
+        let downloads = stream::iter(0..lacking.len()).map(|index| async move {
+            let file = lacking[index];
+            let room = || Ok(Vec::with_capacity(file.length as usize));
+            Ok::<_, Fault>((file.hash, self.download(file, connections, room).await?))
         });
-        files.buffer_unordered(PARALLEL_FILES).try_collect().await
+        let mut downloads = downloads.buffer_unordered(PARALLEL_FILES);
+        while let Some((hash, content)) = downloads.next().await.transpose()? {
+            contents.insert(hash, content.into());
+        }
+        Ok(contents)
     }
 
     /// Creates the generation's folder, which appears whole or not at all. A folder that is already
@@ -79,12 +100,15 @@ impl Preparation {
         let scratch = cache.scratch(&self.reporter.attempt_id()).map_err(disk)?;
         let staging = scratch.path().join("files");
         fs::create_dir(&staging).map_err(disk)?;
+        let lacking = files.iter().filter(|it| !sources.contains_key(&it.hash));
+        let connections = connections_for(lacking.count());
         stream::iter(0..files.len())
             .map(|index| {
                 self.place(
                     &files[index],
                     sources.get(&files[index].hash).cloned(),
                     &staging,
+                    &connections,
                 )
             })
             .buffer_unordered(PARALLEL_FILES)
@@ -102,6 +126,7 @@ impl Preparation {
         file: &FileEntry,
         source: Option<PathBuf>,
         staging: &Path,
+        connections: &Semaphore,
     ) -> Result<(), Fault> {
         let location = file.path.clone();
         let disk = move |error: io::Error| Fault::disk(Stage::Download, &error).at(&location);
@@ -116,7 +141,7 @@ impl Preparation {
             return Ok(());
         }
         let written = self
-            .download(file, || {
+            .download(file, connections, || {
                 fs::File::create(&path).map(tokio::fs::File::from_std)
             })
             .await?;
@@ -128,10 +153,11 @@ impl Preparation {
     async fn download<W: AsyncWrite + Unpin>(
         &self,
         file: &FileEntry,
+        connections: &Semaphore,
         open: impl Fn() -> io::Result<W>,
     ) -> Result<W, Fault> {
         let disk = |error: io::Error| Fault::disk(Stage::Download, &error).at(&file.path);
-        let mut backoff = Backoff::default();
+        let (_turn, mut backoff) = (connections.acquire().await, Backoff::default());
         loop {
             let mut sink = open().map_err(disk)?;
             match self.transfer(file, &mut sink).await {
@@ -158,7 +184,7 @@ impl Preparation {
     ) -> Result<Digest, Broken> {
         let (config, enclosure) = (&self.settings.config, self.enclosure.as_ref());
         let mut chunks = match enclosure.and_then(|sent| sent.file(file.hash)) {
-            Some(content) => stream::iter([Ok(content.into())]).boxed(),
+            Some(content) => stream::iter([Ok(content)]).boxed(),
             // The future is boxed so that a file which needs no download does not take the memory
             // of one.
             None => Box::pin(self.client.download(config, file.hash))

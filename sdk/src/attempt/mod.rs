@@ -3,12 +3,14 @@
 mod fetch;
 mod terms;
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
+use bytes::Bytes;
 use quorate_api::{Backoff, Client, ClientError};
 use quorate_policies::{
     protocol::{Assigned, Enclosure},
-    releases::{Release, verify_signature},
+    releases::{Release, rules, verify_signature},
+    values::Digest,
 };
 
 use crate::{
@@ -16,12 +18,31 @@ use crate::{
     machine::Outcome, snapshot::Staged,
 };
 
+/// The release and the files that came along with an assignment.
+pub(crate) struct Enclosed {
+    json: Arc<Enclosure>,
+    /// The files that came beside the JSON, by the hash that they really have.
+    packed: HashMap<Digest, Bytes>,
+}
+
+impl Enclosed {
+    pub fn new(json: Arc<Enclosure>, files: Vec<Bytes>) -> Self {
+        let packed = files.into_iter().map(|it| (Digest::of(&it), it)).collect();
+        Self { json, packed }
+    }
+
+    fn file(&self, hash: Digest) -> Option<Bytes> {
+        let in_json = || self.json.file(hash).map(Bytes::from);
+        self.packed.get(&hash).cloned().or_else(in_json)
+    }
+}
+
 pub(crate) struct Preparation {
     pub settings: Arc<Settings>,
     pub client: Client,
     pub cache: Option<Arc<Cache>>,
     pub assigned: Assigned,
-    pub enclosure: Option<Arc<Enclosure>>,
+    pub enclosure: Option<Arc<Enclosed>>,
     /// The other generations in memory, whose files need not be downloaded again.
     pub neighbours: Vec<Bundle>,
     pub reporter: Reporter,
@@ -64,7 +85,11 @@ impl Preparation {
         }
         let (settings, unchecked) = (self.settings.clone(), bundle.clone());
         let check = move || terms::check(&unchecked, &settings);
-        let (validator, resolved) = blocking(Stage::Validate, check).await?;
+        // Without rules there is no file or secret to read, so nothing can block.
+        let (validator, resolved) = match rules::file_in(bundle.listing()) {
+            Some(_) => blocking(Stage::Validate, check).await?,
+            None => check()?,
+        };
         *secrets = Arc::new(resolved);
         bundle.secrets = secrets.clone();
         let config = host.load(&bundle).await?;
@@ -78,7 +103,7 @@ impl Preparation {
             .cache
             .as_ref()
             .and_then(|cache| cache.release(generation));
-        let enclosed = self.enclosure.iter().map(|sent| sent.release.clone());
+        let enclosed = self.enclosure.iter().map(|sent| sent.json.release.clone());
         let mut at_hand = saved.into_iter().chain(enclosed);
         if let Some(release) = at_hand.find(|release| self.check(release).is_ok()) {
             return Ok(release);

@@ -8,10 +8,7 @@ use std::{
 
 use futures::FutureExt;
 use quorate_api::Client;
-use quorate_policies::{
-    protocol::{Assigned, Enclosure},
-    values::Generation,
-};
+use quorate_policies::{protocol::Assigned, values::Generation};
 use tokio::{
     sync::{mpsc::UnboundedSender, oneshot},
     task::AbortHandle,
@@ -21,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::Reporter;
 use crate::{
     Ending, Fault, Host, Instance, Stage, Tenure,
-    attempt::Preparation,
+    attempt::{Enclosed, Preparation},
     cache::Cache,
     machine::{Attempt, Machine, Outcome, Work},
     snapshot::{Applied, Held, Staged},
@@ -46,7 +43,7 @@ pub(super) struct Executor<H: Host> {
     tasks: HashMap<Attempt, Task<H::Config>>,
     staged: BTreeMap<Generation, Arc<Staged<H::Config>>>,
     /// The release and files sent along with the latest assignment, for the attempts that it starts.
-    pub enclosure: Option<Arc<Enclosure>>,
+    pub enclosure: Option<Arc<Enclosed>>,
 }
 
 impl<H: Host> Executor<H> {

@@ -6,7 +6,7 @@ mod reporter;
 
 use std::{future::pending, pin::pin, sync::Arc};
 
-use quorate_api::{Client, ClientError, Code};
+use quorate_api::{Client, ClientError, Code, Synced};
 use quorate_policies::{
     protocol::Assignment,
     values::{Span, Timestamp},
@@ -20,6 +20,7 @@ use self::executor::Executor;
 pub(crate) use self::reporter::Reporter;
 use crate::{
     Ending, Error, Fault, Host, Instance, Stage,
+    attempt::Enclosed,
     cache::Cache,
     instance::Shared,
     machine::{Attempt, Machine, Outcome, Work},
@@ -83,13 +84,18 @@ pub(crate) async fn run<H: Host>(
         .map(|cache| tokio::spawn(save_assignments(cache, driver.saved.subscribe())));
     let mut link = pin!(Link::new(shared.clone(), client, answer_sender).run());
     while driver.step() {
-        let wake_at = driver
-            .machine
-            .wake_at()
-            .map(|at| driver.born + (at - Timestamp::default()).duration());
+        let wake_at = driver.wake_at();
         tokio::select! {
             biased;
-            Some((attempt, outcome)) = outcomes.recv() => driver.record(attempt, outcome),
+            Some((attempt, outcome)) = outcomes.recv() => {
+                let mut next = Some((attempt, outcome));
+                // Mere progress starts no work, so it shares its step with what follows it.
+                while let Some((attempt, outcome)) = next {
+                    let is_progress = matches!(outcome, Outcome::Downloaded | Outcome::Validated(_));
+                    driver.record(attempt, outcome);
+                    next = is_progress.then(|| outcomes.try_recv().ok()).flatten();
+                }
+            }
             // The link is polled again only after the next step, so its report follows the answer.
             Some(answer) = answers.recv() => driver.hear(answer),
             () = shared.leaving.cancelled(), if !driver.is_leaving => driver.leave(settings.confirm_timeout.into()),
@@ -108,6 +114,11 @@ pub(crate) async fn run<H: Host>(
 impl<H: Host> Driver<H> {
     fn now(&self) -> Timestamp {
         Timestamp::default() + self.born.elapsed().into()
+    }
+
+    fn wake_at(&self) -> Option<Instant> {
+        let since_birth = self.machine.wake_at()? - Timestamp::default();
+        Some(self.born + since_birth.duration())
     }
 
     /// Steps the machine, starts its work and publishes the new status. It returns false when the
@@ -148,6 +159,7 @@ impl<H: Host> Driver<H> {
             reported.status = status;
             reported.seen = self.machine.seen();
             reported.leading = self.machine.leading();
+            reported.changes_at = self.wake_at();
             reported.is_busy = self.machine.is_busy();
         });
         true
@@ -169,13 +181,18 @@ impl<H: Host> Driver<H> {
         }
     }
 
-    fn hear(&mut self, answer: Result<Assignment, ClientError>) {
+    fn hear(&mut self, answer: Result<Synced, ClientError>) {
         self.has_asked = true;
         let trouble = answer.as_ref().err().map(ToString::to_string);
         let earlier = std::mem::replace(&mut self.trouble, trouble);
         match answer {
-            Ok(mut assignment) => {
-                self.executor.enclosure = assignment.enclosure.take();
+            Ok(Synced {
+                mut assignment,
+                files,
+            }) => {
+                let enclosure = assignment.enclosure.take();
+                self.executor.enclosure =
+                    enclosure.map(|sent| Arc::new(Enclosed::new(sent, files)));
                 if earlier.is_some() {
                     tracing::info!("the registry answers again");
                 }

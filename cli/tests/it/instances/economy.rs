@@ -2,8 +2,11 @@
 
 use std::{fs, sync::Arc};
 
-use quorate_bench::{Fault, FaultProxy, Fleet, QUICK_PLAN};
-use quorate_policies::protocol::Enclosure;
+use quorate_bench::{Fault, FaultProxy, Fleet, QUICK_PLAN, fetch};
+use quorate_policies::{
+    protocol::{Assignment, Enclosure},
+    releases::{FileEntry, rules},
+};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -36,7 +39,7 @@ async fn a_small_update_comes_with_its_assignment_and_a_large_one_is_downloaded(
     let fleet = Fleet::start(QUORATE, &[]).await;
     let link = FaultProxy::start(fleet.serve.admin).await;
     let instance = start(&fleet.cli.via(&link.url()), settings("web-1"));
-    let large = "x".repeat(20_000);
+    let large = "x".repeat(200_000);
     let bundle = |app| fleet.bundle(&[("app.json", app), ("large.txt", &large)]);
     fleet.activate(&bundle("1")).await;
 
@@ -70,6 +73,95 @@ async fn a_small_bundle_comes_whole_to_an_instance_that_holds_nothing() {
     let newcomer = start(&fleet.cli.via(&link.url()), settings("web-2"));
     quorate_bench::until("a snapshot", async || newcomer.snapshot().is_some()).await;
     assert_eq!(newcomer.snapshot().unwrap().generation().get(), 2);
+}
+
+#[tokio::test]
+async fn a_larger_update_comes_only_to_a_report_that_waits() {
+    let fleet = Fleet::start(QUORATE, &[]).await;
+    let content = "x".repeat(100_000);
+    let bundle = fleet.bundle(&[("app.json", &content)]);
+    fleet.publish(&bundle, QUICK_PLAN).await;
+    let enclosed = async |wait| {
+        let report =
+            json!({ "boot": "a", "sequence": 0, "wait": wait, "profile": {}, "status": {} });
+        let path = "/v1/configs/checkout/instances/web-1";
+        let answer = fetch(fleet.cli.api(reqwest::Method::PUT, path).json(&report)).await;
+        let assignment: Assignment = serde_json::from_value(answer.unwrap().json()).unwrap();
+        assert_eq!(assignment.generations.len(), 1);
+        let hash = quorate_sdk::Digest::of(content.as_bytes());
+        assignment.enclosure?.file(hash)
+    };
+    assert!(enclosed(true).await.unwrap() == content.as_bytes());
+    assert!(enclosed(false).await.is_none());
+}
+
+#[test]
+fn checking_a_file_of_small_records_takes_a_few_times_its_size() {
+    let rules = "file = [{ path = 'data.*', schema = 'schema.json' }]";
+    let schema = r#"{"properties": {"items": {"uniqueItems": true}}}"#;
+    let records = |record: &str| -> String {
+        let numbered = (0..4000).map(|number| record.replace('#', &number.to_string()));
+        numbered.collect()
+    };
+    let json = records(r#"{"id":#,"name":"item #"},"#);
+    for (path, data) in [
+        ("data.json", format!(r#"{{"items":[{json}0]}}"#)),
+        (
+            "data.yaml",
+            format!("items:\n{}", records("- id: #\n  name: item #\n")),
+        ),
+        ("data.toml", records("[[items]]\nid = #\nname = 'item #'\n")),
+    ] {
+        let bytes_to_check = |data: &str| {
+            let files = [
+                ("quorate.toml", rules),
+                ("schema.json", schema),
+                (path, data),
+            ];
+            let entry = |(path, text): (&str, &str)| FileEntry {
+                path: path.parse().unwrap(),
+                hash: quorate_sdk::Digest::of(text.as_bytes()),
+                length: text.len() as u64,
+            };
+            let listing = Vec::from(files.map(entry)).try_into().unwrap();
+            let read = |file: &FileEntry| {
+                let found = files.iter().find(|(path, _)| *path == file.path.as_str());
+                Ok(found.unwrap().1.into())
+            };
+            allocation_counter::measure(|| drop(rules::check(&listing, read).unwrap())).bytes_max
+        };
+        // The first check also builds what the schema library keeps for good.
+        bytes_to_check(&data);
+        let times = bytes_to_check(&data) / data.len() as u64;
+        assert!(
+            (1..10).contains(&times),
+            "{path} took {times} times its size"
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_instance_has_its_report_answered_when_its_health_window_ends() {
+    // Without a limit, the registry would hold a report for 40 s.
+    let fleet = Fleet::start(QUORATE, &["--lease", "100s"]).await;
+    let link = FaultProxy::start(fleet.serve.admin).await;
+    link.inject(Fault::DelayAfter("wait_ms="));
+    let _instance = start(&fleet.cli.via(&link.url()), settings("web-1"));
+    let (bundle, plan) = (fleet.app_bundle("one"), "quorum.health_window = '1m'");
+    fleet.publish(&bundle, plan).await;
+    quorate_bench::until("a limit", async || link.fault() == Some(Fault::Delay)).await;
+
+    let mut seen = Value::Null;
+    for _ in 0..3 {
+        let report = json!({
+            "boot": "a", "sequence": 0, "seen": seen, "wait": true, "profile": {}, "status": {},
+        });
+        let path = "/v1/configs/other/instances/web-2?wait_ms=1";
+        let call = fleet.cli.api(reqwest::Method::PUT, path).json(&report);
+        let answer = fetch(call.timeout(std::time::Duration::from_secs(30))).await;
+        seen = answer.unwrap().json()["version"].clone();
+        assert!(seen.is_object());
+    }
 }
 
 #[tokio::test]

@@ -138,7 +138,7 @@ async fn a_download_that_falls_silent_is_started_again_on_another_node() {
     let cli = fleet.cli.via(&format!("{},{}", link.url(), fleet.cli.url));
     let _instance = SdkApp::start(&cli, "web-1", "a", &fleet.journal);
     let bundle = fleet.app_bundle("v1");
-    let too_large_to_enclose = "x".repeat(20_000);
+    let too_large_to_enclose = "x".repeat(200_000);
     std::fs::write(format!("{bundle}/large.txt"), too_large_to_enclose).unwrap();
     fleet.publish(&bundle, QUICK_PLAN).await;
     fleet.active(1).await;
