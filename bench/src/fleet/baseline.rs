@@ -1,16 +1,18 @@
-//! The usual way to converge a fleet: instances watch a key in etcd and write their status, and a
-//! controller swaps a pointer once all have acknowledged.
+//! The usual way to converge a fleet: instances watch etcd, which has a key for each file, and
+//! write their status. A controller swaps a pointer once all have acknowledged.
+
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use etcd_client::{Client, Compare, CompareOp, Txn, TxnOp, WatchOptions, WatchStream};
 use futures::{StreamExt, TryStreamExt, stream};
 use quorate_api::Backoff;
-use quorate_policies::values::Digest;
+use quorate_policies::values::{Digest, Hasher};
 
 use super::converge::Contender;
 use crate::{EtcdCluster, PATIENCE, Process};
 
-const RELEASE: &str = "release";
+const FILES: &str = "files/";
 const POINTER: &str = "pointer";
 const STATUSES: &str = "status/";
 const CONNECTING_AT_ONCE: usize = 64;
@@ -20,7 +22,24 @@ pub struct Baseline {
     controller: Client,
     statuses: WatchStream,
     instances: usize,
+    files: Hashes,
     moves: i64,
+}
+
+/// The hash of the file at each key.
+#[derive(Default)]
+struct Hashes(BTreeMap<Vec<u8>, Digest>);
+
+impl Hashes {
+    fn put(&mut self, key: &[u8], content: &[u8]) {
+        self.0.insert(key.to_owned(), Digest::of(content));
+    }
+
+    fn digest(&self) -> Digest {
+        let (mut hasher, hashes) = (Hasher::default(), self.0.values());
+        hashes.for_each(|hash| hasher.update(&hash.leading_bits().to_be_bytes()));
+        hasher.finish()
+    }
 }
 
 impl Baseline {
@@ -29,7 +48,7 @@ impl Baseline {
         let etcd = EtcdCluster::start(1, &[]).await;
         let address = etcd.members[0].address.to_string();
         let join = async |number| {
-            let (client, releases) = watch(&address, RELEASE).await?;
+            let (client, releases) = watch(&address, FILES).await?;
             tokio::spawn(follow(client, releases, number, records));
             anyhow::Ok(())
         };
@@ -44,6 +63,7 @@ impl Baseline {
             controller,
             statuses,
             instances,
+            files: Hashes::default(),
             moves: 0,
         })
     }
@@ -54,9 +74,15 @@ impl Contender for Baseline {
         &self.etcd.members[0].process
     }
 
-    async fn release(&mut self, content: Vec<u8>) -> Result<()> {
-        let digest = Digest::of(&content);
-        self.controller.put(RELEASE, content, None).await?;
+    async fn release(&mut self, changed: Vec<Vec<u8>>) -> Result<()> {
+        let puts = changed.into_iter().enumerate().map(|(number, content)| {
+            let key = format!("{FILES}{number}");
+            self.files.put(key.as_bytes(), &content);
+            TxnOp::put(key, content, None)
+        });
+        let publish = Txn::new().and_then(Vec::from_iter(puts));
+        self.controller.txn(publish).await?;
+        let digest = self.files.digest();
         let (ack, mut acks) = (status(0, digest), 0);
         while acks < self.instances {
             let news = tokio::time::timeout(PATIENCE, self.statuses.message()).await??;
@@ -96,16 +122,18 @@ async fn follow(
     number: usize,
     records: u8,
 ) -> Result<()> {
-    let key = format!("{STATUSES}web-{number}");
+    let (key, mut files) = (format!("{STATUSES}web-{number}"), Hashes::default());
+    // etcd sends the events of one transaction together.
     while let Some(news) = releases.message().await? {
-        for release in news.events().iter().filter_map(|event| event.kv()) {
-            let digest = Digest::of(release.value());
-            for steps_left in (0..records).rev() {
-                // etcd refuses writes while 5,000 wait to be applied.
-                let (status, mut backoff) = (status(steps_left, digest), Backoff::default());
-                while client.put(&*key, &*status, None).await.is_err() {
-                    backoff.wait().await;
-                }
+        for file in news.events().iter().filter_map(|event| event.kv()) {
+            files.put(file.key(), file.value());
+        }
+        let digest = files.digest();
+        for steps_left in (0..records).rev() {
+            // etcd refuses writes while 5,000 wait to be applied.
+            let (status, mut backoff) = (status(steps_left, digest), Backoff::default());
+            while client.put(&*key, &*status, None).await.is_err() {
+                backoff.wait().await;
             }
         }
     }

@@ -13,7 +13,6 @@ use serde::Serialize;
 use super::{baseline::Baseline, crowd::Crowd, median, text};
 use crate::Process;
 
-const RELEASE_BYTES: usize = 4096;
 /// How many releases are timed on each server, after one that warms it up.
 const RELEASES: usize = 3;
 const SPARE_DESCRIPTORS: u64 = 200;
@@ -24,6 +23,9 @@ pub struct Converge {
     /// The sizes of the fleet.
     #[arg(long, value_delimiter = ',', default_value = "100,1000,10000")]
     instances: Vec<std::num::NonZeroUsize>,
+    /// What is released.
+    #[arg(long, value_enum, default_value = "small")]
+    bundle: Bundle,
     /// How often to start each server and its fleet.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
@@ -35,12 +37,33 @@ pub struct Converge {
     idle: u64,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Bundle {
+    /// One file of 4 KiB.
+    Small,
+    /// Sixteen files of 64 KiB, of which one changes. Each instance keeps them in memory.
+    Large,
+}
+
+impl Bundle {
+    /// The files that a release changes. The first release has them all.
+    fn changed_by(self, release: usize) -> Vec<Vec<u8>> {
+        let (files, bytes) = match self {
+            Self::Small => (1, 4 << 10),
+            Self::Large => (16, 64 << 10),
+        };
+        let changed = 0..if release == 0 { files } else { 1 };
+        let content = |file| text(release * files + file, bytes);
+        changed.map(content).collect()
+    }
+}
+
 /// A server with a fleet around it.
 pub trait Contender {
     fn server(&self) -> &Process;
 
-    /// Returns once the pointer has moved.
-    async fn release(&mut self, content: Vec<u8>) -> Result<()>;
+    /// Replaces the bundle's first files, and returns once the pointer has moved.
+    async fn release(&mut self, changed: Vec<Vec<u8>>) -> Result<()>;
 
     /// Returns once what follows a release is over.
     async fn settle(&self) -> Result<()>;
@@ -90,7 +113,7 @@ impl Converge {
         for round in 1..=self.rounds {
             alone(async {
                 let mut crowd = Crowd::start(quorate, &[], instances).await?;
-                row.quorate.take(&mut crowd).await?;
+                row.quorate.take(&mut crowd, self.bundle).await?;
                 if round == self.rounds {
                     row.idle_cpu = cpu_share(crowd.server(), Duration::from_secs(self.idle)).await;
                 }
@@ -98,7 +121,7 @@ impl Converge {
             })?;
             alone(async {
                 let mut baseline = Baseline::start(instances, self.etcd_records).await?;
-                row.etcd.take(&mut baseline).await
+                row.etcd.take(&mut baseline, self.bundle).await
             })?;
         }
         Ok(row)
@@ -106,10 +129,10 @@ impl Converge {
 }
 
 impl Samples {
-    async fn take(&mut self, contender: &mut impl Contender) -> Result<()> {
+    async fn take(&mut self, contender: &mut impl Contender, bundle: Bundle) -> Result<()> {
         for number in 0..=RELEASES {
-            let (content, started) = (text(number, RELEASE_BYTES), Instant::now());
-            contender.release(content).await?;
+            let (changed, started) = (bundle.changed_by(number), Instant::now());
+            contender.release(changed).await?;
             let elapsed = started.elapsed().as_secs_f64() * 1e3;
             self.milliseconds.extend((number > 0).then_some(elapsed));
             contender.settle().await?;
@@ -144,9 +167,6 @@ pub fn alone<T>(trial: impl Future<Output = Result<T>>) -> Result<T> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     // Thousands of instances would otherwise start hundreds of threads between them.
     runtime.max_blocking_threads(16);
-    // Instances at work finish before others read their news. Taking turns, each would need seconds
-    // for what takes a millisecond on a machine of its own, and would report its progress meanwhile.
-    runtime.event_interval(100_000).max_io_events_per_tick(64);
     runtime.enable_all().build()?.block_on(trial)
 }
 

@@ -1,16 +1,14 @@
 //! One `quorate serve` and many SDK instances in this process, each on its own connection.
 
-use std::{
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::{path::Path, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use quorate_policies::{
     releases::{FileEntry, Listing, Publish},
     values::{Digest, Generation, from_toml},
 };
 use quorate_sdk::{Client, ClientSettings, Instance, Profile, Settings};
+use tokio::sync::watch;
 
 use super::{config, converge::Contender};
 use crate::{CONFIG, Cli, Fleet, PATIENCE, Process, free_address, until};
@@ -22,7 +20,8 @@ stage = []
 quorum = { zone = "100%", health_window = "0s" }
 budget = { min_requests = 0 }
 "#;
-const FILE: &str = "app.txt";
+/// Files are named by their number. This is the one that each release changes.
+const FILE: &str = "0";
 const STARTING_AT_ONCE: usize = 250;
 /// How many instances are watched for the pointer. Asking the registry would add to its load.
 const WATCHED: usize = 100;
@@ -33,6 +32,9 @@ pub struct Crowd {
     pub fleet: Fleet,
     pub client: Client,
     instances: Vec<Instance<String>>,
+    /// The latest generation that any of the watched instances runs on.
+    newest: watch::Receiver<Generation>,
+    files: Vec<FileEntry>,
     active: Generation,
 }
 
@@ -51,18 +53,29 @@ impl Crowd {
             }
         }
         fleet.registered(size).await;
+        let (tell, newest) = watch::channel(Generation::default());
+        for instance in instances.iter().take(WATCHED) {
+            let tell = tell.clone();
+            instance.subscribe("benchmark", move |event| {
+                let new = event.new.generation();
+                tell.send_if_modified(|old| std::mem::replace(old, new.max(*old)) < new);
+                async { Ok(()) }
+            });
+        }
         Ok(Self {
             client: connect(&fleet.cli)?,
             fleet,
             instances,
+            newest,
+            files: Vec::new(),
             active: Generation::default(),
         })
     }
 
-    /// Publishes uploaded files, and returns once the pointer has moved.
-    pub async fn promote(&mut self, files: Vec<FileEntry>) -> Result<()> {
+    /// Publishes the uploaded files, and returns once the pointer has moved.
+    async fn promote(&mut self) -> Result<()> {
         let publish = Publish {
-            files: Listing::try_from(files)?,
+            files: Listing::try_from(self.files.clone())?,
             plan: Some(from_toml(PLAN.as_bytes())?),
             ..Publish::default()
         };
@@ -71,19 +84,17 @@ impl Crowd {
         if self.active == Generation::new(1) {
             self.fleet.active(1).await;
         }
-        let started = Instant::now();
-        while !self.follow().take(WATCHED).any(|follows| follows) {
-            ensure!(started.elapsed() < PATIENCE, "the pointer did not move");
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        }
+        let heard = self.newest.wait_for(|newest| *newest == self.active);
+        let heard = tokio::time::timeout(PATIENCE, heard).await;
+        heard.context("the pointer did not move")??;
         Ok(())
     }
 
-    pub async fn upload(&self, content: Vec<u8>) -> Result<FileEntry> {
+    async fn upload(&self, number: usize, content: Vec<u8>) -> Result<FileEntry> {
         let (hash, length) = (Digest::of(&content), content.len() as u64);
         let body = || content.clone().into();
         self.client.upload(&config(), hash, body).await?;
-        let path = FILE.parse()?;
+        let path = number.to_string().parse()?;
         Ok(FileEntry { path, hash, length })
     }
 
@@ -99,9 +110,14 @@ impl Contender for Crowd {
         &self.fleet.serve.process
     }
 
-    async fn release(&mut self, content: Vec<u8>) -> Result<()> {
-        let file = self.upload(content).await?;
-        self.promote(vec![file]).await
+    async fn release(&mut self, changed: Vec<Vec<u8>>) -> Result<()> {
+        let mut files = Vec::new();
+        for (number, content) in changed.into_iter().enumerate() {
+            files.push(self.upload(number, content).await?);
+        }
+        files.extend(self.files.iter().skip(files.len()).cloned());
+        self.files = files;
+        self.promote().await
     }
 
     async fn settle(&self) -> Result<()> {

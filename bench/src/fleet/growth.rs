@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use quorate_policies::{
     protocol::{GenerationStatus, InstanceReport, InstanceStatus, Lifecycle},
-    releases::{FileEntry, Release},
+    releases::Release,
     values::ConfigName,
 };
 
@@ -38,7 +38,7 @@ struct Grown {
 impl Grown {
     async fn start(quorate: &Path, flags: &[&str]) -> Result<Self> {
         let mut crowd = Crowd::start(quorate, flags, 1).await?;
-        crowd.release(text(0, 64)).await?;
+        crowd.release(vec![text(0, 64)]).await?;
         Ok(Self {
             release: crowd.client.release(&config(), "1".parse()?).await?,
             crowd,
@@ -145,19 +145,20 @@ pub async fn configs(quorate: &Path, flags: &[&str], count: usize) -> Result<Fig
 
 pub async fn releases(quorate: &Path, flags: &[&str], count: usize) -> Result<Figures> {
     let mut grown = Grown::start(quorate, flags).await?;
-    let (file, mut times) = (grown.release.files.files()[0].clone(), Vec::new());
-    for number in 0..count {
-        let copy = FileEntry {
-            path: number.to_string().parse()?,
-            ..file.clone()
-        };
-        times.push(time(grown.crowd.promote(vec![file.clone(), copy])).await? * 1e3);
+    let (mut times, mut memory) = (Vec::new(), Vec::new());
+    for number in 1..=count {
+        times.push(time(grown.crowd.release(vec![text(number, 4 << 10)])).await? * 1e3);
+        memory.push(grown.crowd.server().resident_kib() as f64 / 1024.0);
     }
+    // Memory comes and goes, so each figure is the median over the last tenth of the releases.
+    let recent = |figures: &[f64]| median(figures[figures.len() * 9 / 10..].iter().copied());
     Ok(vec![
+        ("publish to pointer with one instance, µs", recent(&times)),
         (
-            "publish to pointer with one instance, µs",
-            median(times.split_off(count * 9 / 10)),
+            "the registry's memory after two fifths, MiB",
+            recent(&memory[..=count * 2 / 5]),
         ),
+        ("the registry's memory after all, MiB", recent(&memory)),
         ("history, ms", grown.command("history").await?),
         grown.restart().await?,
     ])

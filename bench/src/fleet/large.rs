@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::{bundles, converge::alone, growth};
+use super::{bundles, converge::alone, growth, ruled};
 use crate::{Cli, EtcdCluster};
 
 /// Time commands, loads and start-up on large bundles, fleets and histories.
@@ -23,7 +23,7 @@ pub struct Large {
         long,
         value_enum,
         value_delimiter = ',',
-        default_value = "files,bytes,instances,configs,releases"
+        default_value = "files,bytes,instances,configs,releases,rules"
     )]
     inputs: Vec<Input>,
     /// Divides every size, for a quick run.
@@ -44,6 +44,7 @@ enum Input {
     Instances,
     Configs,
     Releases,
+    Rules,
 }
 
 /// What was measured, with its unit, and the figure.
@@ -67,6 +68,7 @@ impl Large {
                 Input::Instances => (10_000, "instances"),
                 Input::Configs => (1000, "configs"),
                 Input::Releases => (10_000, "releases"),
+                Input::Rules => (32 << 10, "KiB ruled"),
             };
             let size = size / usize::from(self.shrink);
             let tenth = alone(self.measure(quorate, input, size.div_ceil(10)))?;
@@ -90,7 +92,7 @@ impl Large {
                 whole,
             } in rows
             {
-                println!("| {input} | {measure} | {tenth:.0} | {whole:.0} |");
+                println!("| {input} | {measure} | {tenth:.1} | {whole:.1} |");
             }
         }
         Ok(ExitCode::SUCCESS)
@@ -111,6 +113,7 @@ impl Large {
             Input::Instances => growth::instances(quorate, &flags, size).await,
             Input::Configs => growth::configs(quorate, &flags, size).await,
             Input::Releases => growth::releases(quorate, &flags, size).await,
+            Input::Rules => ruled::measure(quorate, &flags, size << 10).await,
         }
     }
 }

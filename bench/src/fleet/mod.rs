@@ -6,6 +6,7 @@ mod converge;
 mod crowd;
 mod growth;
 mod large;
+mod ruled;
 
 pub use converge::Converge;
 pub use large::Large;
