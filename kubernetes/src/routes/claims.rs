@@ -7,6 +7,7 @@ use quorate_router::RouteSettings;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::hosts::Hosts;
 use crate::{names::Key, resource::Route};
 
 /// A ConfigMap holds 1 MiB.
@@ -86,9 +87,7 @@ pub fn settle(
         if refusals.contains_key(&grant.owner) {
             let _ = table.add(grant, place);
         } else if !existing.contains(&grant.owner) && has_pods(&grant.owner) {
-            table
-                .hosts
-                .insert(place.0.clone(), grant.owner.namespace.clone());
+            table.hosts.insert(&place.0, &grant.owner.namespace);
             orphans.push((grant, place));
         }
     }
@@ -117,10 +116,10 @@ type Place = (String, Vec<u8>);
 #[derive(Default)]
 struct Table {
     grants: BTreeMap<Place, Grant>,
-    /// The namespace that holds each host.
-    hosts: BTreeMap<String, String>,
+    hosts: Hosts,
     /// The bytes that each namespace's grants take.
     bytes: BTreeMap<String, usize>,
+    total_bytes: usize,
 }
 
 impl Table {
@@ -129,8 +128,7 @@ impl Table {
         if namespace_of_service(host).is_some_and(|owner| owner != namespace) {
             return Err("it names the Services of another namespace: route your own".to_owned());
         }
-        let mut others = self.hosts.iter().filter(|(_, owner)| *owner != namespace);
-        if let Some((held, _)) = others.find(|(held, _)| covers(held, host) || covers(host, held)) {
+        if let Some(held) = self.hosts.conflict(host, namespace) {
             return Err(format!(
                 "another namespace holds {held}: choose another host"
             ));
@@ -142,25 +140,18 @@ impl Table {
             ));
         }
         let size = json!(grant).to_string().len() + 1;
-        let total: usize = self.bytes.values().sum();
         let own = self.bytes.entry(namespace.clone()).or_default();
-        if total + size > MOST_BYTES || *own + size > MOST_BYTES_EACH {
+        if self.total_bytes + size > MOST_BYTES || *own + size > MOST_BYTES_EACH {
             return Err(
                 "the routes fill their 1 MB, or the namespace its quarter: remove some".to_owned(),
             );
         }
         *own += size;
-        self.hosts.insert(host.clone(), namespace.clone());
+        self.total_bytes += size;
+        self.hosts.insert(host, namespace);
         self.grants.insert(place.clone(), grant.clone());
         Ok(())
     }
-}
-
-fn covers(pattern: &str, host: &str) -> bool {
-    pattern == host
-        || pattern
-            .strip_prefix('*')
-            .is_some_and(|domain| host.ends_with(domain))
 }
 
 /// The namespace in a name of the cluster's DNS, such as `cart.shop.svc.cluster.local`. It is `*`

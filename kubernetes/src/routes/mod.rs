@@ -3,6 +3,7 @@
 
 mod claims;
 mod following;
+mod hosts;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -43,12 +44,16 @@ impl Routing {
         self.due.notify_one();
     }
 
-    /// Why any of these routes was refused, or `None` until they have been reviewed.
+    /// Why any of these routes was refused, or `None` until the review that this then asks for.
+    /// A review goes through every resource, so nothing but a change of routes should cause one.
     pub fn refusals_of(&self, resource: &Key, routes: &[Route]) -> Option<Vec<String>> {
         let reviewed = self.reviewed.lock();
         let review = reviewed
             .get(resource)
             .filter(|review| review.routes == routes);
+        if review.is_none() {
+            self.review();
+        }
         review.map(|review| review.refusals.clone())
     }
 }
