@@ -18,7 +18,7 @@ spec:
       containers:
         - name: checkout
           image: python:3.15-alpine
-          command: [python3, -m, http.server, $(PORT), -b, 127.0.0.1, -d, $(QUORATE_CONFIG_DIR)]
+          command: [python3, -m, http.server, $(PORT), -d, $(QUORATE_CONFIG_DIR)]
           # The agent gives each generation's process its own values of these two.
           env:
             - { name: PORT, value: "8080" }

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::{Api, api::PartialObjectMeta, runtime::watcher};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, mpsc};
@@ -20,6 +20,7 @@ use crate::{
     resource::ConfigRollout,
     rollout,
     routes::Routing,
+    services::ServiceTargets,
     workloads::Workloads,
 };
 
@@ -37,8 +38,7 @@ pub struct Cluster {
     /// The version of each ConfigMap. Only those that a resource names are ever read.
     pub config_maps: Mirror<Option<String>>,
     pub pods: Mirror<Arc<AdoptedPod>>,
-    /// The selector of each Service.
-    pub services: Mirror<BTreeMap<String, String>>,
+    pub services: Mirror<ServiceTargets>,
     pub workloads: Workloads,
     pub routing: Routing,
     pub departures: Departures,
@@ -118,19 +118,18 @@ impl Cluster {
             |pod: Pod| Arc::new(AdoptedPod::of(&pod)),
             |key, pod| {
                 self.departures.note(pod, self.pods.get(key).is_none());
-                self.routing.review();
-                self.wake(&key.sibling(&pod.resource));
+                let resource = key.sibling(&pod.resource);
+                // The routes of a deleted resource go with its last pod.
+                if self.resources.get(&resource).is_none() {
+                    self.routing.review();
+                }
+                self.wake(&resource);
             },
         );
         let services = self.services.follow(
             Api::all(self.kube.clone()),
             everything(),
-            |service: Service| {
-                service
-                    .spec
-                    .and_then(|spec| spec.selector)
-                    .unwrap_or_default()
-            },
+            ServiceTargets::of,
             |_, _| {},
         );
         let tasks = async {
@@ -139,7 +138,6 @@ impl Cluster {
             loop {
                 tokio::select! {
                     Some(key) = changed.recv() => {
-                        self.routing.review();
                         match self.alarms.lock().entry(key.clone()) {
                             Entry::Occupied(alarm) => alarm.get().notify_one(),
                             Entry::Vacant(place) => {
@@ -167,6 +165,7 @@ impl Cluster {
     async fn tend(self: Arc<Self>, key: Key, alarm: Arc<Notify>) -> Key {
         rollout::tend(&self, &key, &alarm).await;
         self.alarms.lock().remove(&key);
+        self.routing.review();
         key
     }
 

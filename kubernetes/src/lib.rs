@@ -4,7 +4,7 @@
 //! | module | job |
 //! |---|---|
 //! | `resource` | The `ConfigRollout` and its schema. |
-//! | `cluster`, `mirror` | What the operator knows of the cluster, kept current by watches. |
+//! | `cluster`, `mirror`, `services` | What the operator knows of the cluster, kept current by watches. |
 //! | `rollout` | One task for each `ConfigRollout`: publishes its content and writes its status. |
 //! | `pods`, `workloads` | Puts annotated pods under the agent, and gives each its identity. |
 //! | `routes` | Decides who holds each host, and tells the routers. |
@@ -20,6 +20,7 @@ mod pods;
 mod resource;
 mod rollout;
 mod routes;
+mod services;
 mod workloads;
 
 pub use operator::{Operator, Settings};

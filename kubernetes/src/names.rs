@@ -8,6 +8,12 @@ use quorate_policies::values::{ConfigName, Digest};
 /// The field manager of everything that the operator writes, and the source of its events.
 pub const MANAGER: &str = "quorate";
 
+/// Whether Flagger has made the object for one of its Canaries.
+pub fn is_flaggers(metadata: &ObjectMeta) -> bool {
+    let mut owners = metadata.owner_references.iter().flatten();
+    owners.any(|owner| owner.api_version.starts_with("flagger.app/"))
+}
+
 /// Names an object in a namespace. Keys sort by namespace first.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Key {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, PodSpec};
+use k8s_openapi::{
+    api::core::v1::{Container, PodSpec},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
 use kube::api::ObjectMeta;
 
 const EXEC: &str = "quorate.dev/exec";
@@ -88,6 +91,18 @@ impl<'a> Adoption<'a> {
                 "port {AGENT_PORT} is the agent's: give the application another"
             ));
         }
+        let asks_the_nodes_dns = match spec.dns_policy.as_deref() {
+            Some("Default") => true,
+            None | Some("ClusterFirst") => spec.host_network == Some(true),
+            _ => false,
+        };
+        if asks_the_nodes_dns {
+            faults.push(
+                "the pod asks its node's DNS, which does not know quorate's Services: set \
+                 `dnsPolicy` to ClusterFirstWithHostNet"
+                    .to_owned(),
+            );
+        }
         let mut ports = container.ports.iter().flatten();
         let port = ports.find(|port| port.protocol.as_deref().is_none_or(|it| it == "TCP"));
         let agent_args = annotations
@@ -106,6 +121,17 @@ impl<'a> Adoption<'a> {
             .is_empty()
             .then_some(adoption)
             .ok_or_else(|| faults.join("; "))
+    }
+
+    /// What a probe or a Service may call the gate's port: its number, and its name.
+    pub fn gate(&self) -> Vec<IntOrString> {
+        let Some(number) = self.port.map(i32::from) else {
+            return Vec::new();
+        };
+        let ports = self.container.ports.iter().flatten();
+        let same = ports.filter(|port| port.container_port == number);
+        let names = same.filter_map(|port| port.name.clone().map(IntOrString::String));
+        names.chain([IntOrString::Int(number)]).collect()
     }
 
     /// The ConfigMaps that the container mounts or takes variables from.
@@ -143,13 +169,14 @@ mod tests {
         let annotations =
             from_value(json!({ EXEC: "shop/cart", "quorate.dev/mode": "x" })).unwrap();
         let container = json!({ "name": "web", "ports": [{ "containerPort": 7002 }] });
-        let spec = from_value(json!({ "containers": [container] })).unwrap();
+        let spec = from_value(json!({ "containers": [container], "hostNetwork": true })).unwrap();
         let faults = Adoption::read(&annotations, &spec).err().unwrap();
         for part in [
             "quorate.dev/mode is unknown",
             "is no name",
             "has no `command`",
             "port 7002",
+            "ClusterFirstWithHostNet",
         ] {
             assert!(faults.contains(part), "{faults}");
         }

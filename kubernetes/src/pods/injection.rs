@@ -1,10 +1,7 @@
 //! The JSON patch that puts a pod under the agent. It touches only the fields that it must, so
 //! fields that this build does not know pass through.
 
-use k8s_openapi::{
-    api::core::v1::{Pod, Probe},
-    apimachinery::pkg::util::intstr::IntOrString,
-};
+use k8s_openapi::api::core::v1::{Pod, Probe};
 use serde_json::{Value, json};
 
 use super::{
@@ -20,6 +17,7 @@ const IDENTITY_VOLUME: &str = "quorate-identity";
 const IDENTITY_FOLDER: &str = "/.quorate-identity";
 /// The agent waits up to 3 s for routers and 20 s for requests before it stops the application.
 const DRAIN_SECONDS: i64 = 25;
+const PUBLIC_PORT: &str = "--allow-public-port";
 
 pub struct Injection<'a> {
     pub pod: &'a Pod,
@@ -141,16 +139,21 @@ impl Injection<'_> {
             ("--command-timeout", self.stop_timeout()),
             ("--program-artifact", container.image.clone()),
         ];
-        for (flag, value) in derived {
-            let is_stated = agent_args
+        let is_stated = |flag| {
+            agent_args
                 .iter()
-                .any(|arg| arg.split('=').next() == Some(flag));
-            words.extend(
-                value
-                    .filter(|_| !is_stated)
-                    .map(|value| format!("{flag}={value}")),
-            );
+                .any(|arg| arg.split('=').next() == Some(flag))
+        };
+        for (flag, value) in derived {
+            let value = value.filter(|_| !is_stated(flag));
+            words.extend(value.map(|value| format!("{flag}={value}")));
         }
+        // An application in a pod listens on every address, or nothing could have reached it before.
+        // That opens nothing new, unless the address is the node's or the gate demands certificates.
+        let is_guarded =
+            self.adoption.spec.host_network == Some(true) || is_stated("--tls-client-ca");
+        let allows = self.adoption.port.is_some() && !is_guarded && !is_stated(PUBLIC_PORT);
+        words.extend(allows.then(|| PUBLIC_PORT.to_owned()));
         words.extend(self.adoption.is_library.then(|| "--library".to_owned()));
         words.extend(agent_args.iter().map(|arg| (*arg).to_owned()));
         words.push("--".to_owned());
@@ -171,14 +174,8 @@ impl Injection<'_> {
 
     /// The path of a probe that the agent can make of each generation in the same way.
     fn health_path(&self, probe: &Probe) -> Option<String> {
-        let (get, gate) = (probe.http_get.as_ref()?, i32::from(self.adoption.port?));
-        let mut ports = self.adoption.container.ports.iter().flatten();
-        let is_gate = match &get.port {
-            IntOrString::Int(number) => *number == gate,
-            IntOrString::String(name) => {
-                ports.any(|port| port.name.as_ref() == Some(name) && port.container_port == gate)
-            }
-        };
+        let get = probe.http_get.as_ref()?;
+        let is_gate = self.adoption.gate().contains(&get.port);
         let is_plain = get.scheme.as_deref() != Some("HTTPS") && get.http_headers.is_none();
         let path = get.path.as_deref().unwrap_or_default();
         (is_gate && is_plain).then(|| format!("/{}", path.trim_start_matches('/')))
@@ -249,6 +246,40 @@ fn start_timeout(probe: &Probe) -> String {
 mod tests {
     use super::{super::own_annotations, *};
 
+    fn patch_of(pod: Value) -> Vec<Value> {
+        let pod: Pod = serde_json::from_value(pod).unwrap();
+        let annotations = own_annotations(&pod.metadata);
+        let injection = Injection {
+            pod: &pod,
+            adoption: Adoption::read(&annotations, pod.spec.as_ref().unwrap()).unwrap(),
+            namespace: "shop",
+            settings: &Settings::default(),
+            authority: "",
+        };
+        injection.patch()
+    }
+
+    #[test]
+    fn an_application_may_listen_on_every_address_only_where_that_opens_nothing() {
+        for (on_host, args, times) in [
+            (false, "", 1),
+            (false, PUBLIC_PORT, 1),
+            (false, "--tls-client-ca=ca.crt", 0),
+            (true, "", 0),
+        ] {
+            let container = json!({ "command": ["web"], "ports": [{ "containerPort": 80 }] });
+            let spec = json!({ "containers": [container], "hostNetwork": on_host, "dnsPolicy": "ClusterFirstWithHostNet" });
+            let annotations = json!({ "quorate.dev/exec": "cart", "quorate.dev/agent-args": args });
+            let patch =
+                patch_of(json!({ "metadata": { "annotations": annotations }, "spec": spec }));
+            assert_eq!(
+                json!(patch).to_string().matches(PUBLIC_PORT).count(),
+                times,
+                "{args}"
+            );
+        }
+    }
+
     #[test]
     fn the_containers_own_probes_and_grace_carry_over_to_each_generation() {
         let container = json!({
@@ -262,16 +293,7 @@ mod tests {
         let annotations = json!({ "quorate.dev/exec": "cart", "quorate.dev/container": "web" });
         let spec = json!({ "containers": [{ "name": "proxy" }, container], "terminationGracePeriodSeconds": 90 });
         let pod = json!({ "metadata": { "annotations": annotations }, "spec": spec });
-        let pod: Pod = serde_json::from_value(pod).unwrap();
-        let annotations = own_annotations(&pod.metadata);
-        let injection = Injection {
-            pod: &pod,
-            adoption: Adoption::read(&annotations, pod.spec.as_ref().unwrap()).unwrap(),
-            namespace: "shop",
-            settings: &Settings::default(),
-            authority: "",
-        };
-        let patch = injection.patch();
+        let patch = patch_of(pod);
         let at = |path: &str| &patch.iter().find(|one| one["path"] == path).unwrap()["value"];
         let command = at("/spec/containers/1/command").as_array().unwrap();
         for word in [

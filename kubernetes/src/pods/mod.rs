@@ -6,6 +6,7 @@ mod adoption;
 mod departure;
 mod injection;
 mod joining;
+mod trouble;
 mod webhook;
 
 use std::collections::BTreeMap;
@@ -14,7 +15,7 @@ pub use admission::admit;
 pub use adoption::{Adoption, Annotations, own_annotations, resource_named_by};
 pub use departure::{Departures, see_off};
 pub use joining::join;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::util::intstr::IntOrString};
 pub use webhook::{Authority, review};
 
 /// The webhook gives this label to the pods that it adopts, so that the operator watches no others.
@@ -33,7 +34,10 @@ pub struct AdoptedPod {
     pub labels: BTreeMap<String, String>,
     /// In seconds since 1970.
     pub created_at: Option<i64>,
-    pub has_port: bool,
+    /// The number and the name of the gate's port. A worker has neither.
+    pub gate: Vec<IntOrString>,
+    /// The Service that gives it a name of its own in DNS.
+    pub subdomain: Option<String>,
     /// The ConfigMaps that its application also gets from Kubernetes, as files or variables.
     pub config_maps: Vec<String>,
     /// When its grace period ends, in seconds since 1970, if it has been deleted.
@@ -41,6 +45,10 @@ pub struct AdoptedPod {
     pub has_ended: bool,
     /// How its application's container died, if it is down and nobody asked for that.
     pub death: Option<String>,
+    /// Why its init container or its agent does not come up.
+    pub start_failure: Option<String>,
+    /// Since when its init container has been trying to join, in seconds since 1970.
+    pub joining_since: Option<i64>,
 }
 
 impl AdoptedPod {
@@ -51,6 +59,7 @@ impl AdoptedPod {
         let deletion = pod.metadata.deletion_timestamp.as_ref();
         let adoption = Adoption::read(&annotations, &spec).ok();
         let adoption = adoption.as_ref();
+        let application = adoption.map(|adoption| adoption.container.name.as_str());
         Self {
             uid: pod.metadata.uid.clone().unwrap_or_default(),
             resource: resource_named_by(&annotations)
@@ -62,11 +71,14 @@ impl AdoptedPod {
                 .creation_timestamp
                 .as_ref()
                 .map(|time| time.0.as_second()),
-            has_port: adoption.is_some_and(|adoption| adoption.port.is_some()),
+            gate: adoption.map(Adoption::gate).unwrap_or_default(),
+            subdomain: spec.subdomain.clone(),
             config_maps: adoption.map(Adoption::config_maps).unwrap_or_default(),
             deleted_by: deletion.map(|time| time.0.as_second()),
             has_ended: matches!(phase, Some("Succeeded" | "Failed")),
-            death: adoption.and_then(|adoption| death(pod, &adoption.container.name)),
+            death: application.and_then(|name| trouble::death(pod, name)),
+            start_failure: application.and_then(|name| trouble::start_failure(pod, name)),
+            joining_since: trouble::joining_since(pod),
         }
     }
 
@@ -75,22 +87,4 @@ impl AdoptedPod {
         let now = k8s_openapi::jiff::Timestamp::now().as_second();
         self.has_ended || self.deleted_by.is_some_and(|deadline| deadline < now)
     }
-}
-
-fn death(pod: &Pod, container: &str) -> Option<String> {
-    let status = pod.status.as_ref()?;
-    let mut conditions = status.conditions.iter().flatten();
-    let is_stopped = pod.metadata.deletion_timestamp.is_some()
-        || conditions.any(|one| one.type_ == "DisruptionTarget" && one.status == "True");
-    let mut containers = status.container_statuses.iter().flatten();
-    let container = containers.find(|one| one.name == container)?;
-    let state = container
-        .state
-        .as_ref()
-        .filter(|state| state.running.is_none())?;
-    let earlier = || container.last_state.as_ref()?.terminated.as_ref();
-    let end = state.terminated.as_ref().or_else(earlier)?;
-    let reason = end.reason.as_deref().unwrap_or("Error");
-    (reason == "OOMKilled" || end.exit_code != 0 && !is_stopped)
-        .then(|| format!("{reason}, exit code {}", end.exit_code))
 }

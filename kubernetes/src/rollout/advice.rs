@@ -1,10 +1,14 @@
 //! Checks what a resource needs of its workloads, and names the remedy for each thing missing.
 //! None of it stops a rollout: this is the `Adopted` condition.
 
+use k8s_openapi::jiff::Timestamp;
 use quorate_policies::protocol::{BlockerCode, Status};
 
 use super::{candidate_of, standing::Standing};
-use crate::{cluster::Cluster, names::Key, resource::ConfigRolloutSpec};
+use crate::{cluster::Cluster, names::Key, pods::AdoptedPod, resource::ConfigRolloutSpec};
+
+/// An init container that has run for this long cannot reach something.
+const JOIN_SECONDS: i64 = 30;
 
 pub fn check(
     cluster: &Cluster,
@@ -15,19 +19,24 @@ pub fn check(
     let refusals = cluster.workloads.refusals_of(key).into_iter();
     let mut faults: Vec<_> = refusals.map(|why| ("WorkloadRefused", why)).collect();
     let pods = cluster.pods_of(key);
+    let stuck = pods.iter().find_map(|(key, pod)| why_stuck(&key.name, pod));
+    faults.extend(stuck.map(|why| ("PodNotStarting", why)));
     let pods = || pods.iter().map(|(_, pod)| pod);
     if pods().next().is_none() && faults.is_empty() {
         let message = format!(
-            "no pod follows this resource: annotate a Deployment with quorate.dev/exec={}",
+            "no pod follows this resource: annotate a workload with quorate.dev/exec={}",
             key.name
         );
         faults.push(("NoPods", message));
     }
     if let Some(error) = status.and_then(start_failure) {
-        faults.push(("ApplicationNotStarting", format!(
-            "{error:.500}: the application must listen on 127.0.0.1:$PORT, and read its files from \
+        faults.push((
+            "ApplicationNotStarting",
+            format!(
+                "{error:.500}: the application must listen on $PORT, and read its files from \
              $QUORATE_CONFIG_DIR or through the library"
-        )));
+            ),
+        ));
     }
     for source in &spec.config_maps {
         if pods().any(|pod| pod.config_maps.contains(&source.name)) {
@@ -38,7 +47,7 @@ pub fn check(
             )));
         }
     }
-    let has_port = pods().any(|pod| pod.has_port);
+    let has_port = pods().any(|pod| !pod.gate.is_empty());
     if has_port && spec.routes.is_empty() {
         faults.push((
             "NoRoute",
@@ -53,13 +62,8 @@ pub fn check(
         ));
     }
     let router = cluster.settings.host_of("router");
-    let bypasses = cluster.services.select(&key.namespace, |selector| {
-        let selects = |labels: &std::collections::BTreeMap<_, _>| {
-            selector
-                .iter()
-                .all(|(label, value)| labels.get(label) == Some(value))
-        };
-        !selector.is_empty() && pods().any(|pod| pod.has_port && selects(&pod.labels))
+    let bypasses = cluster.services.select(&key.namespace, |service| {
+        pods().any(|pod| service.bypasses_routers(pod))
     });
     for (service, _) in bypasses {
         faults.push(("RouterBypassed", format!(
@@ -79,6 +83,16 @@ pub fn check(
             Standing::stalled(reason, messages.join("; "))
         }
     }
+}
+
+/// Why a pod does not get as far as the registry, which therefore knows nothing of it.
+fn why_stuck(name: &str, pod: &AdoptedPod) -> Option<String> {
+    let is_overdue = |since: &i64| Timestamp::now().as_second() - since > JOIN_SECONDS;
+    let unjoined = pod.joining_since.filter(is_overdue).map(|_| {
+        format!("pod {name} cannot reach the operator or the registry: see `kubectl logs {name} -c quorate`")
+    });
+    let why = pod.start_failure.clone().or(unjoined);
+    why.filter(|_| pod.deleted_by.is_none())
 }
 
 /// What went wrong on an instance that cannot run the active generation, or the very first one.

@@ -1,7 +1,7 @@
 //! Where a resource stands, in the words of its conditions.
 
 use quorate_policies::{
-    protocol::{Blocker, RolloutState, RolloutStatus, Status},
+    protocol::{RolloutState, RolloutStatus, Status},
     values::Digest,
 };
 
@@ -113,16 +113,26 @@ impl Standing {
     }
 }
 
+/// Adds the rollout's reason and its first blockers. Those tend to share one instance's error, which
+/// is given once.
 fn with_causes(head: String, rollout: &RolloutStatus) -> String {
-    let blockers = rollout.blockers.iter().take(3).map(describe);
-    let causes = rollout.reason.iter().cloned().chain(blockers);
-    causes.fold(head, |text, cause| format!("{text}; {cause}"))
-}
-
-fn describe(blocker: &Blocker) -> String {
-    let mut concerned = blocker.instances.iter();
-    match concerned.find_map(|one| Some((&one.name, one.last_error.as_ref()?))) {
-        Some((name, error)) => format!("{} ({name}: {error:.300})", blocker.message),
-        None => blocker.message.clone(),
+    let mut text = head;
+    if let Some(reason) = &rollout.reason {
+        // Nobody runs `quorate publish` here.
+        let reason = reason.replace("publish again with", "add to spec.release.mayChange:");
+        text += &format!("; {}", reason.replace(" --may-change", ""));
     }
+    for blocker in rollout.blockers.iter().take(3) {
+        text += &format!("; {}", blocker.message);
+        let mut concerned = blocker.instances.iter();
+        if let Some((name, error)) =
+            concerned.find_map(|one| Some((&one.name, one.last_error.as_ref()?)))
+        {
+            let error = format!("{error:.300}");
+            if !text.contains(&error) {
+                text += &format!(" ({name}: {error})");
+            }
+        }
+    }
+    text
 }

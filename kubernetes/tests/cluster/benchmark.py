@@ -8,7 +8,7 @@ import statistics
 import time
 from pathlib import Path
 
-from cluster import Resource, cluster, config_map, config_rollout, step
+from cluster import Resource, answer_for, cluster, config_map, config_rollout, step
 from control_plane import until
 
 RESOURCES, REST_SECONDS, TRIALS, QUIET_SECONDS = 1000, 35, 20, 1
@@ -58,8 +58,8 @@ def create(cluster, name):
 
 
 def total(api, series):
-    with api.open("/metrics") as page:
-        counts = re.findall(rf"^{series} (\S+)$", page.read().decode(), re.MULTILINE)
+    _, page = api.send("/metrics")
+    counts = re.findall(rf"^{series} (\S+)$", page.decode(), re.MULTILINE)
     assert counts, f"no series matches {series}"
     return sum(map(float, counts))
 
@@ -99,6 +99,15 @@ with cluster() as started:
         list(pool.map(lambda name: create(started, name), names))
     for name in names:
         Resource(started.api, name).shows("RolledOut")
+    spent = {
+        part: f"{usage(pod.container.pid)[0]:.1f} s"
+        for part in ["operator", "registry", "router"]
+        for pod in started.kubelet.running(f"quorate-{part}")
+    }
+    step(f"all are ready; CPU time so far: {spent}")
+    until(
+        "the router to have the last route", lambda: answer_for(f"{names[-1]}.example.com") != 404
+    )
     for name in names:
         until(
             "the instance's record to go",

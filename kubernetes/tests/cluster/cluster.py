@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import http.client
 import json
 import sys
 import tempfile
@@ -14,11 +15,20 @@ from kubelet import Kubelet
 from network import Network
 
 CHART = CHECKOUT / "deploy/helm/quorate"
+EXAMPLES = CHECKOUT / "deploy/kubernetes"
 STARTED = time.monotonic()
+QUICK = {
+    "guard": "1s",
+    "quorum": {"health_window": "500ms", "settle": "1s"},
+    "budget": {"min_requests": 10},
+    "stage": [{"weight": "50%", "bake": "1s"}],
+}
+MANUAL = QUICK | {"stage": [{"weight": "50%", "manual": True}]}
 
 
 def step(text):
-    print(f"{time.monotonic() - STARTED:4.0f} s  {text}")
+    # One write, since several threads may be printing.
+    print(f"{time.monotonic() - STARTED:4.0f} s  {text}\n", end="")
 
 
 def kubectl(*words, namespace="shop", stdin=None):
@@ -37,6 +47,15 @@ def config_map(name, data):
 def config_rollout(name, **spec):
     head = {"apiVersion": "quorate.dev/v1alpha1", "kind": "ConfigRollout"}
     return head | {"metadata": {"name": name}, "spec": {"configMaps": [{"name": name}]} | spec}
+
+
+def answer_for(host):
+    """What the routers answer for a host: the body, or a status other than 200."""
+    connection = http.client.HTTPConnection("quorate-router.quorate.svc", timeout=30)
+    with contextlib.closing(connection):
+        connection.request("GET", "/prices.json", headers={"Host": host})
+        answer = connection.getresponse()
+        return answer.read().decode() if answer.status == 200 else answer.status
 
 
 def refusal(action):
@@ -76,7 +95,7 @@ class Cluster:
     def __init__(self, plane):
         self.plane, self.api = plane, plane.api
         self.network, self.kubelet = Network(plane), Kubelet(plane)
-        for name in ["quorate", "shop", "other"]:
+        for name in ["quorate", "shop", "other", "stateful", "daemons"]:
             labels = {"pod-security.kubernetes.io/enforce": "restricted"}
             self.api("/api/v1/namespaces", "POST", {"metadata": {"name": name, "labels": labels}})
 
@@ -89,6 +108,10 @@ class Cluster:
         )
         self.registry = Api("https://quorate-registry.quorate.svc:9080", self.authority, token)
         until("the registry's Service", lambda: self.registry("/v1/caller"))
+
+    def count_tokens(self, namespace):
+        """How many pods of a namespace have a token of the registry."""
+        return sum(it["name"].startswith(f"pod.{namespace}.") for it in self.registry("/v1/tokens"))
 
 
 @contextlib.contextmanager

@@ -66,7 +66,7 @@ class Container:
             words += ["--ro-bind", os.environ["QUORATE"], "/usr/local/bin/quorate"]
         else:
             python, library = Path(sys.executable).resolve(), Path(sys.base_prefix, "lib").resolve()
-            words += ["--ro-bind", python, python, "--ro-bind", library, library]
+            words += ["--ro-bind", python, python, "--ro-bind", library, library, "--dir", "/srv"]
             if python != Path("/usr/local/bin/python3"):
                 words += ["--symlink", python, "/usr/local/bin/python3"]
         for mount in self.spec.get("volumeMounts", []):

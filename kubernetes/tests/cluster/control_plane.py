@@ -1,21 +1,22 @@
 """A real etcd, API server, controller manager and scheduler, in this process's own network."""
 
 import contextlib
+import http.client
 import ipaddress
 import json
 import os
 import secrets
 import ssl
 import subprocess
+import threading
 import time
-import urllib.error
-import urllib.request
+import urllib.parse
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[3]
 PATIENCE = 120
 CONTROLLERS = (
-    "deployment,replicaset,statefulset,endpointslice,garbagecollector,serviceaccount,"
+    "deployment,replicaset,statefulset,daemonset,endpointslice,garbagecollector,serviceaccount,"
     "root-ca-cert-publisher,persistentvolume-binder,pvc-protection,clusterrole-aggregation"
 )
 
@@ -47,29 +48,40 @@ class Api:
 
     def __init__(self, url, authority, token):
         self.url, self.token = url, token
-        context = ssl.create_default_context(cadata=authority)
-        handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
-        self.opener = urllib.request.build_opener(*handlers)
+        self.context = ssl.create_default_context(cadata=authority)
+        # Each thread keeps its connection, since a handshake costs more than most calls.
+        self.kept = threading.local()
 
-    def open(self, path, method="GET", body=None):
+    def send(self, path, method="GET", body=None):
+        """Returns the answer's status and its body."""
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": kind}
-        data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(self.url + path, data, headers, method=method)
-        return self.opener.open(request, timeout=PATIENCE)
+        connection = vars(self.kept).pop("connection", None)
+        is_reused = connection is not None
+        if not is_reused:
+            host = urllib.parse.urlsplit(self.url).netloc
+            connection = http.client.HTTPSConnection(host, timeout=PATIENCE, context=self.context)
+        try:
+            connection.request(method, path, None if body is None else json.dumps(body), headers)
+            answer = connection.getresponse()
+            content = answer.read()
+        except (OSError, http.client.HTTPException) as error:
+            connection.close()
+            if is_reused:
+                # The server has closed the idle connection, or is gone.
+                return self.send(path, method, body)
+            raise OSError(f"{method} {path}: {error!r}") from error
+        self.kept.connection = connection
+        return answer.status, content
 
     def __call__(self, path, method="GET", body=None):
-        with self.open(path, method, body) as answer:
-            return json.load(answer)
+        status, content = self.send(path, method, body)
+        if status >= 400:
+            raise OSError(f"{method} {path}: {status} {content[:300]}")
+        return json.loads(content)
 
     def status(self, path, method="GET", body=None):
-        try:
-            with self.open(path, method, body) as answer:
-                answer.read()
-                return answer.status
-        except urllib.error.HTTPError as refusal:
-            with refusal:
-                return refusal.code
+        return self.send(path, method, body)[0]
 
 
 class ControlPlane:

@@ -162,6 +162,8 @@ class Pod:
         spec = self.spec["containers"][0]
         container = {"name": spec["name"], "image": spec["image"], "imageID": "", "state": state}
         container |= {"ready": is_ready, "restartCount": self.restarts}
+        if self.restarts:
+            container["lastState"] = {"terminated": {"exitCode": self.exit_code}}
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         status = {
             "phase": phase,

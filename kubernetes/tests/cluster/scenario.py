@@ -1,14 +1,18 @@
 """The manual's three steps, and then a config's life under load."""
 
-import http.client
+import concurrent.futures
 import json
 import os
 import signal
-from pathlib import Path
 
+import workloads
 from cluster import (
     CHART,
+    EXAMPLES,
+    MANUAL,
+    QUICK,
     Resource,
+    answer_for,
     apply,
     cluster,
     config_map,
@@ -17,18 +21,10 @@ from cluster import (
     refusal,
     step,
 )
-from control_plane import CHECKOUT, Api, run, until
+from control_plane import Api, run, until
 from load import Load
 
-EXAMPLES = CHECKOUT / "deploy/kubernetes"
 CONFIG = "/v1/configs/shop.checkout"
-QUICK = {
-    "guard": "1s",
-    "quorum": {"health_window": "500ms", "settle": "1s"},
-    "budget": {"min_requests": 10},
-    "stage": [{"weight": "50%", "bake": "1s"}],
-}
-MANUAL = QUICK | {"stage": [{"weight": "50%", "manual": True}]}
 
 
 class Scenario:
@@ -36,6 +32,12 @@ class Scenario:
         self.cluster, self.api, self.kubelet = cluster, cluster.api, cluster.kubelet
         self.resource = Resource(self.api, "checkout")
         self.load = Load("checkout.shop.svc.cluster.local", "/prices.json")
+
+    def play(self, *parts):
+        for part in parts:
+            step(part.__doc__)
+            part()
+            self.load.check()
 
     def edit(self, price):
         files = {"prices.json": json.dumps({"tea": price})} if price else {"typo.json": "{}"}
@@ -59,15 +61,10 @@ class Scenario:
         kubectl("rollout", "status", "deployment/checkout", "--timeout=2m")
         until(f"{count} pods that are the instances", have_joined)
 
-    def answer_for(self, host):
-        connection = http.client.HTTPConnection("quorate-router.quorate.svc", timeout=30)
-        connection.request("GET", "/prices.json", headers={"Host": host})
-        answer = connection.getresponse()
-        return answer.read().decode() if answer.status == 200 else answer.status
-
     def three_steps(self):
         """three steps, with the annotation before the chart"""
         kubectl("apply", "-f", EXAMPLES / "checkout.yaml")
+        kubectl("rollout", "status", "deployment/checkout", "--timeout=2m")
         kubectl("annotate", "deployment", "checkout", "quorate.dev/exec=checkout")
         # Only a trusted client is told the digest of what served it.
         router = {"settings": 'trusted_clients = ["0.0.0.0/0", "::/0"]'}
@@ -124,6 +121,7 @@ class Scenario:
         self.edit(None)
         message = self.resource.shows("Failed", "Stalled", active=2)
         assert "differs from Git" in message and "404" in message, message
+        assert "spec.release.mayChange" in message, message
         self.resource.shows("Failed", "Synced")
         failures = ["get", "events", "--field-selector=reason=Failed"]
         until("an event", lambda: "Warning" in kubectl(*failures))
@@ -163,8 +161,7 @@ class Scenario:
         kubectl("delete", "pod", pod.name, "--force", "--grace-period=0")
         until("its death", lambda: pod.exit_code == 128 + signal.SIGKILL)
         self.has_pods(3)
-        tokens = lambda: [it for it in self.cluster.registry("/v1/tokens") if "pod." in it["name"]]
-        until("its token to be revoked", lambda: len(tokens()) == 3)
+        until("its token to be revoked", lambda: self.cluster.count_tokens("shop") == 3)
 
     def operator_restart(self):
         """the operator is killed; other pods and the rollout go on"""
@@ -185,88 +182,13 @@ class Scenario:
 
     def routes(self):
         """routes change without a restart, and stay with their namespace"""
-        assert self.answer_for("new.example.com") == 404
+        assert answer_for("new.example.com") == 404
         self.resource.patch(routes=[{"host": self.load.host}, {"host": "new.example.com"}])
-        until("the new route", lambda: self.answer_for("new.example.com") == '{"tea": 6}')
-        until("the old one to go", lambda: self.answer_for("shop.example.com") == 404)
+        until("the new route", lambda: answer_for("new.example.com") == '{"tea": 6}')
+        until("the old one to go", lambda: answer_for("shop.example.com") == 404)
         rival = config_rollout("checkout", routes=[{"host": "new.example.com", "path": "/pay"}])
         apply(rival, namespace="other")
         assert "another namespace" in Resource(self.api, "checkout", "other").shows("RouteRefused")
-
-    def library(self):
-        """library mode, with an application that is mended after its first release has failed"""
-        sources = [
-            *(CHECKOUT / "libraries/python/src/quorate").glob("*.py"),
-            Path(__file__).with_name("library_app.py"),
-        ]
-        files = {source.name: source.read_text() for source in sources}
-        pod = json.loads(
-            kubectl("create", "--dry-run=client", "-ojson", "-f", EXAMPLES / "checkout.yaml")
-        )["spec"]["template"]["spec"]
-        pod["nodeSelector"] = {"topology.kubernetes.io/zone": "a"}
-        pod["volumes"] = [{"name": "program", "configMap": {"name": "program"}}]
-        pod["containers"][0] |= {
-            "command": ["python3", "-m", "quorate.missing"],
-            "volumeMounts": [{"name": "program", "mountPath": "/quorate"}],
-        }
-        labels = {"app": "cart"}
-        template = {
-            "metadata": {"labels": labels, "annotations": {"quorate.dev/library": "cart"}},
-            "spec": pod,
-        }
-        spec = {
-            "selector": {"matchLabels": labels},
-            "template": template,
-            "strategy": {"type": "Recreate"},
-        }
-        workload = {
-            "apiVersion": "apps/v1",
-            "kind": "Deployment",
-            "metadata": {"name": "cart"},
-            "spec": spec,
-        }
-        rollout = config_rollout(
-            "cart", quietPeriod="0s", plan=MANUAL, routes=[{"host": "cart.example.com"}]
-        )
-        apply(
-            rollout,
-            workload,
-            config_map("cart", {"prices": "1"}),
-            config_map("program", files),
-            namespace="other",
-        )
-        resource = Resource(self.api, "cart", "other")
-        assert "$PORT" in resource.shows("ApplicationNotStarting", "Adopted")
-        resource.shows("Failed")
-        pod["containers"][0]["command"][-1] = "quorate.library_app"
-        apply(workload, namespace="other")
-        resource.shows("RolledOut", active=2)
-        _, started = self.answer_for("cart.example.com").split()
-
-        # Urgency passes the manual stage, once.
-        resource.patch(release={"urgent": "the price is wrong"})
-        apply(config_map("cart", {"prices": "2"}), namespace="other")
-        resource.shows("RolledOut", active=3)
-        assert self.answer_for("cart.example.com") == f"2 {started}"
-        apply(config_map("cart", {"prices": "3"}), namespace="other")
-        resource.shows("RollingOut", candidate=4, weight="50%")
-        resource.patch(release={"mayChange": ["/old=404"]})
-        resource.shows("RollingOut", candidate=5)
-        release = self.cluster.registry("/v1/configs/other.cart/releases/5")
-        assert release["plan"]["may_change"] == ["/old=404"] and not release.get("urgent")
-
-        step("a rollout follows its only pod to another zone")
-        pod["nodeSelector"] = {"topology.kubernetes.io/zone": "b"}
-        apply(workload, namespace="other")
-        resource.shows("RollingOut", candidate=6, weight="50%")
-
-        step("a pod that dies on the candidate counts as a rejection")
-        (doomed,) = self.kubelet.running("cart-")
-        doomed.crash()
-        kubectl("delete", "pod", doomed.name, namespace="other")
-        instance = f"/v1/configs/other.cart/census/{doomed.name}"
-        until("its rejection", lambda: "pod_died" in str(self.cluster.registry(instance)))
-        kubectl("delete", "deployment", "cart", namespace="other")
 
     def mistakes(self):
         """mistakes are refused, or named with their remedy"""
@@ -348,22 +270,26 @@ if __name__ == "__main__":
     check_chart()
     with cluster() as started:
         scenario = Scenario(started)
-        for part in [
-            scenario.three_steps,
+        scenario.play(scenario.three_steps)
+        # These have namespaces of their own and mostly wait, so they run beside the main story.
+        pool = concurrent.futures.ThreadPoolExecutor(3)
+        kinds = [workloads.library, workloads.stateful_set, workloads.daemon_set]
+        beside = [pool.submit(part, started) for part in kinds]
+        scenario.play(
             scenario.identity,
             scenario.good_change,
             scenario.bad_change,
             scenario.reverts,
             scenario.churn,
             scenario.killed_pod,
+        )
+        for part in beside:
+            part.result()
+        scenario.play(
             scenario.operator_restart,
             scenario.routes,
             scenario.mistakes,
             scenario.deletion,
-            scenario.library,
             scenario.on_etcd,
-        ]:
-            step(part.__doc__)
-            part()
-            scenario.load.check()
+        )
         step("passed")

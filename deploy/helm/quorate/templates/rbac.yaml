@@ -46,6 +46,8 @@ rules:
   - { apiGroups: [""], resources: [nodes], verbs: [get] }
   # To copy a workload's annotations to its pod template.
   - { apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, list, watch, patch] }
+  # To replace a new StatefulSet's first pod, if that started without the agent and holds up the rest.
+  - { apiGroups: [""], resources: [pods], verbs: [delete] }
   - { apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch] }
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]

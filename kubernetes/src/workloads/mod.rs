@@ -1,6 +1,8 @@
 //! Copies quorate's annotations from a Deployment, StatefulSet or DaemonSet to its pod template,
 //! so that its controller replaces the pods in its usual way, whenever it was created.
 
+mod first_pod;
+
 use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 
 use anyhow::Result;
@@ -24,11 +26,12 @@ use tokio::sync::mpsc;
 use crate::{
     cluster::Cluster,
     mirror::Mirror,
-    names::{Key, MANAGER},
+    names::{Key, MANAGER, is_flaggers},
     pods::{Adoption, Annotations, own_annotations, resource_named_by},
 };
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 /// The workloads that ask to be adopted and cannot be.
 #[derive(Default)]
@@ -53,6 +56,12 @@ struct Summary {
     generation: Option<i64>,
 }
 
+enum Progress {
+    Done,
+    /// The workload's own controller has yet to act.
+    Waiting,
+}
+
 trait Workload:
     Resource<DynamicType = (), Scope = NamespaceResourceScope>
     + Clone
@@ -62,11 +71,20 @@ trait Workload:
     + Send
     + 'static
 {
+    /// Clears what keeps the workload's controller from making pods of the annotated template.
+    async fn unblock(&self, _: &Cluster) -> Result<Progress> {
+        Ok(Progress::Done)
+    }
 }
 
 impl Workload for Deployment {}
-impl Workload for StatefulSet {}
 impl Workload for DaemonSet {}
+
+impl Workload for StatefulSet {
+    async fn unblock(&self, cluster: &Cluster) -> Result<Progress> {
+        first_pod::replace(cluster, self).await
+    }
+}
 
 pub async fn follow(cluster: &Cluster) {
     tokio::join!(
@@ -83,7 +101,10 @@ async fn follow_kind<K: Workload>(cluster: &Cluster) {
         let annotations = own_annotations(&workload.metadata);
         let mut managers = workload.metadata.managed_fields.iter().flatten();
         let was_copied = managers.any(|entry| entry.manager.as_deref() == Some(MANAGER));
-        (was_copied || !annotations.is_empty()).then_some(Summary {
+        // Flagger's copy of a workload gets its template from the original. It has the original's
+        // annotations only until the first promotion, and their loss there is no release.
+        let is_ours = was_copied || !annotations.is_empty();
+        (is_ours && !is_flaggers(&workload.metadata)).then_some(Summary {
             annotations,
             generation: workload.metadata.generation,
         })
@@ -102,20 +123,25 @@ async fn follow_kind<K: Workload>(cluster: &Cluster) {
     );
     let work = async {
         while let Some(key) = changed.recv().await {
-            if let Err(error) = adopt::<K>(cluster, &key).await {
-                tracing::warn!("cannot adopt {key}: {error:#}");
-                let news = news.clone();
-                tokio::spawn(async move {
-                    tokio::time::sleep(RETRY_AFTER).await;
-                    news.send(key)
-                });
-            }
+            let pause = match adopt::<K>(cluster, &key).await {
+                Ok(Progress::Done) => continue,
+                Ok(Progress::Waiting) => LOOK_AGAIN_AFTER,
+                Err(error) => {
+                    tracing::warn!("cannot adopt {key}: {error:#}");
+                    RETRY_AFTER
+                }
+            };
+            let news = news.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(pause).await;
+                news.send(key)
+            });
         }
     };
     tokio::join!(watch, work);
 }
 
-async fn adopt<K: Workload>(cluster: &Cluster, key: &Key) -> Result<()> {
+async fn adopt<K: Workload>(cluster: &Cluster, key: &Key) -> Result<Progress> {
     let api = Api::<K>::namespaced(cluster.kube.clone(), &key.namespace);
     let place = (K::kind(&()).into_owned(), key.clone());
     let workload = api.get_opt(&key.name).await?;
@@ -123,7 +149,7 @@ async fn adopt<K: Workload>(cluster: &Cluster, key: &Key) -> Result<()> {
         cluster.wake(&resource);
     }
     let Some(workload) = workload else {
-        return Ok(());
+        return Ok(Progress::Done);
     };
     let annotations = own_annotations(workload.meta());
     let template: PodTemplateSpec =
@@ -142,10 +168,13 @@ async fn adopt<K: Workload>(cluster: &Cluster, key: &Key) -> Result<()> {
             .events
             .record(&object, EventType::Warning, "NotAdopted", &why)
             .await;
-        return Ok(());
+        return Ok(Progress::Done);
     }
     if annotations == own_annotations(&template.metadata.unwrap_or_default()) {
-        return Ok(());
+        return match annotations.is_empty() {
+            true => Ok(Progress::Done),
+            false => workload.unblock(cluster).await,
+        };
     }
     // The API server removes the annotations that this manager applied before and now leaves out.
     // With the uid, it also refuses to create a workload that was deleted meanwhile.
@@ -159,5 +188,5 @@ async fn adopt<K: Workload>(cluster: &Cluster, key: &Key) -> Result<()> {
     }
     let params = PatchParams::apply(MANAGER).force();
     api.patch(&key.name, &params, &Patch::Apply(patch)).await?;
-    Ok(())
+    Ok(Progress::Done)
 }
