@@ -117,11 +117,15 @@ pub async fn get_verdict(
         generation,
         state,
         reason,
+        urgent,
         mut verdict,
         ..
     } = rollout(&access, &config, subject.generation).await?;
     if state == RolloutState::Complete {
-        (verdict.outcome, verdict.reason) = (Outcome::Pass, None);
+        // Nothing has judged an urgent release, so its end is no pass.
+        if !urgent {
+            (verdict.outcome, verdict.reason) = (Outcome::Pass, None);
+        }
     } else if state.has_ended() {
         (verdict.outcome, verdict.reason) = (Outcome::Fail, reason);
     }
