@@ -70,3 +70,25 @@ fn a_router_of_another_config_cannot_push_its_namesake_out() {
         assert_eq!(listed(&world), [false]);
     }
 }
+
+#[test]
+fn a_new_route_brings_its_own_table_and_no_other() {
+    let mut world = World::new("a", 1, 3);
+    world.run(1);
+    world.router.resync = false;
+    assert!(!world.control.has_news_for_router(&world.router));
+    let lacking = RouterView {
+        lacks_table: true,
+        ..RouterView::default()
+    };
+    for (name, endpoints) in [("checkout", 1), ("unpublished", 0)] {
+        let mut report = world.router.clone();
+        report
+            .configs
+            .insert(name.parse().unwrap(), lacking.clone());
+        assert!(world.control.has_news_for_router(&report));
+        let feed = world.control.feed(&report);
+        assert!(feed.since.is_some() && feed.configs.len() == 1);
+        assert_eq!(feed.configs[name].endpoints.len(), endpoints);
+    }
+}
