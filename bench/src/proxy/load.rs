@@ -128,7 +128,9 @@ impl Load<'_> {
     }
 
     async fn h2load(&self, flags: &str) -> Result<Run> {
-        let log = self.origin.path("h2load.log");
+        let log = self
+            .origin
+            .path(&format!("h2load-{}.log", self.server.address.port()));
         fs::write(&log, "")?;
         let mut h2load = self.command("h2load", &format!("{flags} -D {}", self.seconds));
         h2load.args(["-H", ":authority: shop-0.example.com", &self.url()]);

@@ -10,6 +10,7 @@ mod peer;
 mod report;
 mod server;
 mod stream_origin;
+mod turns;
 mod workload;
 
 use std::{
@@ -20,6 +21,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::{ValueEnum, value_parser};
+use futures::future::try_join_all;
 use nix::sys::resource::{Resource, setrlimit};
 use tokio::process::Command;
 
@@ -50,10 +52,10 @@ pub struct Proxy {
     /// [default: all that are installed]
     #[arg(long, value_delimiter = ',')]
     proxy: Vec<Contender>,
-    /// How often each proxy takes its turn at a workload.
+    /// How often each workload is measured.
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
-    /// The length of a turn.
+    /// How long each proxy runs in a round.
     #[arg(long, default_value_t = 2, value_parser = value_parser!(u32).range(1..=60))]
     seconds: u32,
     #[arg(long, default_value = "envoy", value_name = "FILE")]
@@ -154,27 +156,51 @@ impl Proxy {
             slowest = slowest.min(load.inspect().await.context(name(contender))?);
             entrants.push((contender, server, Vec::new()));
         }
+        let at_once = if workload.can_be_paused() {
+            entrants.len()
+        } else {
+            1
+        };
         for _ in 0..self.rounds {
-            for (contender, server, rounds) in &mut entrants {
-                if let Some(canary) = &mut server.canary {
+            for group in entrants.chunks_mut(at_once) {
+                for canary in group
+                    .iter_mut()
+                    .filter_map(|(_, server, _)| server.canary.as_mut())
+                {
                     canary.keep_alive().await;
                 }
-                let load = Load {
-                    origin,
-                    server,
-                    workload,
-                    seconds: self.seconds,
+                let runs = try_join_all(group.iter().map(async |(contender, server, _)| {
+                    let load = Load {
+                        origin,
+                        server,
+                        workload,
+                        seconds: self.seconds * at_once as u32,
+                    };
+                    let sample = measure(&load, *contender, slowest / 2.0).await;
+                    sample.context(name(*contender))
+                }));
+                let samples = tokio::select! {
+                    samples = runs => samples?,
+                    never = turns::rotate(group.iter().map(|(_, server, _)| server)), if at_once > 1 => match never {},
                 };
-                let sample = measure(&load, *contender, slowest / 2.0).await;
-                rounds.push(sample.context(name(*contender))?);
+                for ((_, _, rounds), mut sample) in group.iter_mut().zip(samples) {
+                    sample.requests_per_second *= at_once as f64;
+                    rounds.push(sample);
+                }
             }
         }
-        let mut rows = Vec::new();
+        let mut rows = Vec::<Row>::new();
         for (contender, server, rounds) in entrants {
             if let Some(canary) = &server.canary {
                 canary.fleet.rollout_is("CANARY").await;
             }
+            let first = rows.first().map_or(&rounds, |first| &first.rounds);
+            let ratios = rounds
+                .iter()
+                .zip(first)
+                .map(|(own, first)| own.cpu / first.cpu);
             rows.push(Row {
+                against_first: report::median(ratios).unwrap_or_default(),
                 workload,
                 contender,
                 median: Sample::median(&rounds),

@@ -18,6 +18,8 @@ pub struct Row {
     pub workload: Workload,
     pub contender: Contender,
     pub median: Sample,
+    /// The median over the rounds of its CPU per request, as a multiple of the first contender's.
+    pub against_first: f64,
     pub peak_mib: f64,
     pub rounds: Vec<Sample>,
 }
@@ -31,13 +33,15 @@ pub struct Sample {
     pub p99: Option<f64>,
 }
 
+pub fn median(figures: impl Iterator<Item = f64>) -> Option<f64> {
+    let mut figures: Vec<_> = figures.collect();
+    figures.sort_by(f64::total_cmp);
+    figures.get(figures.len() / 2).copied()
+}
+
 impl Sample {
     pub fn median(rounds: &[Self]) -> Self {
-        let median = |figure: fn(&Self) -> Option<f64>| {
-            let mut figures: Vec<_> = rounds.iter().filter_map(figure).collect();
-            figures.sort_by(f64::total_cmp);
-            figures.get(figures.len() / 2).copied()
-        };
+        let median = |figure: fn(&Self) -> Option<f64>| median(rounds.iter().filter_map(figure));
         Self {
             cpu: median(|round| Some(round.cpu)).unwrap_or_default(),
             requests_per_second: median(|round| Some(round.requests_per_second))
@@ -117,7 +121,7 @@ impl fmt::Display for Report {
                     name(row.workload),
                     name(row.contender),
                     median.cpu,
-                    median.cpu / rows[0].median.cpu,
+                    row.against_first,
                     median.requests_per_second,
                     whole(median.p50),
                     whole(median.p99),

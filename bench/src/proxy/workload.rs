@@ -175,6 +175,11 @@ impl Workload {
         matches!(self, Self::Grpc | Self::GrpcStream)
     }
 
+    /// Whether nothing piles up while the proxy is stopped, because its clients wait for it.
+    pub fn can_be_paused(self) -> bool {
+        !(self.is_paced() || self.is_idle() || matches!(self, Self::Events | Self::Rollout))
+    }
+
     pub fn is_idle(self) -> bool {
         matches!(self, Self::Idle | Self::IdleStreams)
     }
