@@ -41,7 +41,7 @@ pub fn write(mut sink: Sink, mut queue: mpsc::Receiver<Record>, dropped: &IntCou
         let count = batch.len();
         lines.clear();
         let written = batch.drain(..).try_for_each(|record| {
-            serde_json::to_writer(&mut lines, &record.entry())?;
+            record.write_entry(&mut lines)?;
             lines.write_all(b"\n")
         });
         if written.and_then(|()| sink.write_all(&lines)).is_err() {

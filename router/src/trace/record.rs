@@ -152,40 +152,74 @@ impl Record {
         SystemTime::now() - self.started.elapsed()
     }
 
-    pub fn entry(&self) -> Entry {
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    /// Writes the [`Entry`] as JSON. Building one first would cost a tenth of a request.
+    pub fn write_entry(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
+        let text = String::from_utf8_lossy;
         let (host, path) = self.text[self.id_length..].split_at(self.host_length);
         let last = self.last_attempt();
-        let attempt = |attempt: &Attempt| AttemptEntry {
-            instance: attempt.instance.name.clone(),
-            boot: attempt.instance.boot.clone(),
-            generation: attempt.served.generation,
-            outcome: attempt.outcome.to_owned(),
-            status: attempt.status.map(|status| status.as_u16()),
-        };
-        Entry {
-            time: self.wall_time().into(),
-            request_id: text(self.id()),
-            trace_id: self.trace.as_ref().map(Trace::id),
-            client: self.client,
-            method: self.method.as_ref().map(Method::to_string),
-            host: text(host),
-            path: text(path),
-            status: self.status.map(|status| status.as_u16()),
-            code: self.code.map(str::to_owned),
-            duration_ms: self.duration.as_micros() as f64 / 1000.0,
-            bytes_received: self.body_bytes.0,
-            bytes_sent: self.body_bytes.1,
-            config: self.config.clone(),
-            generation: last.map(|last| last.served.generation),
-            digest: last.map(|last| last.served.digest),
-            instance: last.map(|last| last.instance.name.clone()),
-            boot: last.map(|last| last.instance.boot.clone()),
-            bucket: self.bucket,
-            fallback: self.fallback,
-            attempts: self.attempts.iter().map(attempt).collect(),
+        put(out, r#"{"time":"#, Timestamp::from(self.wall_time()))?;
+        put(out, r#","request_id":"#, text(self.id()))?;
+        put(out, r#","trace_id":"#, self.trace.as_ref().map(Trace::id))?;
+        put(out, r#","client":"#, self.client)?;
+        put(
+            out,
+            r#","method":"#,
+            self.method.as_ref().map(Method::as_str),
+        )?;
+        put(out, r#","host":"#, text(host))?;
+        put(out, r#","path":"#, text(path))?;
+        put(out, r#","status":"#, self.status.map(u16::from))?;
+        put(out, r#","code":"#, self.code)?;
+        put(
+            out,
+            r#","duration_ms":"#,
+            self.duration.as_micros() as f64 / 1000.0,
+        )?;
+        put(out, r#","bytes_received":"#, self.body_bytes.0)?;
+        put(out, r#","bytes_sent":"#, self.body_bytes.1)?;
+        put(out, r#","config":"#, &self.config)?;
+        put(
+            out,
+            r#","generation":"#,
+            last.map(|last| last.served.generation),
+        )?;
+        match last.map(|last| last.served.stamp.digest.as_bytes()) {
+            // The stamp has it spelled out already, in characters that need no escape.
+            Some(digest) => [br#","digest":""#, digest, b"\""]
+                .into_iter()
+                .for_each(|part| out.extend_from_slice(part)),
+            None => out.extend_from_slice(br#","digest":null"#),
         }
+        put(out, r#","instance":"#, last.map(|last| &last.instance.name))?;
+        put(out, r#","boot":"#, last.map(|last| &last.instance.boot))?;
+        put(out, r#","bucket":"#, self.bucket)?;
+        put(out, r#","fallback":"#, self.fallback)?;
+        out.extend_from_slice(br#","attempts":["#);
+        for (number, attempt) in self.attempts.iter().enumerate() {
+            out.extend_from_slice(if number == 0 { b"" } else { b"," });
+            put(out, r#"{"instance":"#, &attempt.instance.name)?;
+            put(out, r#","boot":"#, &attempt.instance.boot)?;
+            put(out, r#","generation":"#, attempt.served.generation)?;
+            put(out, r#","outcome":"#, attempt.outcome)?;
+            put(out, r#","status":"#, attempt.status.map(u16::from))?;
+            out.push(b'}');
+        }
+        out.extend_from_slice(b"]}");
+        Ok(())
     }
+
+    pub fn entry(&self) -> Entry {
+        let mut json = Vec::new();
+        let entry = self
+            .write_entry(&mut json)
+            .and_then(|()| serde_json::from_slice(&json));
+        entry.expect("a record is written as an entry")
+    }
+}
+
+fn put(out: &mut Vec<u8>, before: &str, value: impl Serialize) -> serde_json::Result<()> {
+    out.extend_from_slice(before.as_bytes());
+    serde_json::to_writer(out, &value)
 }
 
 /// A line of the access log, and the answer to `quorate explain --request`.
@@ -223,4 +257,23 @@ pub struct AttemptEntry {
     pub outcome: String,
     /// What the instance answered, if it did.
     pub status: Option<u16>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_has_exactly_the_fields_of_an_entry_and_keeps_a_clients_text_as_text() {
+        let id = HeaderValue::from_static("a\"},\\");
+        let mut record = Record::new(&id, [127, 0, 0, 1].into());
+        let request = http::Request::get("/\"").header("host", &b"\xff\t"[..]);
+        record.describe(&request.body(()).unwrap().into_parts().0, None);
+        let mut line = Vec::new();
+        record.write_entry(&mut line).unwrap();
+        let entry: Entry = serde_json::from_slice(&line).unwrap();
+        assert_eq!(serde_json::to_vec(&entry).unwrap(), line);
+        let texts = [&entry.request_id, &entry.host, &entry.path];
+        assert_eq!(texts, ["a\"},\\", "\u{fffd}\t", "/\""]);
+    }
 }
