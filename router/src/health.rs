@@ -55,15 +55,13 @@ impl Check {
         let instance = &self.instance;
         let mut pause = RECHECK.min(self.interval);
         match self.ask().await {
-            Ok(current) if self.is_stranded => {
+            Ok(current) => {
                 instance.mark_up();
-                if let Some(current) = current {
+                if !self.is_stranded {
+                    pause = self.interval;
+                } else if let Some(current) = current {
                     core.amend_table(&self.config, instance, current);
                 }
-            }
-            Ok(_) => {
-                instance.mark_up();
-                pause = self.interval;
             }
             // The router's own shortage says nothing about the instance.
             Err(error) if is_out_of_descriptors(&error) => return instance.checked.set_for(pause),
