@@ -10,6 +10,12 @@ use h2::SendStream;
 
 use super::socket::BufferedSocket;
 
+/// An HTTP/2 stream may be written this much before the relay looks at the peer's window again. The
+/// look costs more than a small message does.
+const UNCHECKED_BYTES: usize = 8 * 1024;
+/// What h2 needs to queue a frame, beyond its data.
+const FRAME_BYTES: usize = 256;
+
 /// Where the writes to one side of a request go.
 pub enum Output<'a> {
     Socket(&'a BufferedSocket),
@@ -39,8 +45,8 @@ impl Output<'_> {
 pub struct Http2Body {
     /// Absent until the header is written.
     pub stream: Option<SendStream<Bytes>>,
-    /// Data was sent since the peer's window was last seen to have room.
-    may_be_full: bool,
+    /// How much was sent since the peer's window was last seen to have room.
+    unchecked: usize,
 }
 
 impl Http2Body {
@@ -50,15 +56,15 @@ impl Http2Body {
     }
 
     pub fn send(&mut self, data: Bytes, last: bool) -> io::Result<()> {
-        self.may_be_full = true;
+        self.unchecked += FRAME_BYTES + data.len();
         let sent = self.started()?.send_data(data, last);
         sent.map_err(io::Error::other)
     }
 
-    /// Ready once the peer's window has room beyond what is buffered. It asks only after a write,
+    /// Ready once the peer's window has room beyond what is buffered. It asks only after writes,
     /// because h2 wakes the task whenever it grants room: asking on every poll would never rest.
     fn poll_room(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
-        if self.may_be_full {
+        if self.unchecked >= UNCHECKED_BYTES {
             let stream = self.started()?;
             stream.reserve_capacity(1);
             while stream.capacity() == 0 {
@@ -67,7 +73,7 @@ impl Http2Body {
             }
             // A silent stream must not sit on a share of the connection's window.
             stream.reserve_capacity(0);
-            self.may_be_full = false;
+            self.unchecked = 0;
         }
         Poll::Ready(Ok(()))
     }

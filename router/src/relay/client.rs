@@ -70,8 +70,8 @@ impl ClientSession {
     /// Whether the client has given up. Over HTTP/1 that shows only after the request body.
     pub fn is_gone(&mut self, cx: &mut Context) -> bool {
         match self {
-            Self::Http1 { session, .. } => {
-                session.is_body_done() && poll_once(cx, session.read_body_or_idle(true)).is_ready()
+            Self::Http1 { session, socket } => {
+                session.is_body_done() && socket.poll_ahead(cx) == Poll::Ready(false)
             }
             Self::Http2(stream) => stream.is_reset(cx),
         }

@@ -63,19 +63,22 @@ impl<H: Handler> Connection<H> {
             true => limits.header_time.duration(),
             false => limits.idle_time.duration(),
         };
-        let give_up = async {
-            self.worker.draining().await;
-            sleep(DRAIN_IDLE).await;
-        };
-        let opened = tokio::select! {
-            biased;
-            opened = timeout(patience, self.open(tcp)) => opened,
-            () = give_up => return,
-        };
-        match opened {
-            Ok(Ok((socket, true))) => Box::pin(self.serve_http2(socket)).await,
-            Ok(Ok((socket, false))) => Box::pin(self.serve_http1(socket)).await,
-            _ => {}
+        // Boxed, so that a connection does not keep this memory once it is open.
+        let opened = Box::pin(async {
+            let give_up = async {
+                self.worker.draining().await;
+                sleep(DRAIN_IDLE).await;
+            };
+            tokio::select! {
+                biased;
+                opened = timeout(patience, self.open(tcp)) => opened.ok()?.ok(),
+                () = give_up => None,
+            }
+        });
+        match opened.await {
+            Some((socket, true)) => Box::pin(self.serve_http2(socket)).await,
+            Some((socket, false)) => self.serve_http1(socket).await,
+            None => {}
         }
     }
 
@@ -95,7 +98,7 @@ impl<H: Handler> Connection<H> {
         // No HTTP/1 method starts like HTTP/2's preface, so four bytes tell the two apart.
         const PREFACE: &[u8] = b"PRI ";
         tcp.readable().await?;
-        ahead.reserve(4096);
+        ahead.reserve(1024);
         while ahead.len() < PREFACE.len() && PREFACE.starts_with(&ahead) {
             if tcp.read_buf(&mut ahead).await? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());

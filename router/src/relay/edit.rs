@@ -165,25 +165,45 @@ impl Fields<'_> {
         out.reserve(512);
         self.each(|name, spelling, value| {
             let is_cookie = splits_cookies && name == header::COOKIE;
-            if is_cookie && after_cookie {
+            if std::mem::replace(&mut after_cookie, is_cookie) && is_cookie {
                 out.truncate(out.len() - 2);
-                out.extend_from_slice(b"; ");
+                for part in [b"; ", value.as_bytes(), b"\r\n"] {
+                    out.extend_from_slice(part);
+                }
             } else {
-                out.extend_from_slice(spelling);
-                out.extend_from_slice(b": ");
+                write_line(out, spelling, value);
             }
-            after_cookie = is_cookie;
-            out.extend_from_slice(value.as_bytes());
-            out.extend_from_slice(b"\r\n");
         });
     }
 
+    /// Returns the fields for HTTP/2.
     pub fn to_map(self) -> HeaderMap {
         let count = self.parsed().map_or(0, HeaderMap::len) + self.edits.len() + 2;
         let mut map = HeaderMap::with_capacity(count);
         self.each(|name, _, value| {
-            map.append(name, value.clone());
+            let mut value = value.clone();
+            if differs_by_request(name.as_str()) {
+                value.set_sensitive(true);
+            }
+            map.append(name, value);
         });
         map
     }
+}
+
+/// Whether a field is likely to be an id or a deadline. Such a value is kept out of HTTP/2's table of
+/// recent fields, where it would push out useful ones and lengthen every search.
+fn differs_by_request(name: &str) -> bool {
+    match name.strip_prefix("x-") {
+        Some(own) => !own.starts_with("config-") && !own.starts_with("forwarded-"),
+        None => matches!(name, "traceparent" | "grpc-timeout"),
+    }
+}
+
+#[inline]
+pub fn write_line(out: &mut BytesMut, name: &[u8], value: &HeaderValue) {
+    out.extend_from_slice(name);
+    out.extend_from_slice(b": ");
+    out.extend_from_slice(value.as_bytes());
+    out.extend_from_slice(b"\r\n");
 }

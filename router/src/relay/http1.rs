@@ -4,15 +4,17 @@ use std::{
     future::poll_fn,
     io,
     pin::pin,
-    task::{Poll, ready},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
+use bytes::BytesMut;
 use http::{HeaderMap, StatusCode, Version, header};
-use pingora_core::protocols::http::v1;
+use pingora_core::protocols::{Stream, http::v1};
 use quorate_api::headers::REQUEST_ID;
 use tokio::{
     io::AsyncWriteExt,
+    task::coop::has_budget_remaining,
     time::{Instant, timeout},
 };
 
@@ -30,6 +32,17 @@ use super::{
 /// connection, which can destroy the response.
 const LINGER: Duration = Duration::from_secs(2);
 
+/// What becomes of a connection after a request.
+enum Sequel {
+    /// It takes another request, whose start may have been read already.
+    Reuse(Stream, Option<BytesMut>),
+    /// It is closed in good order. If `unread`, the client may still be sending.
+    Close {
+        unread: bool,
+    },
+    Cut,
+}
+
 impl<H: Handler> Connection<H> {
     pub(super) async fn serve_http1(&self, socket: BufferedSocket) {
         let mut timer = Timer::default();
@@ -39,48 +52,82 @@ impl<H: Handler> Connection<H> {
         let _ = futures::poll!(&mut draining);
         let (mut stream, mut pipelined) = (socket.gathering(), None);
         let unread = loop {
-            let mut session = v1::server::HttpSession::new(stream);
-            session.set_read_timeout(None);
-            session.set_pipelining_enabled(true);
-            session.set_close_on_response_before_downstream_finish(false);
-            if let Some(bytes) = pipelined {
-                session.set_pipelined_prefix(bytes);
-            }
-            match self.read_head(&mut session, &socket, &mut timer).await {
-                Ok(true) => {}
-                Ok(false) => break false,
-                Err(refusal) => {
-                    let _ = self.refuse_unparsed(session, &socket, &refusal);
-                    break true;
-                }
-            }
-            let unframed = session.req_header().version != Version::HTTP_11;
-            let client = ClientSession::Http1 {
-                session,
-                socket: socket.clone(),
-            };
-            let mut call = Call::new(client, timer, self.peer.clone(), self.worker.clone());
-            self.dispatch(&mut call).await;
-            let ClientSession::Http1 { mut session, .. } = call.client else {
-                return;
-            };
-            if !call.complete {
-                let _ = poll_fn(|cx| Poll::Ready(socket.poll_flush(cx))).await;
-                if unframed {
-                    socket.reset_on_close();
-                }
-                return;
-            }
-            if !session.will_keepalive() {
-                break !session.is_body_done();
-            }
-            let Ok(Some(reusable)) = session.reuse().await else {
+            let idle_since = Instant::now();
+            let has_begun = poll_fn(|cx| match socket.poll_ahead(cx) {
+                Poll::Pending => self.poll_idle(cx, &mut timer, idle_since).map(|()| false),
+                ready => ready,
+            });
+            if pipelined.is_none() && !has_begun.await {
                 break false;
-            };
-            (stream, pipelined) = reusable.into_parts();
-            timer = call.timer;
+            }
+            // Boxed, so that an idle connection holds none of a request's memory.
+            match Box::pin(self.serve_request(stream, pipelined, &socket, &mut timer)).await {
+                Sequel::Reuse(kept, read) => (stream, pipelined) = (kept, read),
+                Sequel::Close { unread } => break unread,
+                Sequel::Cut => return,
+            }
         };
-        let _ = timeout(LINGER, close(socket, unread)).await;
+        let _ = Box::pin(timeout(LINGER, close(socket, unread))).await;
+    }
+
+    /// Ready once a client that has been silent `since` then has had its time.
+    fn poll_idle(&self, cx: &mut Context, timer: &mut Timer, since: Instant) -> Poll<()> {
+        let patience = match self.worker.is_draining() {
+            true => DRAIN_IDLE,
+            false => self.worker.limits().idle_time.duration(),
+        };
+        timer.poll_at(cx, since + patience)
+    }
+
+    async fn serve_request(
+        &self,
+        stream: Stream,
+        pipelined: Option<BytesMut>,
+        socket: &BufferedSocket,
+        timer: &mut Timer,
+    ) -> Sequel {
+        let mut session = v1::server::HttpSession::new(stream);
+        session.set_read_timeout(None);
+        session.set_pipelining_enabled(true);
+        session.set_close_on_response_before_downstream_finish(false);
+        match self.read_head(&mut session, pipelined, socket, timer).await {
+            Ok(true) => {}
+            Ok(false) => return Sequel::Close { unread: false },
+            Err(refusal) => {
+                let _ = self.refuse_unparsed(session, socket, &refusal);
+                return Sequel::Close { unread: true };
+            }
+        }
+        let unframed = session.req_header().version != Version::HTTP_11;
+        let client = ClientSession::Http1 {
+            session,
+            socket: socket.clone(),
+        };
+        let (peer, worker) = (self.peer.clone(), self.worker.clone());
+        let mut call = Call::new(client, std::mem::take(timer), peer, worker);
+        self.dispatch(&mut call).await;
+        *timer = call.timer;
+        let ClientSession::Http1 { mut session, .. } = call.client else {
+            return Sequel::Cut;
+        };
+        if !call.complete {
+            let _ = poll_fn(|cx| Poll::Ready(socket.poll_flush(cx))).await;
+            if unframed {
+                socket.reset_on_close();
+            }
+            return Sequel::Cut;
+        }
+        if !session.will_keepalive() {
+            let unread = !session.is_body_done() || !socket.take_ahead().is_empty();
+            return Sequel::Close { unread };
+        }
+        match session.reuse().await {
+            Ok(Some(reusable)) => {
+                let (stream, pipelined) = reusable.into_parts();
+                Sequel::Reuse(stream, pipelined)
+            }
+            _ => Sequel::Close { unread: false },
+        }
     }
 
     /// Reads the next request's header. Returns false if the client closed the connection or left
@@ -88,6 +135,7 @@ impl<H: Handler> Connection<H> {
     async fn read_head(
         &self,
         session: &mut v1::server::HttpSession,
+        pipelined: Option<BytesMut>,
         socket: &BufferedSocket,
         timer: &mut Timer,
     ) -> Result<bool, Refusal> {
@@ -97,8 +145,14 @@ impl<H: Handler> Connection<H> {
             let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
             Refusal::new(status, "header_too_large", detail)
         };
-        let idle_since = Instant::now();
-        let (mut begun, mut received) = (None, 0);
+        // What came behind the last request may be no more than a stray line break, so it does not
+        // start the header's time.
+        let (mut idle_since, mut begun, mut received) = (None, None, 0);
+        session.set_pipelined_prefix(pipelined.unwrap_or_else(|| {
+            let start = socket.take_ahead();
+            received = start.len();
+            start
+        }));
         let mut read = pin!(session.read_request());
         socket.take_received();
         poll_fn(|cx| {
@@ -108,7 +162,8 @@ impl<H: Handler> Connection<H> {
                 Poll::Ready(Ok(size)) => return Poll::Ready(Ok(size.is_some())),
                 _ => received += socket.take_received(),
             }
-            if received > limits.header_bytes {
+            // The session may have yielded before it looked at what was read, which can include a body.
+            if received > limits.header_bytes && (parsed.is_ready() || has_budget_remaining()) {
                 Err(too_large())?;
             } else if parsed.is_ready() {
                 Err(malformed("the request is not valid HTTP"))?;
@@ -122,11 +177,8 @@ impl<H: Handler> Connection<H> {
                     detail,
                 ))?;
             }
-            let patience = match self.worker.is_draining() {
-                true => DRAIN_IDLE,
-                false => limits.idle_time.duration(),
-            };
-            timer.poll_at(cx, idle_since + patience).map(|()| Ok(false))
+            let since = *idle_since.get_or_insert_with(Instant::now);
+            self.poll_idle(cx, timer, since).map(|()| Ok(false))
         })
         .await
     }

@@ -88,7 +88,8 @@ impl<H: Handler> Connection<H> {
             let (peer, worker) = (self.peer.clone(), self.worker.clone());
             let mut call = Call::new(client, Timer::default(), peer, worker);
             match self.worker.room_for_stream() {
-                Some(_room) => self.dispatch(&mut call).await,
+                // Boxed, because spawning copies the task's future several times.
+                Some(_room) => Box::pin(self.dispatch(&mut call)).await,
                 None => {
                     self.turn_away(&mut call, &overloaded("too_many_streams"))
                         .await

@@ -17,7 +17,7 @@ use http::HeaderValue;
 use pingora_core::connectors::http::v2::ConnectionRef;
 use quorate_policies::values::Address;
 use rustc_hash::FxBuildHasher;
-use tokio::time::Instant;
+use tokio::{sync::Mutex, time::Instant};
 
 use super::socket::BufferedSocket;
 
@@ -99,6 +99,7 @@ struct Slot {
     /// The idle connections, with the most recently used one last.
     http1: Vec<Pooled<BufferedSocket>>,
     http2: Vec<Pooled<ConnectionRef>>,
+    opening: Arc<Mutex<()>>,
 }
 
 struct Pooled<T> {
@@ -125,6 +126,7 @@ impl Slots {
             upstream: Arc::downgrade(upstream),
             http1: Vec::new(),
             http2: Vec::new(),
+            opening: Arc::default(),
         })
     }
 }
@@ -178,6 +180,11 @@ impl Pool {
         Some(open.connection.clone())
     }
 
+    /// The lock that a request holds while it opens an HTTP/2 connection to `upstream`.
+    pub fn opening(&self, upstream: &Arc<Upstream>) -> Arc<Mutex<()>> {
+        self.slots.borrow_mut().of(upstream).opening.clone()
+    }
+
     pub fn put_http2(&self, upstream: &Arc<Upstream>, epoch: u64, connection: ConnectionRef) {
         let mut slots = self.slots.borrow_mut();
         slots
@@ -199,7 +206,7 @@ impl Pool {
             slots.idle += slot.http1.len();
             slot.http2
                 .retain(|open| wanted(open.epoch, open.used) && !open.connection.is_closed());
-            !slot.http1.is_empty() || !slot.http2.is_empty()
+            !slot.http1.is_empty() || !slot.http2.is_empty() || Arc::strong_count(&slot.opening) > 1
         });
     }
 }

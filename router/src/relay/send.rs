@@ -29,7 +29,14 @@ impl Call {
         let http2 = (upstream.address().http2 || fields::is_grpc(request))
             && fields::upgrade(request).is_none();
         let epoch = upstream.epoch();
-        let mut pooled = self.pooled(upstream, http2, idempotent).await;
+        let mut pooled = match http2 {
+            true => Box::pin(self.shared_stream(upstream, timeouts)).await?,
+            false => {
+                let replayable = idempotent && !self.upload.has_body();
+                let socket = self.worker.pool.take_http1(upstream, replayable);
+                socket.map(UpstreamSession::over)
+            }
+        };
         loop {
             let reused = pooled.is_some();
             let mut session = match pooled.take() {
@@ -56,19 +63,31 @@ impl Call {
         }
     }
 
-    async fn pooled(
+    /// Takes a stream of an open HTTP/2 connection, or of one that another request is opening. A burst
+    /// would otherwise open a connection for each of its requests, and long streams would keep them.
+    async fn shared_stream(
         &self,
         upstream: &Arc<Upstream>,
-        http2: bool,
-        idempotent: bool,
-    ) -> Option<UpstreamSession> {
+        timeouts: &Timeouts,
+    ) -> Result<Option<UpstreamSession>, Failure> {
         let pool = &self.worker.pool;
-        if http2 {
-            return UpstreamSession::stream_of(&pool.share_http2(upstream)?).await;
+        let mut connection = pool.share_http2(upstream);
+        if connection.is_none() {
+            let opened = timeout(
+                timeouts.connect.duration(),
+                pool.opening(upstream).lock_owned(),
+            );
+            drop(
+                opened
+                    .await
+                    .map_err(|late| Failure::Unreached(late.into()))?,
+            );
+            connection = pool.share_http2(upstream);
         }
-        let replayable = idempotent && !self.upload.has_body();
-        pool.take_http1(upstream, replayable)
-            .map(UpstreamSession::over)
+        match connection {
+            Some(connection) => Ok(UpstreamSession::stream_of(&connection).await),
+            None => Ok(None),
+        }
     }
 
     async fn connect(
@@ -79,6 +98,7 @@ impl Call {
     ) -> Result<UpstreamSession, Failure> {
         let (epoch, options) = (upstream.epoch(), self.worker.options());
         let (tls, limit) = (&options.client_tls, timeouts.connect.duration());
+        let _opening = http2.then(|| self.worker.pool.opening(upstream).try_lock_owned());
         let descriptor = self.worker.room_for_upstream();
         let descriptor = descriptor.ok_or(Failure::OutOfDescriptors)?;
         // A new connection may reach another instance, which has taken over the address. Its fence

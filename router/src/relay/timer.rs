@@ -5,15 +5,22 @@
 
 use std::{
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
     time::Duration,
 };
 
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::{
+    task::unconstrained,
+    time::{Instant, Sleep, sleep_until},
+};
+
+use super::socket::poll_once;
 
 #[derive(Default)]
 pub struct Timer {
     sleep: Option<Pin<Box<Sleep>>>,
+    /// The sleep has been polled and knows the task, which is the same for the timer's whole life.
+    will_wake: bool,
     last_activity: Option<Instant>,
 }
 
@@ -24,9 +31,15 @@ impl Timer {
             .get_or_insert_with(|| Box::pin(sleep_until(deadline)));
         if deadline < sleep.deadline() {
             sleep.as_mut().reset(deadline);
+        } else if self.will_wake && !sleep.is_elapsed() {
+            return Poll::Pending;
         }
         loop {
-            ready!(sleep.as_mut().poll(cx));
+            // A task that has used up its budget is not registered, unless it polls unconstrained.
+            self.will_wake = poll_once(cx, unconstrained(sleep.as_mut())).is_pending();
+            if self.will_wake {
+                return Poll::Pending;
+            }
             if deadline <= sleep.deadline() {
                 return Poll::Ready(());
             }

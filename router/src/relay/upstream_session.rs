@@ -21,7 +21,7 @@ use tokio_rustls::TlsConnector;
 use super::{
     ClientTls, Edit,
     backpressure::{Http2Body, Output},
-    edit::{Fields, Source},
+    edit::{Fields, Source, write_line},
     fields,
     quota::Reservation,
     socket::{BufferedSocket, Transport, at_once, poll_once},
@@ -30,13 +30,15 @@ use super::{
 const STREAMS: u32 = 64;
 const STREAM_WINDOW: u32 = 512 * 1024;
 
+/// The sessions are boxed, because an answer moves through several futures that would each keep room
+/// for one.
 pub enum UpstreamSession {
     Http1 {
-        session: v1::client::HttpSession,
+        session: Box<v1::client::HttpSession>,
         socket: BufferedSocket,
     },
     Http2 {
-        session: v2::client::Http2Session,
+        session: Box<v2::client::Http2Session>,
         body: Http2Body,
     },
 }
@@ -85,12 +87,12 @@ impl UpstreamSession {
     }
 
     pub fn over(socket: BufferedSocket) -> Self {
-        let session = v1::client::HttpSession::new(socket.gathering());
+        let session = Box::new(v1::client::HttpSession::new(socket.gathering()));
         Self::Http1 { session, socket }
     }
 
     pub async fn stream_of(connection: &ConnectionRef) -> Option<Self> {
-        let session = connection.spawn_stream().await.ok()??;
+        let session = Box::new(connection.spawn_stream().await.ok()??);
         let body = Http2Body::default();
         Some(Self::Http2 { session, body })
     }
@@ -110,7 +112,6 @@ impl UpstreamSession {
         match self {
             Self::Http1 { session, socket } => {
                 parts.uri = target(request).into();
-                parts.headers.insert(header::HOST, host);
                 frame_http1(&mut parts.headers, request, has_body);
                 let mut head = Box::new(RequestHeader::from(parts));
                 if !request.raw_path_is_utf8() && request.raw_path().starts_with(b"/") {
@@ -119,7 +120,10 @@ impl UpstreamSession {
                 }
                 socket.head(
                     || at_once(session.write_request_header(head)).map(drop),
-                    |out| fields.write_lines(out),
+                    |out| {
+                        write_line(out, b"Host", &host);
+                        fields.write_lines(out);
+                    },
                 )
             }
             Self::Http2 { session, body } => {

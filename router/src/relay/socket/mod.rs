@@ -16,11 +16,12 @@ use std::{
 };
 
 use bytes::{Buf, BytesMut};
+use nix::libc;
 use parking_lot::Mutex;
 use pingora_core::protocols::Stream;
 use socket2::SockRef;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
     net::TcpStream,
 };
 use tokio_rustls::TlsStream;
@@ -35,6 +36,7 @@ use super::quota::Reservation;
 
 /// Smaller writes are gathered; larger ones go straight to the socket.
 const GATHER: usize = 16 * 1024;
+const READ_AHEAD: usize = 8 * 1024;
 
 pub type Transport = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
@@ -45,11 +47,13 @@ pub struct BufferedSocket(Arc<Mutex<State>>);
 
 struct State {
     transport: Transport,
-    /// Bytes that were read to tell HTTP/1 from HTTP/2, and that the session has yet to see.
+    /// Bytes that the relay has read to see what the peer does, and that no session has seen yet.
     ahead: BytesMut,
     unsent: BytesMut,
     /// Something was written since the last complete flush.
     dirty: bool,
+    /// The kernel holds back the end of the last write, to fill a packet with the next, until a flush.
+    is_corked: bool,
     received: usize,
     /// Counts a connection to an upstream in the budget of descriptors until it closes.
     _descriptor: Option<Reservation>,
@@ -62,6 +66,7 @@ impl BufferedSocket {
             ahead,
             unsent: BytesMut::new(),
             dirty: false,
+            is_corked: false,
             received: 0,
             _descriptor: descriptor,
         })))
@@ -81,6 +86,24 @@ impl BufferedSocket {
     /// Bytes that the session has read since the last call.
     pub fn take_received(&self) -> usize {
         std::mem::take(&mut self.0.lock().received)
+    }
+
+    /// Ready with true once the peer has sent something that no session has read, and with false
+    /// once it has closed the connection. It holds no buffer while it waits.
+    pub fn poll_ahead(&self, cx: &mut Context) -> Poll<bool> {
+        let state = &mut *self.0.lock();
+        if state.ahead.is_empty() {
+            let mut space = [MaybeUninit::uninit(); READ_AHEAD];
+            let mut read = ReadBuf::uninit(&mut space);
+            // An error ends the connection as a close does, and leaves nothing read.
+            let _ = ready!(Pin::new(&mut state.transport).poll_read(cx, &mut read));
+            state.ahead = read.filled().into();
+        }
+        Poll::Ready(!state.ahead.is_empty())
+    }
+
+    pub fn take_ahead(&self) -> BytesMut {
+        std::mem::take(&mut self.0.lock().ahead)
     }
 
     /// Lets `write` put a message header, then `add` more lines before its closing blank line.
@@ -134,6 +157,10 @@ impl State {
         if !self.dirty {
             return Poll::Ready(Ok(()));
         }
+        if std::mem::take(&mut self.is_corked) && self.unsent.is_empty() {
+            // Setting this option sends what was held back, as any further write would.
+            tcp(&self.transport).set_nodelay(true)?;
+        }
         let large = self.unsent.capacity() > GATHER;
         while !self.unsent.is_empty() {
             match ready!(Pin::new(&mut self.transport).poll_write(cx, &self.unsent))? {
@@ -156,9 +183,17 @@ impl State {
         self.dirty = true;
         if data.len() >= GATHER && !ends_like_header(data) {
             let both = [IoSlice::new(&self.unsent), IoSlice::new(data)];
-            if let Poll::Ready(Ok(sent)) =
-                Pin::new(&mut self.transport).poll_write_vectored(cx, &both)
-            {
+            let written = match &mut self.transport {
+                // A session reads 32 KiB at most, which is half of a packet on loopback.
+                Either::Left(plain) => {
+                    self.is_corked = true;
+                    let flags = libc::MSG_MORE | libc::MSG_NOSIGNAL;
+                    let send = || SockRef::from(&*plain).send_vectored_with_flags(&both, flags);
+                    Poll::Ready(plain.try_io(Interest::WRITABLE, send))
+                }
+                transport => Pin::new(transport).poll_write_vectored(cx, &both),
+            };
+            if let Poll::Ready(Ok(sent)) = written {
                 let older = sent.min(self.unsent.len());
                 self.unsent.advance(older);
                 data = &data[sent - older..];
