@@ -57,10 +57,7 @@ impl Current {
                 .retain(|one| one.generation != generation);
             return is_held;
         }
-        let live = routing.candidate.filter(|candidate| candidate.live);
-        let outgoing = routing.outgoing.map(|outgoing| outgoing.generation);
-        let serving = [routing.active, live.map(|one| one.generation), outgoing];
-        let is_serving = serving.contains(&Some(generation));
+        let is_serving = routing.is_serving(generation);
         // An urgent release may have been taken back since, and must then not shut out what runs.
         let is_overridden = routing
             .mandatory()

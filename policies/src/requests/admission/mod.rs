@@ -126,6 +126,12 @@ impl Routing {
             || self.outgoing.is_some_and(|side| side.spill > Weight::ZERO)
     }
 
+    /// Whether requests without a requirement may run on `generation`, if only as a fallback.
+    pub(super) fn is_serving(&self, generation: Generation) -> bool {
+        let outgoing = self.outgoing.map(|outgoing| outgoing.generation);
+        [self.active, self.live(), outgoing].contains(&Some(generation))
+    }
+
     fn live(&self) -> Option<Generation> {
         let candidate = self.candidate?;
         (candidate.live || candidate.weight > Weight::ZERO).then_some(candidate.generation)
@@ -165,10 +171,8 @@ impl Routing {
             return false;
         };
         let Some(requirement) = &demand.requirement else {
-            let outgoing = self.outgoing.map(|outgoing| outgoing.generation);
             return side.generation == Some(generation)
-                || demand.fallback
-                    && [self.active, self.live(), outgoing].contains(&Some(generation));
+                || demand.fallback && self.is_serving(generation);
         };
         let in_shadow = self
             .candidate
