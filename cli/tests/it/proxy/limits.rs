@@ -222,3 +222,14 @@ async fn five_thousand_idle_connections_cost_little_and_stay_usable() {
         assert!(grown < 100, "{grown} MiB");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_body_that_arrives_with_its_header_does_not_count_toward_the_header_limit() {
+    let (origin, limit) = (Origin::mirror(), "limits.header_bytes = 1024");
+    let rig = Rig::with(Way::Router, origin.address, limit, "").await;
+    let (mut link, body) = (rig.connect(), "b".repeat(6000));
+    let request = format!("POST / HTTP/1.1\r\nHost: shop\r\nContent-Length: 6000\r\n\r\n{body}");
+    for _ in 0..3 {
+        assert_eq!(link.ask(&request).mirrored().body, body);
+    }
+}

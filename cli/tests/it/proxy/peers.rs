@@ -1,6 +1,6 @@
 //! Clients and origins that we did not write, each compared direct and proxied.
 
-use std::{fs, net::SocketAddr, process::Command};
+use std::{fs, net::SocketAddr, path::Path, process::Command};
 
 use quorate_bench::{Process, Puppet, free_address, listening, python, until};
 use serde_json::{Value, json};
@@ -20,6 +20,26 @@ async fn server(function: &str) -> (SocketAddr, Process) {
     let process = spawn(function, address);
     listening(address).await;
     (address, process)
+}
+
+/// Starts an nginx that serves `folder` and echoes the stamp, with `server` as further directives.
+fn nginx(folder: &Path, server: &str) -> Process {
+    let root = folder.display();
+    let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path {root};"));
+    let settings = format!(
+        "daemon off; master_process off; pid {root}/pid; error_log stderr; events {{}}
+         http {{ access_log off; log_format numbers '$uri $connection'; keepalive_requests 50; {}
+           server {{ {server} root {root};
+           add_header X-Config-Generation $http_x_config_generation always;
+           add_header X-Config-Digest $http_x_config_digest always; }} }}",
+        temp_paths.concat()
+    );
+    fs::write(folder.join("nginx.conf"), settings).unwrap();
+    let mut nginx = Command::new("nginx");
+    nginx.args(["-e", "stderr", "-p"]).arg(folder);
+    nginx.args(["-c", &format!("{root}/nginx.conf")]);
+    Process::spawn("nginx", nginx)
 }
 
 pub fn client(function: &str, address: SocketAddr) -> String {
@@ -111,24 +131,13 @@ async fn curl_sees_the_same_httpbin_direct_and_proxied() {
 #[tokio::test(flavor = "multi_thread")]
 async fn curl_and_h2load_get_from_nginx_what_it_serves_over_either_protocol() {
     let (folder, http1, http2) = (tempfile::tempdir().unwrap(), free_address(), free_address());
-    let root = folder.path().display();
-    let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|kind| format!("{kind}_temp_path {root};"));
-    let settings = format!(
-        "daemon off; master_process off; pid {root}/pid; error_log stderr; events {{}}
-         http {{ access_log off; keepalive_requests 50; {} server {{
-           listen {http1}; listen {http2} http2; root {root}; gzip on; gzip_types *; gzip_proxied any;
-           add_header X-Config-Generation $http_x_config_generation always;
-           add_header X-Config-Digest $http_x_config_digest always; }} }}",
-        temp_paths.concat()
-    );
-    fs::write(folder.path().join("nginx.conf"), settings).unwrap();
     let numbers: String = (0..150_000).map(|number| format!("{number}\n")).collect();
     fs::write(folder.path().join("large"), numbers).unwrap();
     fs::write(folder.path().join("small"), "0123456789").unwrap();
-    let mut nginx = Command::new("nginx");
-    nginx.args(["-e", "stderr", "-c", &format!("{root}/nginx.conf")]);
-    let _nginx = Process::spawn("nginx", nginx);
+    let _nginx = nginx(
+        folder.path(),
+        &format!("listen {http1}; listen {http2} http2; gzip on; gzip_types *; gzip_proxied any;"),
+    );
     listening(http2).await;
     let calls: &[&[&str]] = &[
         &["/large"],
@@ -230,4 +239,27 @@ async fn a_grpc_stream_survives_a_table_update_and_ends_at_the_drain_deadline() 
         assert!(rig.fleet.serve.process.terminate().await.success());
         stream.says("cut").await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_burst_of_requests_to_an_http_2_instance_shares_one_new_connection() {
+    let (folder, origin) = (tempfile::tempdir().unwrap(), free_address());
+    let _nginx = nginx(
+        folder.path(),
+        &format!("listen {origin} http2; access_log connections numbers; return 200;"),
+    );
+    listening(origin).await;
+    let rig = Rig::start(Way::Router, format!("h2c://{origin}")).await;
+    let url = format!("http://{}/burst", rig.address());
+    let report = run("h2load", &["-n32", "-m32", &url]);
+    assert!(report.contains("32 2xx"), "{report}");
+    let burst = || {
+        let log = fs::read_to_string(folder.path().join("connections")).unwrap();
+        let numbers = log.lines().filter_map(|line| line.strip_prefix("/burst "));
+        numbers.map(str::to_owned).collect::<Vec<_>>()
+    };
+    until("nginx to log the burst", async || burst().len() == 32).await;
+    let mut connections = burst();
+    connections.dedup();
+    assert_eq!(connections.len(), 1, "{connections:?}");
 }
