@@ -13,7 +13,6 @@ mod overview;
 mod peers;
 mod records;
 mod routers;
-mod shared;
 #[cfg(test)]
 mod tests;
 
@@ -36,7 +35,7 @@ const MAX_CONFIGS: usize = 10_000;
 
 #[derive(Debug)]
 pub struct Control {
-    shared: shared::SharedState,
+    shared: env::SharedState,
     configs: BTreeMap<ConfigName, Config>,
     /// The version at which this process took over. A router whose table is older needs a snapshot.
     loaded: Version,
@@ -51,8 +50,11 @@ impl Control {
     }
 
     pub fn configs(&self) -> impl Iterator<Item = &ConfigName> {
-        let existing = self.configs.iter().filter(|(_, one)| !one.is_deleted());
-        existing.map(|(name, _)| name)
+        self.existing().map(|(name, _)| name)
+    }
+
+    fn existing(&self) -> impl Iterator<Item = (&ConfigName, &Config)> {
+        self.configs.iter().filter(|(_, one)| !one.is_deleted())
     }
 
     /// The configs that have a history, which deleted ones keep.
@@ -83,7 +85,7 @@ impl Control {
         let blank = || Config::new(name.clone(), self.shared.lineage.present());
         let config = self.configs.entry(name.clone()).or_insert_with(blank);
         let answer = decision(config, &self.shared.at(now));
-        self.shared.note_pointer(name, config);
+        self.shared.note_pointer(name, config.pointer());
         if config.is_blank() {
             self.configs.remove(name);
         }
@@ -113,10 +115,9 @@ impl Control {
         now: Timestamp,
     ) -> Result<Published, Refusal> {
         let blank = Config::new(name.clone(), self.shared.lineage.present());
-        self.configs
-            .get(name)
-            .unwrap_or(&blank)
-            .dry_run(publish, by.into(), &self.shared.at(now))
+        let config = self.configs.get(name).unwrap_or(&blank);
+        let proposal = config.propose(publish, by.into(), &self.shared.at(now))?;
+        Ok(proposal.answer)
     }
 
     pub fn order<'a>(
@@ -174,9 +175,8 @@ impl Control {
             // This process stalled and could hear nobody, so every lease starts again from now.
             shared.awake_since = now;
         }
-        shared
-            .routers
-            .expire(shared.settings.lease, shared.awake_since, now);
+        let lease = shared.settings.lease;
+        shared.routers.expire(lease, shared.awake_since, now);
         // A blank config stays while a router routes it, because that router may not yet have heard
         // that its last instance is gone.
         self.configs
@@ -185,7 +185,7 @@ impl Control {
             let before = config.pointer();
             config.tick(&shared.at(now));
             if config.pointer() != before {
-                shared.note_pointer(name, config);
+                shared.note_pointer(name, config.pointer());
             }
         }
     }

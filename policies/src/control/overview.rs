@@ -15,10 +15,7 @@ impl Control {
         now: Timestamp,
     ) -> Vec<Overview> {
         let (wanted, env) = (wanted.to_lowercase(), self.shared.at(now));
-        let seen = self
-            .configs
-            .iter()
-            .filter(|(name, one)| is_seen(name) && !one.is_deleted());
+        let seen = self.existing().filter(|(name, _)| is_seen(name));
         seen.map(|(_, one)| one.overview(&wanted, &env)).collect()
     }
 

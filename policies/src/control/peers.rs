@@ -29,12 +29,8 @@ impl Control {
         }
         // The generation numbers in any other table may stand for other content.
         let own = self.version();
-        let follows = |config: &ConfigName| {
-            !report.kept.contains_key(config)
-                && report
-                    .applied
-                    .is_none_or(|applied| applied.shares_store(own))
-        };
+        let is_own = report.applied.is_none_or(|seen| seen.shares_store(own));
+        let follows = |config: &ConfigName| is_own && !report.kept.contains_key(config);
         self.shared
             .routers
             .hear(report, now, |config, generation, traffic| {
@@ -68,10 +64,11 @@ impl Control {
         name: &InstanceName,
         seen: Option<Version>,
     ) -> bool {
-        let version = self
+        let changed_at = self
             .configs
             .get(config)
-            .and_then(|config| config.assignment_version(name, self.version()));
+            .and_then(|one| one.assigned_at(name));
+        let version = changed_at.map(|revision| self.shared.version_at(revision));
         !seen
             .zip(version)
             .is_some_and(|(seen, version)| seen.has_reached(version))
@@ -112,10 +109,8 @@ impl Control {
         withheld: &BTreeMap<ConfigName, Withheld>,
     ) -> Option<Revision> {
         let (applied, own) = (report.applied?, self.version());
-        let mut routed = report
-            .configs
-            .keys()
-            .filter_map(|name| self.configs.get(name));
+        let names = report.configs.keys();
+        let mut routed = names.filter_map(|name| self.configs.get(name));
         let is_logged = applied.incarnation == own.incarnation
             && applied.has_reached(self.loaded)
             && own.has_reached(applied)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
 
-use super::{Control, ControlSettings, config::Config, lineage::Lineage, shared::SharedState};
+use super::{Control, ControlSettings, config::Config, env::SharedState, lineage::Lineage};
 use crate::{
     control::{changes::Changes, keys},
     values::{ConfigName, Incarnation, Revision, StoreId, Timestamp, Version},
@@ -75,7 +75,7 @@ impl Control {
         }
         for (name, config) in &mut control.configs {
             config.take_over(&control.shared.at(now));
-            control.shared.note_pointer(name, config);
+            control.shared.note_pointer(name, config.pointer());
         }
         Ok(control)
     }
@@ -92,12 +92,8 @@ impl Control {
                 let name: ConfigName = name.parse()?;
                 let blank = || Config::new(name.clone(), self.shared.lineage.present());
                 let config = self.configs.entry(name.clone()).or_insert_with(blank);
-                config.load(
-                    kind,
-                    parts.next(),
-                    json,
-                    &self.shared.at(self.shared.awake_since),
-                )
+                let env = self.shared.at(self.shared.awake_since);
+                config.load(kind, parts.next(), json, &env)
             }
             _ => Ok(()),
         }
@@ -119,12 +115,10 @@ impl Control {
                 keys::put(keys::LINEAGE, &shared.lineage),
             ]);
         }
-        self.configs
-            .values_mut()
-            .for_each(|config| config.seal(&mut changes, &shared.at(now)));
-        changes
-            .groups
-            .extend(shared.routers.seal().into_iter().map(|write| vec![write]));
+        for config in self.configs.values_mut() {
+            config.seal(&mut changes, &shared.at(now));
+        }
+        shared.routers.seal(&mut changes);
         changes
     }
 

@@ -5,8 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::changes::Changes;
 use crate::{
-    control::keys::{self, Write},
+    control::keys,
     protocol::{Refusal, RouterReport, RouterView, Traffic},
     values::{BootId, ConfigName, Generation, InstanceName, RouterName, Span, Timestamp, Version},
 };
@@ -31,16 +32,8 @@ pub(crate) struct Router {
     applied: Option<Version>,
     /// The configs that it routes by an older table, because their news was withheld from it.
     kept: BTreeSet<ConfigName>,
-    views: BTreeMap<ConfigName, View>,
-}
-
-/// What the registry remembers of a [`RouterView`] until the next one.
-#[derive(Debug)]
-struct View {
-    totals: BTreeMap<Generation, Traffic>,
-    tripped: Option<Generation>,
-    unreachable: BTreeSet<InstanceName>,
-    pin_for: Option<Span>,
+    /// Its latest view of each config, without the sample.
+    views: BTreeMap<ConfigName, RouterView>,
 }
 
 impl Router {
@@ -88,7 +81,7 @@ impl Router {
             // The totals in a first report could be of any age, so they are not judged.
             if let Some(mut earlier) = earlier.remove(config) {
                 for (generation, total) in &mut totals {
-                    let before = earlier.totals.remove(generation).unwrap_or_default();
+                    let before = earlier.traffic.remove(generation).unwrap_or_default();
                     if total.requests > before.requests {
                         observe(config, *generation, &total.since(&before));
                     } else {
@@ -96,11 +89,11 @@ impl Router {
                     }
                 }
             }
-            let view = View {
-                totals,
-                tripped: view.tripped,
+            let view = RouterView {
+                traffic: totals,
+                sample: None,
                 unreachable: view.unreachable.clone(),
-                pin_for: view.pin_for,
+                ..*view
             };
             self.views.insert(config.clone(), view);
         }
@@ -142,7 +135,7 @@ impl Routers {
     }
 
     /// Each router's view of `config`, or `None` for a router that has not reported yet.
-    fn views<'a>(&'a self, config: &'a ConfigName) -> impl Iterator<Item = Option<&'a View>> {
+    fn views<'a>(&'a self, config: &'a ConfigName) -> impl Iterator<Item = Option<&'a RouterView>> {
         self.of(config).map(|(_, router)| router.views.get(config))
     }
 
@@ -203,15 +196,17 @@ impl Routers {
         });
     }
 
-    pub fn seal(&mut self) -> Vec<Write> {
-        let record = |name| match self.live.get(&name).map(|boots| configs_of(boots)) {
-            Some(configs) if !configs.is_empty() => keys::put(keys::router(&name), &configs),
-            _ => (keys::router(&name), None),
-        };
-        std::mem::take(&mut self.changed)
-            .into_iter()
-            .map(record)
-            .collect()
+    /// Adds the records that have changed to `changes`, each as a write of its own.
+    pub fn seal(&mut self, changes: &mut Changes) {
+        for name in std::mem::take(&mut self.changed) {
+            let (key, boots) = (keys::router(&name), self.live.get(&name));
+            changes
+                .groups
+                .push(vec![match boots.map(|boots| configs_of(boots)) {
+                    Some(configs) if !configs.is_empty() => keys::put(key, &configs),
+                    _ => (key, None),
+                }]);
+        }
     }
 }
 

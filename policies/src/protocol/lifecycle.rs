@@ -28,9 +28,10 @@ pub struct GenerationStatus {
 }
 
 /// How far a generation has come on one instance.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "state", rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Lifecycle {
     /// It is assigned, and its files have yet to arrive.
     Discovered,
@@ -81,16 +82,7 @@ impl Lifecycle {
 
     /// Returns the state's name as `quorate instances` shows it.
     pub fn name(&self) -> &'static str {
-        match self {
-            Self::Discovered => "DISCOVERED",
-            Self::Downloaded => "DOWNLOADED",
-            Self::Validated => "VALIDATED",
-            Self::Staged => "STAGED",
-            Self::Applied { .. } => "APPLIED",
-            Self::HealthyAcked { .. } => "HEALTHY_ACKED",
-            Self::Rejected { .. } => "REJECTED",
-            Self::Stale => "STALE",
-        }
+        self.into()
     }
 }
 

@@ -129,7 +129,7 @@ pub struct RolloutStatus {
     pub comparison: Option<Box<crate::rollouts::Comparison>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum RolloutState {
@@ -152,19 +152,7 @@ pub enum RolloutState {
 }
 
 impl RolloutState {
-    pub const ALL: [Self; 11] = [
-        Self::Shadow,
-        Self::Canary,
-        Self::AwaitingQuorum,
-        Self::Paused,
-        Self::PromotionUnknown,
-        Self::Guard,
-        Self::Complete,
-        Self::Aborted,
-        Self::Failed,
-        Self::Superseded,
-        Self::RolledBack,
-    ];
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
     pub fn has_ended(self) -> bool {
         use RolloutState::{Aborted, Complete, Failed, RolledBack, Superseded};
@@ -290,11 +278,8 @@ pub struct Lock {
 
 impl std::fmt::Display for Lock {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(
-            f,
-            "locked by {} until {} ({})",
-            self.by, self.until, self.reason
-        )
+        let Self { by, reason, until } = self;
+        write!(f, "locked by {by} until {until} ({reason})")
     }
 }
 

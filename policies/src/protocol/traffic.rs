@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+use super::Reply;
+
 /// Four buckets to each doubling, from 1 µs to over an hour.
 pub const LATENCY_BUCKETS: usize = 128;
 
@@ -34,6 +36,14 @@ pub struct Traffic {
 }
 
 impl Traffic {
+    /// Counts one attempt.
+    pub(crate) fn record(&mut self, reply: Reply) {
+        self.requests += 1;
+        self.errors += u64::from(reply.spends_budget());
+        let bucket = latency_bucket(reply.wait());
+        *self.latency.entry(bucket).or_default() += 1;
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.requests = self.requests.saturating_add(other.requests);
         self.errors = self.errors.saturating_add(other.errors);
@@ -79,16 +89,13 @@ impl Traffic {
     /// The bucket that holds the 99th percentile.
     pub fn p99_bucket(&self) -> Option<u8> {
         let mut above = self.timed_from(0) / 100;
-        self.latency
-            .iter()
-            .rev()
-            .find_map(|(bucket, count)| match above.checked_sub(*count) {
-                Some(left) => {
-                    above = left;
-                    None
-                }
-                None => Some(*bucket),
-            })
+        for (bucket, count) in self.latency.iter().rev() {
+            if *count > above {
+                return Some(*bucket);
+            }
+            above -= count;
+        }
+        None
     }
 }
 

@@ -57,7 +57,8 @@ impl Allowance {
                 Allowed::Content | Allowed::WorkerExit => false,
             };
             let is_content = allowance.outcome == Allowed::Content;
-            if (is_ending || is_content) && allowance.matches(method, path) {
+            let is_relevant = (is_ending || is_content) && allowance.is_for(method);
+            if is_relevant && matches(&allowance.pattern, path) {
                 reply.intended |= is_ending;
                 reply.body = reply.body.filter(|_| !is_content);
             }
@@ -82,10 +83,6 @@ impl Allowance {
         };
         let method = self.method.as_deref().unwrap_or_default();
         self.outcome == limit.outcome && limit.is_for(method) && is_inside
-    }
-
-    fn matches(&self, method: &str, path: &str) -> bool {
-        self.is_for(method) && matches(&self.pattern, path)
     }
 
     fn is_for(&self, method: &str) -> bool {
@@ -150,10 +147,7 @@ impl FromStr for Allowance {
             }
             _ => return Err(refuse(form)),
         };
-        if method
-            .as_ref()
-            .is_some_and(|method| !EndpointName::names_method(method))
-        {
+        if !method.as_deref().is_none_or(EndpointName::names_method) {
             return Err(refuse(
                 "name one of GET, HEAD, POST, PUT, PATCH, DELETE and OPTIONS, or no method",
             ));

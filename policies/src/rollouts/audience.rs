@@ -35,10 +35,8 @@ impl Audience {
         let is_sendable = |value: &String| {
             fits(value) && value.trim() == value && !value.contains(char::is_control)
         };
-        match self.value.iter().all(is_sendable) {
-            true => Ok(()),
-            false => Err("needs a value of 1 to 256 bytes on one line, with no space at its ends"),
-        }
+        let fault = "needs a value of 1 to 256 bytes on one line, with no space at its ends";
+        self.value.iter().all(is_sendable).ok_or(fault)
     }
 
     /// Whether `given`, the value of its header or cookie, puts a request in the audience.

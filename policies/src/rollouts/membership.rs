@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::Group;
 use crate::{
     protocol::Profile,
     values::{InstanceName, Role, Zone},
@@ -45,6 +46,10 @@ impl Membership {
         self.zones.insert(member.zone.clone());
         self.roles.insert(member.role.clone());
         self.members.insert(name, member);
+    }
+
+    pub fn within(&self, group: &Group) -> impl Iterator<Item = &Member> {
+        self.members.values().filter(|one| group.contains(one))
     }
 
     /// Whether any member takes requests through a router.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Allowance, Audience};
+use super::{Allowance, Audience, Membership};
 use crate::{
     protocol::Refusal,
     values::{Selector, Span, Weight},
@@ -65,6 +65,19 @@ impl Plan {
         self.stage.as_deref().unwrap_or_default()
     }
 
+    /// Whether a candidate is judged on live traffic before it is promoted.
+    pub(crate) fn is_canaried(&self, membership: &Membership) -> bool {
+        !self.stages().is_empty() && membership.takes_traffic()
+    }
+
+    /// How many requests the pointer waits for.
+    pub(crate) fn sample_size(&self, membership: &Membership) -> u64 {
+        match self.is_canaried(membership) {
+            true => self.budget.min_requests,
+            false => 0,
+        }
+    }
+
     /// Refuses what is wrong with the plan whatever the fleet.
     pub fn check(&self) -> Result<(), Refusal> {
         let invalid =
@@ -74,9 +87,7 @@ impl Plan {
                 "it may have at most {MAX_STAGES} stages and {MAX_GATES} gates"
             ));
         }
-        let QuorumPolicy {
-            zone, role, weight, ..
-        } = self.quorum;
+        let (zone, role, weight) = (self.quorum.zone, self.quorum.role, self.quorum.weight);
         for (key, stated) in [("zone", zone), ("role", role), ("weight", weight)] {
             if let Some(stated) = stated.filter(|stated| *stated < LEAST_THRESHOLD) {
                 return invalid(format!(
@@ -98,14 +109,10 @@ impl Plan {
                     "shadow stage {number} must come first and have no weight or select"
                 ));
             }
-            match stage.audience.as_ref().map(Audience::check) {
-                Some(_) if stage.shadow => {
-                    return invalid(format!("shadow stage {number} cannot have an audience"));
-                }
-                Some(Err(fault)) => {
-                    return invalid(format!("the audience of stage {number} {fault}"));
-                }
-                _ => {}
+            if stage.shadow && stage.audience.is_some() {
+                return invalid(format!("shadow stage {number} cannot have an audience"));
+            } else if let Some(Err(fault)) = stage.audience.as_ref().map(Audience::check) {
+                return invalid(format!("the audience of stage {number} {fault}"));
             }
             is_applied |= !stage.shadow;
         }

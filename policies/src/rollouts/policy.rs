@@ -1,6 +1,6 @@
 //! What an admin requires of every release of a config.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt::Display};
 
 use serde::{Deserialize, Serialize};
 
@@ -45,45 +45,27 @@ impl Plan {
     /// Lists what must change for this plan to be as strict as `least`. Both must have their
     /// default stages written out.
     pub fn laxer_than(&self, least: &Self) -> Vec<String> {
-        let (quorum, floor) = (&self.quorum, &least.quorum);
-        let mut faults = Vec::from_iter(
-            [
-                at_least("guard", self.guard, least.guard),
-                at_least(
-                    "quorum.health_window",
-                    quorum.health_window,
-                    floor.health_window,
-                ),
-                at_least(
-                    "quorum.min_instances",
-                    quorum.min_instances,
-                    floor.min_instances,
-                ),
-                at_least("quorum.settle", quorum.settle, floor.settle),
-                threshold("zone", quorum.zone, floor.zone),
-                threshold("role", quorum.role, floor.role),
-                threshold("weight", quorum.weight, floor.weight),
-                retirement(quorum.retire_silent_after, floor.retire_silent_after),
-                at_least(
-                    "budget.min_requests",
-                    self.budget.min_requests,
-                    least.budget.min_requests,
-                ),
-                at_most(
-                    "budget.error_rate",
-                    self.budget.error_rate,
-                    least.budget.error_rate,
-                ),
-                at_most("budget.p99", self.budget.p99, least.budget.p99),
-                (least.on_breach == OnBreach::Rollback && self.on_breach != least.on_breach)
-                    .then(|| "on_breach must be rollback".to_owned()),
-                (!self.target.is_empty() && self.target != least.target)
-                    .then(|| format!("target must be {}", least.target)),
-                missing_stage(self.stages(), least.stages()),
-            ]
-            .into_iter()
-            .flatten(),
-        );
+        let quorum = [&self.quorum, &least.quorum];
+        let budget = [&self.budget, &least.budget];
+        let faults = [
+            at_least("guard", [self.guard, least.guard]),
+            at_least("quorum.health_window", quorum.map(|one| one.health_window)),
+            at_least("quorum.min_instances", quorum.map(|one| one.min_instances)),
+            at_least("quorum.settle", quorum.map(|one| one.settle)),
+            threshold("quorum.zone", quorum.map(|one| one.zone)),
+            threshold("quorum.role", quorum.map(|one| one.role)),
+            threshold("quorum.weight", quorum.map(|one| one.weight)),
+            retirement(quorum.map(|one| one.retire_silent_after)),
+            at_least("budget.min_requests", budget.map(|one| one.min_requests)),
+            at_most("budget.error_rate", budget.map(|one| one.error_rate)),
+            at_most("budget.p99", budget.map(|one| one.p99)),
+            (least.on_breach == OnBreach::Rollback && self.on_breach != least.on_breach)
+                .then(|| "on_breach must be rollback".to_owned()),
+            (!self.target.is_empty() && self.target != least.target)
+                .then(|| format!("target must be {}", least.target)),
+            missing_stage(self.stages(), least.stages()),
+        ];
+        let mut faults = Vec::from_iter(faults.into_iter().flatten());
         let gates = least.gate.iter().filter(|gate| !self.gate.contains(gate));
         faults.extend(gates.map(|gate| format!("it must keep gate {:?} as it is", gate.name)));
         for change in &self.may_change {
@@ -95,15 +77,11 @@ impl Plan {
     }
 }
 
-fn at_least<T: PartialOrd + std::fmt::Display>(key: &str, stated: T, least: T) -> Option<String> {
+fn at_least<T: PartialOrd + Display>(key: &str, [stated, least]: [T; 2]) -> Option<String> {
     (stated < least).then(|| format!("{key} must be {least} or more"))
 }
 
-fn at_most<T: PartialOrd + std::fmt::Display>(
-    key: &str,
-    stated: Option<T>,
-    most: Option<T>,
-) -> Option<String> {
+fn at_most<T: PartialOrd + Display>(key: &str, [stated, most]: [Option<T>; 2]) -> Option<String> {
     let most = most?;
     stated
         .is_none_or(|stated| stated > most)
@@ -111,19 +89,15 @@ fn at_most<T: PartialOrd + std::fmt::Display>(
 }
 
 /// An unset threshold forgives one missing member, so it is laxer than any stated one can be.
-fn threshold(key: &str, stated: Option<Weight>, least: Option<Weight>) -> Option<String> {
+fn threshold(key: &str, [stated, least]: [Option<Weight>; 2]) -> Option<String> {
     let stated = stated.or(least.map(|_| Weight::ZERO))?;
-    at_least(
-        &format!("quorum.{key}"),
-        stated,
-        least.unwrap_or(DEFAULT_THRESHOLD),
-    )
+    at_least(key, [stated, least.unwrap_or(DEFAULT_THRESHOLD)])
 }
 
-fn retirement(stated: Option<Span>, least: Option<Span>) -> Option<String> {
+fn retirement([stated, least]: [Option<Span>; 2]) -> Option<String> {
     let key = "quorum.retire_silent_after";
     match least {
-        Some(least) => at_least(key, stated?, least),
+        Some(least) => at_least(key, [stated?, least]),
         None => stated.map(|_| format!("{key} must stay unset")),
     }
 }
@@ -137,16 +111,10 @@ fn missing_stage(stages: &[Stage], required: &[Stage]) -> Option<String> {
         if !exposes_no_more(stage, next) {
             break;
         }
-        let kind = |one: &Stage| {
-            (
-                one.shadow,
-                one.manual,
-                one.weight,
-                one.select.clone(),
-                one.audience.clone(),
-            )
-        };
-        required.next_if(|_| kind(stage) == kind(next) && stage.bake >= next.bake);
+        // Only its bake may differ, by being longer.
+        let mut shortened = stage.clone();
+        shortened.bake = stage.bake.min(next.bake);
+        required.next_if(|_| shortened == *next);
     }
     let (number, stage) = required.next()?;
     let lasts = match stage.manual {

@@ -1,6 +1,6 @@
 //! Quorum by zone, role and traffic weight, as a report that names each shortfall.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -74,11 +74,9 @@ struct Tally {
 
 impl Tally {
     fn count(&mut self, size: u64, counts: bool) {
-        self.lightest = if self.total == 0 {
-            size
-        } else {
-            self.lightest.min(size)
-        };
+        if self.total == 0 || size < self.lightest {
+            self.lightest = size;
+        }
         self.total += size;
         self.have += if counts { size } else { 0 };
     }
@@ -86,15 +84,11 @@ impl Tally {
     /// Works out how much the group needs. That is always at least one member, whatever its size or
     /// threshold.
     fn report(&self, group: Group, stated: Option<Weight>) -> GroupReport {
-        let relaxed = || {
-            DEFAULT_THRESHOLD
-                .of(self.total)
-                .min(self.total - self.lightest)
-        };
+        let all_but_one = self.total - self.lightest;
         let need = match stated {
             Some(threshold) => threshold.of(self.total),
-            None if self.total == self.lightest => self.total,
-            None => relaxed(),
+            None if all_but_one == 0 => self.total,
+            None => DEFAULT_THRESHOLD.of(self.total).min(all_but_one),
         };
         GroupReport {
             group,
@@ -105,6 +99,11 @@ impl Tally {
     }
 }
 
+/// Required groups are reported even if they have no member.
+fn tallies<T: Ord>(required: &BTreeSet<T>) -> BTreeMap<&T, Tally> {
+    required.iter().map(|one| (one, Tally::default())).collect()
+}
+
 impl QuorumReport {
     /// Counts the members for which `counts` holds against each threshold.
     pub fn count(
@@ -112,16 +111,7 @@ impl QuorumReport {
         policy: &QuorumPolicy,
         mut counts: impl FnMut(&InstanceName, &Member) -> bool,
     ) -> Self {
-        let mut zones: BTreeMap<_, _> = membership
-            .zones
-            .iter()
-            .map(|z| (z, Tally::default()))
-            .collect();
-        let mut roles: BTreeMap<_, _> = membership
-            .roles
-            .iter()
-            .map(|r| (r, Tally::default()))
-            .collect();
+        let (mut zones, mut roles) = (tallies(&membership.zones), tallies(&membership.roles));
         let mut weight = Tally::default();
         for (name, member) in &membership.members {
             let counts = counts(name, member);

@@ -40,15 +40,10 @@ impl Selector {
 
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let pairs: Vec<_> = self
-            .0
-            .iter()
-            .map(|(key, value)| format!("{key}={value}"))
-            .collect();
-        f.pad(&if pairs.is_empty() {
-            "all".to_owned()
-        } else {
-            pairs.join(",")
-        })
+        let pairs = Vec::from_iter(self.0.iter().map(|(key, value)| format!("{key}={value}")));
+        match pairs.is_empty() {
+            true => f.pad("all"),
+            false => f.pad(&pairs.join(",")),
+        }
     }
 }

@@ -103,7 +103,7 @@ impl Counters {
         for series in [&self.promotions, &self.unknown_promotions, &self.rollbacks] {
             series.with_label_values(&[config.as_str()]);
         }
-        for state in RolloutState::ALL.into_iter().filter(|it| it.has_ended()) {
+        for &state in RolloutState::ALL.iter().filter(|it| it.has_ended()) {
             self.ended_in(config.as_str(), state);
         }
     }

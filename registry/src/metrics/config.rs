@@ -47,7 +47,7 @@ impl Reading {
             .set(&[], rollout.generation.get());
         let help = "1 for the state of the running rollout, or else of the last.";
         let mut states = page.gauge("rollout_state", help);
-        for state in RolloutState::ALL {
+        for &state in RolloutState::ALL {
             states.set(&[("state", &state.to_string())], state == rollout.state);
         }
         // Only a running rollout has a budget, so an ended one gets none of these series.

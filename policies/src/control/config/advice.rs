@@ -39,11 +39,6 @@ impl Config {
         let is_failing = self.analysis.suspicion().is_some() && !rollout.is_waived()
             || self.fails_most_requests() && !rollout.is_urgent()
             || blockers.iter().any(is_against_candidate);
-        let stop = self.command(if rollout.is_promoted() {
-            "rollback"
-        } else {
-            "abort"
-        });
         for blocker in blockers {
             if blocker.code == SampleTooSmall {
                 let estimate = self.estimate(rollout, env.now);
@@ -62,7 +57,7 @@ impl Config {
                     | GateOutOfBounds
             );
             if is_failing && would_push_on {
-                (blocker.try_first, blocker.remedy) = (None, stop.clone());
+                (blocker.try_first, blocker.remedy) = (None, self.stop_command(rollout));
             }
         }
     }
@@ -74,12 +69,12 @@ impl Config {
             return self.standstill = None;
         };
         // A pause and a lock have events of their own.
-        let is_held = rollout.paused().is_some() || self.holding_lock().is_some();
-        let telling = blockers
-            .iter()
-            .filter(|one| !is_held && !matches!(one.code, Baking | Converting));
-        let telling =
-            telling.filter(|one| one.code != ManualStage || !rollout.has_announced(one.code));
+        let is_telling = |one: &&Blocker| match one.code {
+            Baking | Converting => false,
+            ManualStage if rollout.has_announced(ManualStage) => false,
+            _ => !self.is_held(rollout),
+        };
+        let telling = blockers.iter().filter(is_telling);
         let Some(blocker) = telling.min_by_key(|one| one.progress) else {
             return self.standstill = None;
         };
@@ -87,12 +82,10 @@ impl Config {
         let same = self.standstill.filter(|(before, _)| *before == sign);
         let (_, since) = *self.standstill.insert(same.unwrap_or((sign, env.now)));
         let leases = |count: u64| Span::from_millis(env.settings.lease.millis() * count);
+        let health_window = rollout.plan().quorum.health_window;
         let (kind, patience) = match blocker.code {
             AwaitingApproval | ManualStage => (EventKind::Waiting, Span::ZERO),
-            _ if blocker.progress => (
-                EventKind::Stuck,
-                leases(PROGRESS_LEASES) + rollout.plan().quorum.health_window,
-            ),
+            _ if blocker.progress => (EventKind::Stuck, leases(PROGRESS_LEASES) + health_window),
             _ => (EventKind::Stuck, leases(TROUBLE_LEASES)),
         };
         if env.now - since < patience || rollout.has_announced(blocker.code) {
@@ -101,11 +94,9 @@ impl Config {
         let mut message = blocker.message.clone();
         let concern = blocker.instances.first();
         message.extend(concern.map(|one| format!(" ({} is {})", one.name, one.reason)));
-        message.extend(
-            blocker
-                .advice()
-                .map(|advice| format!("; to clear it: {advice}")),
-        );
+        if let Some(advice) = blocker.advice() {
+            message += &format!("; to clear it: {advice}");
+        }
         if let Some(rollout) = self.ledger.rollout_mut() {
             rollout.mark_announced(blocker.code);
         }

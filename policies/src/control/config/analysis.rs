@@ -5,7 +5,7 @@
 
 use super::{gates::Gates, roster::Record};
 use crate::{
-    protocol::{EndpointName, Exit, GenerationStatus, InstanceReport, Presence, Sample, Traffic},
+    protocol::{EndpointName, Exit, GenerationStatus, InstanceReport, Sample, Traffic},
     rollouts::{
         Allowance, Comparison, Figures, Finding,
         judge::{Chart, Conclusion, ExitRates, Exited, Exposure, Judge, Setting, Totals},
@@ -176,20 +176,18 @@ impl Analysis {
     }
 
     /// Unset until an attempt has been observed.
-    pub fn comparison(&self) -> Option<Box<Comparison>> {
+    pub fn comparison(&self) -> Option<Comparison> {
         let (judge, chart) = (self.judge.as_ref()?, self.chart.as_ref()?);
         let (endpoints, more) = judge.endpoints(self.findings());
-        (!endpoints.is_empty()).then(|| {
-            Box::new(Comparison {
-                endpoints,
-                more,
-                saved: judge.saved(),
-                is_cut_off: self.is_tripped(),
-                recent: chart.recent(),
-                since: chart.since,
-                period: chart.period,
-                periods: chart.periods.clone(),
-            })
+        (!endpoints.is_empty()).then(|| Comparison {
+            endpoints,
+            more,
+            saved: judge.saved(),
+            is_cut_off: self.is_tripped(),
+            recent: chart.recent(),
+            since: chart.since,
+            period: chart.period,
+            periods: chart.periods.clone(),
         })
     }
 
@@ -200,9 +198,7 @@ impl Analysis {
     }
 
     pub fn unserved(&self) -> Vec<EndpointName> {
-        self.judge
-            .as_ref()
-            .map_or_else(Vec::new, |one| one.unserved())
+        self.judge.as_deref().map_or_default(Judge::unserved)
     }
 }
 
@@ -225,9 +221,8 @@ pub(super) fn reported_exits(
         },
     };
     let mut exits = Vec::new();
-    if old.boot != report.boot && old.status.presence != Presence::Leaving {
-        let held = judged.and_then(|judged| old.status.of(judged));
-        let is_judged = held.is_some_and(|held| held.state.is_applied());
+    if old.is_cut_short_by(&report.boot) {
+        let is_judged = judged.is_some_and(|judged| old.has_applied(judged));
         exits.push(reported(None, is_judged, "the instance restarted"));
     } else if old.boot == report.boot && report.sequence > old.sequence {
         let matters = |one: &&GenerationStatus| [judged, baseline].contains(&Some(one.generation));

@@ -4,20 +4,18 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{Config, quorum_count::CONCERNS_SHOWN};
 use crate::{
-    protocol::{FleetExits, Lifecycle, Starts},
+    protocol::{FleetExits, Starts},
     rollouts::NoEvidence,
 };
 
 impl Config {
     pub(super) fn fleet_exits(&self) -> Vec<FleetExits> {
-        let live = self.roster.iter().filter(|(_, one)| one.is_live());
-        let mut reported: Vec<_> = live
-            .flat_map(|(name, one)| {
-                let held = one.record.status.generations.iter();
-                held.filter(|status| !status.ends.is_empty())
-                    .map(move |status| (name, status))
-            })
-            .collect();
+        let mut reported = Vec::new();
+        for (name, instance) in self.roster.live() {
+            let held = instance.record.status.generations.iter();
+            let exited = held.filter(|status| !status.ends.is_empty());
+            reported.extend(exited.map(|status| (name, status)));
+        }
         // The worst instance of each generation comes first, and so gives the sum its cause.
         reported.sort_by_key(|(_, status)| Reverse((status.ends.exits, status.ends.worker_exits)));
         let mut sums = BTreeMap::new();
@@ -49,18 +47,15 @@ impl Config {
         let Some(active) = self.ledger.active() else {
             return starts;
         };
-        let concerned = self.roster.iter();
-        let concerned =
-            concerned.filter(|(_, one)| one.is_live() && one.profile().stops_predecessor);
-        for (name, instance) in concerned {
+        let live = self.roster.live();
+        for (name, instance) in live.filter(|(_, one)| one.profile().stops_predecessor) {
             if instance.has_rejected(active) {
                 starts.failed += 1;
                 if starts.failures.len() < CONCERNS_SHOWN {
-                    starts
-                        .failures
-                        .push(self.concern(name, NoEvidence::Rejected, active));
+                    let concern = self.concern(name, NoEvidence::Rejected, active);
+                    starts.failures.push(concern);
                 }
-            } else if !instance.state_of(active).is_some_and(Lifecycle::is_applied) {
+            } else if !instance.has_applied(active) {
                 starts.pending += 1;
             }
         }

@@ -4,7 +4,7 @@
 use super::{Config, roster::Instance, urgency::fails_on};
 use crate::{
     protocol::Lifecycle,
-    values::{Generation, Span, Timestamp},
+    values::{Generation, Timestamp},
 };
 
 /// The failures that say something about a host, its keys or its program, and nothing about the files.
@@ -61,7 +61,7 @@ impl Config {
     pub(super) fn has_breached(&self, now: Timestamp) -> bool {
         self.ledger.candidacy().is_some_and(|rollout| {
             let is_paused = rollout.paused().is_some_and(|pause| pause.after_breach);
-            self.breach().is_some() || is_paused && rollout.deadline_in(now) != Some(Span::ZERO)
+            self.breach().is_some() || is_paused && !rollout.is_late(now)
         })
     }
 

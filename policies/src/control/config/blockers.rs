@@ -7,7 +7,10 @@ use super::{
 };
 use crate::{
     control::env::Env,
-    protocol::{Blocker, BlockerCode},
+    protocol::{
+        Blocker,
+        BlockerCode::{self, *},
+    },
     values::Span,
 };
 
@@ -25,7 +28,14 @@ pub(super) fn blocker(
         more: 0,
         remedy,
         try_first: None,
-        progress: matches!(code, BlockerCode::Baking | BlockerCode::Converting),
+        progress: matches!(code, Baking | Converting),
+    }
+}
+
+impl Blocker {
+    /// Adds how far the rollout has come toward clearing it.
+    pub(super) fn counting(self, have: u64, need: u64) -> Self {
+        Self { have, need, ..self }
     }
 }
 
@@ -34,25 +44,32 @@ impl Config {
         Some(format!("quorate {verb} {}", self.name))
     }
 
+    /// The command that takes the rollout's generation out of service.
+    pub(super) fn stop_command(&self, rollout: &Rollout) -> Option<String> {
+        match rollout.is_promoted() {
+            true => self.command("rollback"),
+            false => self.command("abort"),
+        }
+    }
+
+    /// Whether a pause or a lock keeps the rollout where it is.
+    pub(super) fn is_held(&self, rollout: &Rollout) -> bool {
+        rollout.paused().is_some() || self.holding_lock().is_some()
+    }
+
     pub(super) fn blockers(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
-        let frozen = self
-            .ledger
-            .frozen
-            .iter()
-            .map(|why| blocker(BlockerCode::Frozen, why, self.command("confirm")));
-        let paused = rollout.paused().into_iter().map(|pause| {
-            let (code, verb) = match (pause.after_breach, rollout.is_promoted()) {
-                _ if pause.for_traffic => (BlockerCode::TooLittleTraffic, "resume"),
-                (true, false) => (BlockerCode::Breached, "abort"),
-                (true, true) => (BlockerCode::Breached, "rollback"),
-                (false, _) => (BlockerCode::Paused, "resume"),
-            };
-            blocker(code, &pause.reason, self.command(verb))
-        });
-        let locked = self
-            .holding_lock()
-            .map(|lock| blocker(BlockerCode::Locked, format!("the config is {lock}"), None));
-        let mut blockers: Vec<_> = frozen.chain(paused).chain(locked).collect();
+        let mut blockers = Vec::new();
+        if let Some(why) = &self.ledger.frozen {
+            blockers.push(blocker(Frozen, why, self.command("confirm")));
+        }
+        blockers.extend(rollout.paused().map(|pause| match &pause.reason {
+            why if pause.for_traffic => blocker(TooLittleTraffic, why, self.command("resume")),
+            why if pause.after_breach => blocker(Breached, why, self.stop_command(rollout)),
+            why => blocker(Paused, why, self.command("resume")),
+        }));
+        if let Some(lock) = self.holding_lock() {
+            blockers.push(blocker(Locked, format!("the config is {lock}"), None));
+        }
         blockers.extend(self.phase_blockers(rollout, env));
         self.advise(rollout, &mut blockers, env);
         blockers
@@ -69,31 +86,18 @@ impl Config {
     }
 
     fn start_blockers(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
-        let too_few = self
-            .membership
-            .shortage(rollout.plan(), &self.ledger)
-            .map(|(have, need)| {
-                let message = format!("{have} of the {need} instances needed have registered");
-                let remedy = Some(format!("quorate agent {} --help", self.name));
-                Blocker {
-                    have,
-                    need,
-                    ..blocker(BlockerCode::TooFewInstances, message, remedy)
-                }
-            });
-        let unmet = self.unmet_dependencies(rollout, env);
-        let unapproved = rollout.awaits_approval().then(|| {
-            let message = format!(
-                "generation {} needs a second token's approval",
-                rollout.generation()
-            );
-            blocker(
-                BlockerCode::AwaitingApproval,
-                message,
-                self.command("approve"),
-            )
-        });
-        unapproved.into_iter().chain(too_few).chain(unmet).collect()
+        let (mut blockers, generation) = (Vec::new(), rollout.generation());
+        if rollout.awaits_approval() {
+            let message = format!("generation {generation} needs a second token's approval");
+            blockers.push(blocker(AwaitingApproval, message, self.command("approve")));
+        }
+        if let Some((have, need)) = self.membership.shortage(rollout.plan(), &self.ledger) {
+            let message = format!("{have} of the {need} instances needed have registered");
+            let remedy = Some(format!("quorate agent {} --help", self.name));
+            blockers.push(blocker(TooFewInstances, message, remedy).counting(have, need));
+        }
+        blockers.extend(self.unmet_dependencies(rollout, env));
+        blockers
     }
 
     fn stage_blockers(&self, rollout: &Rollout, advanced: bool, env: &Env) -> Vec<Blocker> {
@@ -105,7 +109,7 @@ impl Config {
         let mut blockers = self.unready(rollout, env);
         if rollout.is_manual() {
             let (message, remedy) = ("this stage is manual", self.command("advance"));
-            blockers.push(blocker(BlockerCode::ManualStage, message, remedy));
+            blockers.push(blocker(ManualStage, message, remedy));
         } else if blockers.is_empty() && !advanced {
             blockers.extend(self.baking(rollout, env));
         }
@@ -114,10 +118,10 @@ impl Config {
 
     fn promotion_blockers(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
         let count = self.promotion_count(rollout, env);
-        let mut blockers = self.shortfalls(rollout, &count, true);
+        let mut blockers = self.shortfalls(rollout, &count);
         if count.report.groups.is_empty() {
             let (message, remedy) = ("every member was retired", self.command("abort"));
-            blockers.push(blocker(BlockerCode::TooFewInstances, message, remedy));
+            blockers.push(blocker(TooFewInstances, message, remedy));
         }
         blockers.extend(self.unmet_dependencies(rollout, env));
         blockers.extend(self.doubts(rollout, env));
@@ -135,16 +139,12 @@ impl Config {
 
     /// The blockers that keep a stage from starting its bake, and from ending once it has baked.
     pub(super) fn unready(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
-        let is_shadow = rollout.is_shadow();
-        let mut blockers = self.shortfalls(rollout, &self.phase_count(rollout, env), !is_shadow);
-        if !is_shadow {
+        let mut blockers = self.shortfalls(rollout, &self.phase_count(rollout, env));
+        if !rollout.is_shadow() {
             blockers.extend(self.doubts(rollout, env));
-            if self.unconverted > 0 {
-                let message = format!(
-                    "{} in-place instances wait for their turn",
-                    self.unconverted
-                );
-                blockers.push(blocker(BlockerCode::Converting, message, None));
+            if let waiting @ 1.. = self.unconverted {
+                let message = format!("{waiting} in-place instances wait for their turn");
+                blockers.push(blocker(Converting, message, None));
             }
         }
         blockers
@@ -152,16 +152,13 @@ impl Config {
 
     fn baking(&self, rollout: &Rollout, env: &Env) -> Option<Blocker> {
         let (what, whole) = match rollout.stage() {
-            Some((_, stage)) => ("the stage bakes", stage.bake),
+            Some(stage) => ("the stage bakes", stage.bake),
             None => ("budgets stay armed", rollout.plan().guard),
         };
         let left = rollout.remaining(env.now).unwrap_or(whole);
         let message = format!("{what} for another {}", left.whole_secs());
-        (left > Span::ZERO).then(|| Blocker {
-            have: (whole - left).duration().as_secs(),
-            need: whole.whole_secs().duration().as_secs(),
-            ..blocker(BlockerCode::Baking, message, None)
-        })
+        let [have, need] = [whole - left, whole.whole_secs()].map(|span| span.duration().as_secs());
+        (left > Span::ZERO).then(|| blocker(Baking, message, None).counting(have, need))
     }
 
     fn unmet_dependencies(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
@@ -174,12 +171,8 @@ impl Config {
                     "it requires {config} at generation {need} or later, and {have} is active"
                 );
                 let remedy = Some(format!("quorate status {config}"));
-                let unmet = blocker(BlockerCode::DependencyNotActive, message, remedy);
-                blockers.push(Blocker {
-                    have: have.get(),
-                    need: need.get(),
-                    ..unmet
-                });
+                let unmet = blocker(DependencyNotActive, message, remedy);
+                blockers.push(unmet.counting(have.get(), need.get()));
             }
         }
         blockers

@@ -8,7 +8,7 @@ use super::{Config, rollout::Rollout, roster::Instance};
 use crate::{
     control::env::Env,
     protocol::{Lifecycle, Outgoing},
-    rollouts::Membership,
+    rollouts::{Group, Membership},
     values::{Generation, InstanceName, Role, Weight},
 };
 
@@ -54,11 +54,7 @@ impl Config {
     /// more.
     pub(super) fn measure(&self, membership: &Membership, capacity: &mut Capacity) {
         if capacity.is_empty() {
-            for member in membership
-                .members
-                .values()
-                .filter(|member| member.weight > 0)
-            {
+            for member in membership.within(&Group::Weight) {
                 *capacity.entry(member.role.clone()).or_default() += u64::from(member.weight);
             }
         }
@@ -77,16 +73,11 @@ impl Config {
     ) -> Bounds {
         let holders = traffic_weight(self.roster.iter(), &holds);
         let converted = traffic_weight(self.roster.in_place(), &holds);
-        let share = |(role, total)| {
-            (
-                Weight::ratio(holders.get(role).copied().unwrap_or(0), total),
-                role,
-            )
-        };
-        let scarcest = capacity
+        let share = |role, total| Weight::ratio(*holders.get(role).unwrap_or(&0), total);
+        let shares = capacity
             .iter()
-            .map(|(role, total)| share((role, *total)))
-            .min();
+            .map(|(role, total)| (share(role, *total), role));
+        let scarcest = shares.min();
         Bounds {
             floor: Weight::ratio(converted.values().sum(), capacity.values().sum()),
             ceiling: scarcest.map_or(Weight::ZERO, |(share, _)| share),
@@ -97,24 +88,18 @@ impl Config {
     /// The bounds that follow from the instances that serve the candidate at present.
     pub(super) fn present_bounds(&self, capacity: &Capacity, candidate: Generation) -> Bounds {
         self.bounds(capacity, |_, instance| {
-            let is_meant =
-                !instance.profile().is_in_place() || instance.record.pinned == Some(candidate);
-            is_meant && instance.serves(candidate)
+            instance.may_hold(candidate) && instance.serves(candidate)
         })
     }
 
     pub(super) fn reweigh(&mut self, env: &Env) {
         // A first release takes no traffic until it is active.
-        let Some(rollout) = self
-            .ledger
-            .candidacy()
-            .filter(|_| self.ledger.active.is_some())
-        else {
+        let (Some(rollout), Some(_)) = (self.ledger.candidacy(), self.ledger.active()) else {
             return;
         };
         let mut capacity = rollout.capacity().clone();
         self.measure(&self.membership, &mut capacity);
-        let effective = match self.urgent_candidate() {
+        let effective = match self.ledger.urgent_candidate() {
             // No loss of instances gives traffic back to the generation that an emergency replaced.
             Some(_) => self.urgent_weight(rollout, env).max(rollout.effective()),
             None => self
@@ -129,24 +114,17 @@ impl Config {
     /// Keeps the outgoing generation routable while some instance holds it and not the active one.
     /// While the active one's holders would get more than twice their usual load, the outgoing one
     /// serves the overflow.
-    pub(super) fn wind_down_outgoing(&mut self) {
-        let (Some(Outgoing { generation, .. }), Some(active)) =
-            (self.ledger.outgoing, self.ledger.active())
-        else {
-            return self.ledger.set_outgoing(None);
-        };
+    pub(super) fn next_outgoing(&self) -> Option<Outgoing> {
+        let (generation, active) = (self.ledger.outgoing()?, self.ledger.active()?);
         let is_relieved = |next: &Rollout| !next.is_urgent() || next.effective() == Weight::FULL;
         if self.ledger.is_urgent(generation) && !self.ledger.candidacy().is_none_or(is_relieved) {
             // One emergency follows another, whose switch must stay on until the next one has loaded.
             let spill = Weight::FULL;
-            return self
-                .ledger
-                .set_outgoing(Some(Outgoing { generation, spill }));
+            return Some(Outgoing { generation, spill });
         }
         let sum = |counts: &dyn Fn(&Instance) -> bool| {
-            traffic_weight(self.roster.iter(), |_, instance| counts(instance))
-                .values()
-                .sum::<u64>()
+            let weights = traffic_weight(self.roster.iter(), |_, instance| counts(instance));
+            weights.values().sum::<u64>()
         };
         let behind = sum(&|instance| instance.serves(generation) && !instance.serves(active));
         let ahead = sum(&|instance| instance.serves(active));
@@ -159,11 +137,10 @@ impl Config {
             );
             instance.profile().stops_predecessor && instance.serves(generation) && is_outdated
         });
-        let outgoing = (behind + may_be_behind > 0).then(|| Outgoing {
+        (behind + may_be_behind > 0).then(|| Outgoing {
             generation,
             spill: Weight::ratio(behind.saturating_sub(ahead), behind + ahead),
-        });
-        self.ledger.set_outgoing(outgoing);
+        })
     }
 }
 

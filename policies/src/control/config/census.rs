@@ -51,11 +51,12 @@ impl Config {
         }
     }
 
-    fn fault(&self, status: &GenerationStatus) -> Option<NoEvidence> {
-        let content = self.ledger.content(status.generation);
+    /// What is wrong with a generation that an instance has applied.
+    pub(super) fn fault(&self, status: &GenerationStatus) -> Option<NoEvidence> {
+        let digest = self.ledger.digest(status.generation);
         if !status.state.is_applied() {
             None
-        } else if content.is_some_and(|content| content.digest != status.digest) {
+        } else if digest.is_some_and(|digest| digest != status.digest) {
             Some(NoEvidence::WrongDigest)
         } else {
             (!status.state.is_healthy()).then_some(NoEvidence::Unhealthy)

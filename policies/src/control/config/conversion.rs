@@ -73,6 +73,7 @@ impl Config {
         let mut turns = BTreeMap::<Pool, u64>::new();
         let mut queue = Vec::new();
         let mut side_by_side = Vec::new();
+        let active = self.ledger.active();
         for (name, instance) in self.roster.iter() {
             let profile = instance.profile();
             let is_converted = is_converted(name, instance) && !instance.has_left();
@@ -88,14 +89,10 @@ impl Config {
                     let turn = turns.entry(pools(instance)[1]).or_default();
                     *turn += 1;
                     // One that cannot even load the active generation would reject any candidate.
-                    let active = self.ledger.active();
                     let is_broken =
-                        !is_converted && active.is_some_and(|active| instance.has_rejected(active));
-                    queue.push((
-                        (!is_converted, is_broken, Reverse(rank), *turn),
-                        name,
-                        profile,
-                    ));
+                        !is_converted && active.is_some_and(|one| instance.has_rejected(one));
+                    let order = (!is_converted, is_broken, Reverse(rank), *turn);
+                    queue.push((order, name, profile));
                 }
                 Some(_) => {
                     carriers.side_by_side += u64::from(profile.weight);
@@ -122,9 +119,7 @@ impl Config {
         queue.retain(|(_, name, _)| !chosen.contains(name));
         for ((is_new, ..), name, profile) in queue {
             let carriers = roles.entry(&profile.role).or_default();
-            let total = carriers
-                .all
-                .max(capacity.get(&profile.role).copied().unwrap_or(0));
+            let total = carriers.all.max(*capacity.get(&profile.role).unwrap_or(&0));
             if carriers.chosen + if is_new { carriers.side_by_side } else { 0 } < weight.of(total) {
                 carriers.chosen += u64::from(profile.weight);
                 chosen.insert(name);
@@ -136,28 +131,22 @@ impl Config {
     /// Lists the in-place instances that should switch, each with the generation that it should
     /// hold.
     fn moves(&self) -> Vec<(&InstanceName, &Instance, Generation)> {
-        let candidacy = self.ledger.candidacy().map(|rollout| {
-            let candidate = rollout.generation();
-            let weight = if *rollout.phase() == Phase::Quorum {
-                Weight::FULL
-            } else {
-                rollout.requested()
+        let mut chosen = BTreeSet::new();
+        if let Some(rollout) = self.ledger.candidacy() {
+            let weight = match rollout.phase() {
+                Phase::Quorum => Weight::FULL,
+                _ => rollout.requested(),
             };
-            let is_pinned = |_: &_, instance: &Instance| instance.record.pinned == Some(candidate);
-            let mut chosen = self.choose(is_pinned, &rollout.reach(), weight, rollout.capacity());
-            if rollout.paused().is_some() || self.holding_lock().is_some() {
-                chosen.retain(|name| self.roster[*name].record.pinned == Some(candidate));
+            let is_pinned = |_: &_, one: &Instance| one.record.pinned == Some(rollout.generation());
+            chosen = self.choose(is_pinned, &rollout.reach(), weight, rollout.capacity());
+            if self.is_held(rollout) {
+                chosen.retain(|name| is_pinned(name, &self.roster[*name]));
             }
-            (candidate, chosen)
-        });
+        }
         let mut moves = Vec::new();
         for (name, instance) in self.roster.in_place() {
-            let chosen = candidacy
-                .as_ref()
-                .filter(|(_, chosen)| chosen.contains(name));
-            let place = chosen
-                .map(|(candidate, _)| *candidate)
-                .or(self.ledger.active());
+            let candidate = self.ledger.candidate().filter(|_| chosen.contains(name));
+            let place = candidate.or(self.ledger.active());
             if let Some(place) = place.filter(|place| instance.record.pinned != Some(*place)) {
                 moves.push((name, instance, place));
             }
@@ -181,11 +170,7 @@ impl Config {
 
     fn loads(&self, env: &Env) -> BTreeMap<Pool<'_>, Load> {
         let mut loads = BTreeMap::<Pool, Load>::new();
-        for (_, instance) in self
-            .roster
-            .in_place()
-            .filter(|(_, instance)| instance.is_live())
-        {
+        for (_, instance) in self.roster.in_place().filter(|(_, one)| one.is_live()) {
             for pool in pools(instance) {
                 let load = loads.entry(pool).or_default();
                 load.size += 1;
@@ -202,7 +187,7 @@ impl Config {
             self.unconverted = 0;
             return;
         }
-        if let Some(urgent) = self.urgent_candidate() {
+        if let Some(urgent) = self.ledger.urgent_candidate() {
             return self.convert_urgently(urgent, env);
         }
         let mut loads = self.loads(env);
@@ -216,16 +201,10 @@ impl Config {
             let is_free = !instance.is_live()
                 || !instance.record.status.generations.iter().any(works)
                 || self.is_switching(instance, env);
-            let share = if self.ledger.candidate() == Some(place) {
-                4
-            } else {
-                2
-            };
-            let has_room = |pool| {
-                loads
-                    .get(pool)
-                    .is_none_or(|load: &Load| load.switching < (load.size / share).max(1))
-            };
+            let is_candidate = self.ledger.candidate() == Some(place);
+            let share = if is_candidate { 4 } else { 2 };
+            let is_full = |load: &Load| load.switching >= (load.size / share).max(1);
+            let has_room = |pool| !loads.get(pool).is_some_and(is_full);
             if is_free || pools(instance).iter().all(has_room) {
                 started.push((name.clone(), place));
                 for pool in pools(instance).into_iter().filter(|_| !is_free) {
@@ -233,8 +212,7 @@ impl Config {
                 }
             }
         }
-        let unconverted = (moves.len() - started.len()) as u64;
-        self.unconverted = unconverted;
+        self.unconverted = (moves.len() - started.len()) as u64;
         for (name, place) in started {
             self.roster.pin(&name, place, &self.ledger, env);
         }

@@ -1,6 +1,6 @@
 //! Deletes a config. Its history and its counters stay.
 
-use super::{Author, Config, blame::Blame, require_reason};
+use super::{Answer, Author, Config, blame::Blame, require_reason};
 use crate::{
     control::env::Env,
     protocol::{EventKind, Refusal, RolloutState},
@@ -12,13 +12,13 @@ impl Config {
         self.ledger.deleted && self.roster.is_empty()
     }
 
-    pub(super) fn delete(&mut self, author: Author, env: &Env) -> Result<String, Refusal> {
+    pub(super) fn delete(&mut self, author: Author, env: &Env) -> Answer {
         let name = self.name.clone();
         require_reason(author.reason, "a delete")?;
         if self.is_deleted() {
             return Err(Refusal::UnknownConfig(name));
         }
-        if let Some((live, _)) = self.roster.iter().find(|(_, one)| one.is_live()) {
+        if let Some((live, _)) = self.roster.live().next() {
             return Err(Refusal::WrongState(format!(
                 "{name} has live instances, such as {live}: stop them first"
             )));
@@ -30,7 +30,6 @@ impl Config {
         }
         self.ledger.delete();
         let message = format!("deleted {name} and its files");
-        self.ledger.log(EventKind::Deleted, author, &message, env);
-        Ok(message)
+        Ok(self.ledger.log(EventKind::Deleted, author, &message, env))
     }
 }

@@ -1,16 +1,10 @@
 //! Works out each instance's assignment from the part of the ledger that all of them share.
 
-use super::{
-    Config,
-    ledger::Ledger,
-    rollout::{Reach, Rollout},
-    roster::Instance,
-    table,
-};
+use super::{Config, ledger::Ledger, rollout::Reach, roster::Instance, table};
 use crate::{
     control::env::Env,
-    protocol::{Assigned, Assignment, Goal, Lifecycle, Refusal},
-    values::{BootId, Generation, InstanceName, MembershipEpoch, RolloutEpoch, Version},
+    protocol::{Assigned, Assignment, Goal, Refusal},
+    values::{BootId, Generation, InstanceName, MembershipEpoch, Revision, RolloutEpoch},
 };
 
 /// The part of the ledger that assignments are made from. Instances are woken only when this
@@ -35,25 +29,19 @@ pub(super) struct Directive {
 
 impl From<&Ledger> for Directive {
     fn from(ledger: &Ledger) -> Self {
-        let outgoing = ledger.outgoing.map(|outgoing| outgoing.generation);
+        let lingering = ledger.lingering.keys().rev().copied();
         Self {
             membership_epoch: ledger.membership_epoch,
             rollout_epoch: ledger.rollout_epoch,
             active: ledger.active(),
             candidate: ledger
                 .candidacy()
-                .map(|rollout| (rollout.generation(), rollout.reach())),
-            leaving: outgoing
-                .into_iter()
-                .chain(ledger.lingering.keys().rev().copied())
-                .collect(),
+                .map(|one| (one.generation(), one.reach())),
+            leaving: ledger.outgoing().into_iter().chain(lingering).collect(),
             predecessor: ledger.predecessor().map(|target| target.generation),
-            urgent: ledger
-                .candidacy()
-                .filter(|one| one.is_urgent() && !one.is_shadow())
-                .map(Rollout::generation),
+            urgent: ledger.urgent_candidate(),
             mandatory: table::routing(ledger).mandatory(),
-            is_in_guard: ledger.rollout.as_ref().is_some_and(Rollout::is_promoted),
+            is_in_guard: ledger.is_in_guard(),
         }
     }
 }
@@ -73,41 +61,22 @@ impl Directive {
     fn wishes(&self, instance: &Instance, current: Option<Generation>) -> Vec<(Generation, bool)> {
         // A worker acts on whatever it applies, so it keeps no old generation running.
         let is_routed = instance.profile().address.is_some();
-        let holds = |generation: &&Generation| {
-            is_routed
-                && instance
-                    .state_of(**generation)
-                    .is_some_and(Lifecycle::is_applied)
-        };
-        let wanted = [current, self.active]
-            .into_iter()
-            .flatten()
-            .map(|generation| {
-                (
-                    generation,
-                    is_routed || self.urgent.is_none() || Some(generation) == current,
-                )
-            });
-        wanted
-            .chain(self.candidate_for(instance))
-            .chain(
-                self.leaving
-                    .iter()
-                    .filter(holds)
-                    .map(|generation| (*generation, true)),
-            )
-            .chain(self.predecessor.map(|generation| (generation, is_routed)))
-            .collect()
+        let applies_active = is_routed || self.urgent.is_none();
+        let mut wishes = Vec::from_iter(current.map(|current| (current, true)));
+        wishes.extend(self.active.map(|active| (active, applies_active)));
+        wishes.extend(self.candidate_for(instance));
+        let leaving = self.leaving.iter().copied();
+        let held = leaving.filter(|one| is_routed && instance.has_applied(*one));
+        wishes.extend(held.map(|generation| (generation, true)));
+        wishes.extend(self.predecessor.map(|generation| (generation, is_routed)));
+        wishes
     }
 }
 
 impl Config {
-    pub fn assignment_version(&self, name: &InstanceName, committed: Version) -> Option<Version> {
-        let revision = self.roster.get(name)?.assigned_at.max(self.directed_at);
-        Some(Version {
-            revision,
-            ..committed
-        })
+    /// The revision at which the instance's assignment last changed.
+    pub fn assigned_at(&self, name: &InstanceName) -> Option<Revision> {
+        Some(self.roster.get(name)?.assigned_at.max(self.directed_at))
     }
 
     pub fn assignment(
@@ -122,14 +91,13 @@ impl Config {
         if instance.record.boot != *boot {
             return Err(Refusal::Superseded(instance.record.boot.clone()));
         }
-        let current = self.current_for(instance);
         Ok(Assignment {
             version: env.version_at(instance.assigned_at.max(self.directed_at)),
             membership_epoch: directive.membership_epoch,
             rollout_epoch: directive.rollout_epoch,
             active: directive.active,
-            current,
-            generations: self.generations_for(instance, current, env),
+            current: self.current_for(instance),
+            generations: self.generations_for(instance, env),
             drain_confirmed: instance.record.drain_confirmed,
             lease_ms: env.settings.lease.millis(),
             enclosure: None,
@@ -157,34 +125,26 @@ impl Config {
     fn running_goal(&self, instance: &Instance, generation: Generation, env: &Env) -> Goal {
         let (directive, profile) = (&self.directive, instance.profile());
         let is_predecessor = directive.predecessor == Some(generation);
-        if !profile.stops_predecessor || profile.is_in_place() {
-            Goal::Apply
-        } else if directive
-            .mandatory
-            .is_some_and(|urgent| generation < urgent)
-        {
+        let pin_for = if !profile.stops_predecessor || profile.is_in_place() {
+            return Goal::Apply;
+        } else if Some(generation) < directive.mandatory {
             // Its background work must not go on doing what the emergency is meant to stop.
-            let pin_for_ms = env.settings.lease.millis();
-            Goal::Standby { pin_for_ms }
+            env.settings.lease
         } else if is_predecessor && !directive.is_in_guard {
-            let pin_for_ms = env.routers.longest_pin(&self.name).millis();
-            Goal::Standby { pin_for_ms }
+            env.routers.longest_pin(&self.name)
         } else if !is_predecessor && directive.leaving.contains(&generation) {
             // It cannot be required any more, so it is needed only until routers have heard that.
-            let pin_for_ms = env.settings.lease.millis();
-            Goal::Standby { pin_for_ms }
+            env.settings.lease
         } else {
-            Goal::Apply
-        }
+            return Goal::Apply;
+        };
+        let pin_for_ms = pin_for.millis();
+        Goal::Standby { pin_for_ms }
     }
 
     /// Applies as many of the wished generations as the instance has room for, and stages the rest.
-    fn generations_for(
-        &self,
-        instance: &Instance,
-        current: Option<Generation>,
-        env: &Env,
-    ) -> Vec<Assigned> {
+    fn generations_for(&self, instance: &Instance, env: &Env) -> Vec<Assigned> {
+        let current = self.current_for(instance);
         let mut room = if instance.profile().is_in_place() {
             current.iter().count()
         } else {

@@ -1,10 +1,7 @@
 //! Estimates how long a rollout will take, from its bakes and the config's recent traffic.
 
 use super::{Config, rollout::Rollout};
-use crate::{
-    rollouts::Plan,
-    values::{Span, Timestamp, Weight},
-};
+use crate::values::{Span, Timestamp, Weight};
 
 /// Past this age, the older half of the measurement is forgotten.
 const WINDOW: Span = Span::from_secs(600);
@@ -67,14 +64,6 @@ impl Forecast {
     }
 }
 
-/// How many requests the pointer waits for under `plan`.
-pub(super) fn sample_size(plan: &Plan, takes_traffic: bool) -> u64 {
-    match takes_traffic && !plan.stages().is_empty() {
-        true => plan.budget.min_requests,
-        false => 0,
-    }
-}
-
 impl Config {
     pub fn count_requests(&mut self, requests: u64) {
         self.request_rate.requests += requests as f64;
@@ -83,27 +72,22 @@ impl Config {
     /// How long the rollout will take to promote, unless a person or a lack of traffic decides that.
     pub(super) fn estimate(&self, rollout: &Rollout, now: Timestamp) -> Option<Span> {
         let plan = rollout.plan();
-        let ahead = plan.stages().get(rollout.stages_begun()..)?;
-        let is_held = rollout.paused().is_some_and(|pause| !pause.for_traffic)
+        let ahead = plan.stages().get(rollout.stages_begun().len()..)?;
+        let awaits_person = rollout.paused().is_some_and(|pause| !pause.for_traffic)
             || rollout.awaits_approval()
-            || self.holding_lock().is_some();
-        if is_held
-            || rollout.is_promoted()
+            || self.holding_lock().is_some()
             || rollout.is_manual()
-            || ahead.iter().any(|one| one.manual)
-        {
+            || ahead.iter().any(|one| one.manual);
+        if awaits_person || rollout.is_promoted() {
             return None;
         }
-        let bake = rollout.stage().map_or(Span::ZERO, |(_, stage)| stage.bake);
+        let bake = rollout.stage().map_or(Span::ZERO, |stage| stage.bake);
         let present = (rollout.remaining(now).unwrap_or(bake), rollout.effective());
-        let ahead = ahead
-            .iter()
-            .map(|one| (one.bake + plan.quorum.health_window, one.weight));
-        let need = sample_size(
-            plan,
-            self.membership.takes_traffic() && !rollout.is_waived(),
-        );
-        let missing = need.saturating_sub(self.analysis.totals().candidate().requests);
+        let window = plan.quorum.health_window;
+        let ahead = ahead.iter().map(|one| (one.bake + window, one.weight));
+        let missing = self
+            .sample_doubt(rollout)
+            .map_or(0, |doubt| doubt.need - doubt.have);
         let stages = [present].into_iter().chain(ahead);
         let forecast = Forecast::new(stages, missing, self.request_rate.per_second(now));
         forecast.total().filter(|total| *total > Span::ZERO)

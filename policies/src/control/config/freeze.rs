@@ -5,7 +5,7 @@
 //! issued. That freezes only the config that the peer reports on, since the peer may be wrong.
 
 use super::{
-    Author, Config,
+    Answer, Author, Config,
     blame::Blame,
     ledger::{Move, Target},
 };
@@ -29,10 +29,8 @@ impl Config {
     }
 
     pub(super) fn check_not_frozen(&self) -> Result<(), Refusal> {
-        self.ledger
-            .frozen
-            .clone()
-            .map_or(Ok(()), |why| Err(Refusal::Frozen(why)))
+        let why = self.ledger.frozen.clone();
+        why.map_or(Ok(()), |why| Err(Refusal::Frozen(why)))
     }
 
     /// Refuses while a router should keep the table that it has. If that table `is_foreign`, which
@@ -40,8 +38,7 @@ impl Config {
     pub fn check_routable(&self, is_foreign: bool) -> Result<(), Refusal> {
         self.check_not_frozen()?;
         // An in-place instance holds one generation, which in a rollout need not be the active one.
-        let outgoing = self.ledger.outgoing.map(|outgoing| outgoing.generation);
-        let others = [self.ledger.candidate(), outgoing];
+        let others = [self.ledger.candidate(), self.ledger.outgoing()];
         let is_served = |active| {
             let mut heard = self.roster.values().filter(|one| one.heard_at.is_some());
             heard.any(|one| {
@@ -113,11 +110,7 @@ impl Config {
     ) -> Result<(), Refusal> {
         check_plausible(seen, env)?;
         let is_own = seen.shares_store(env.committed);
-        let is_overruled = self.is_vouched_for
-            || self
-                .ledger
-                .confirmed
-                .is_some_and(|since| seen.incarnation < since);
+        let is_overruled = self.is_vouched_for || Some(seen.incarnation) < self.ledger.confirmed;
         if is_own && !is_overruled {
             if env.lineage.is_behind(seen, env.committed) {
                 let why = format!("{peer} is ahead of the store, at version {seen}");
@@ -146,27 +139,21 @@ impl Config {
 
     /// Lets the config move again. Peers that are ahead follow it under a greater incarnation.
     pub(super) fn unfreeze(&mut self, author: Author, message: &str, env: &Env) {
-        let present = env.pending.incarnation;
+        let present = env.pending().incarnation;
         let incarnation = match self.ledger.peer_incarnation.filter(|peer| *peer >= present) {
             Some(peer) => peer.next().max(Incarnation::new(env.now.millis())),
             None => present,
         };
         self.ledger.unfreeze(incarnation);
-        self.ledger.skip_to(Generation::new(
-            self.ledger.latest.get().saturating_add(SKIPPED),
-        ));
+        let latest = self.ledger.latest.get().saturating_add(SKIPPED);
+        self.ledger.skip_to(Generation::new(latest));
         self.ledger.log(EventKind::Confirmed, author, message, env);
         self.is_vouched_for = true;
     }
 
     /// Unfreezes the config with the pointer where it is, or at `to`. A rollout that the store
     /// remembers may long have ended, so it is dropped.
-    pub(super) fn confirm(
-        &mut self,
-        to: Option<Generation>,
-        author: Author,
-        env: &Env,
-    ) -> Result<String, Refusal> {
+    pub(super) fn confirm(&mut self, to: Option<Generation>, author: Author, env: &Env) -> Answer {
         if self.ledger.frozen.is_none() {
             return Err(Refusal::WrongState(format!(
                 "{} is not frozen, so there is nothing to confirm",
@@ -194,13 +181,7 @@ impl Config {
 }
 
 fn check_plausible(seen: Version, env: &Env) -> Result<(), Refusal> {
-    let latest = (env.now + CLOCK_ERROR)
-        .millis()
-        .max(env.pending.incarnation.get());
-    if seen.shares_store(env.committed) && seen.incarnation.get() > latest {
-        return Err(Refusal::Invalid(format!(
-            "no registry has issued version {seen}"
-        )));
-    }
-    Ok(())
+    let latest = Incarnation::new((env.now + CLOCK_ERROR).millis()).max(env.pending().incarnation);
+    let is_plausible = !seen.shares_store(env.committed) || seen.incarnation <= latest;
+    is_plausible.ok_or_else(|| Refusal::Invalid(format!("no registry has issued version {seen}")))
 }

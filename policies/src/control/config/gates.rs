@@ -41,10 +41,7 @@ impl Gates {
     /// Why `gate` holds the rollout, unless its latest reading is fresh and within bounds.
     pub fn doubt(&self, gate: &Gate, now: Timestamp) -> Option<Blocker> {
         let name = &gate.name;
-        let state = self
-            .0
-            .get(name)
-            .filter(|state| now - state.at <= GATE_FRESH);
+        let state = self.0.get(name).filter(|one| now - one.at <= GATE_FRESH);
         if let Some(state) = state
             && let Some(value) = state.reading.value
         {
@@ -53,10 +50,8 @@ impl Gates {
             return Some(blocker(BlockerCode::GateOutOfBounds, message, None));
         }
         let why = state.and_then(|state| state.reading.error.as_deref());
-        let message = format!(
-            "gate {name} has no data: {}",
-            why.unwrap_or("no answer yet")
-        );
+        let why = why.unwrap_or("no answer yet");
+        let message = format!("gate {name} has no data: {why}");
         Some(blocker(BlockerCode::GateWithoutData, message, None))
     }
 
@@ -103,20 +98,11 @@ pub struct GateQuery {
 
 impl Config {
     pub fn gate_queries(&self) -> Vec<GateQuery> {
-        let Some(rollout) = self
-            .ledger
-            .rollout
-            .as_ref()
-            .filter(|rollout| !rollout.is_shadow())
-        else {
+        let Some(rollout) = self.ledger.rollout.as_ref().filter(|one| !one.is_shadow()) else {
             return Vec::new();
         };
         let generation = rollout.generation();
-        let predecessor = self
-            .ledger
-            .retained
-            .get(&generation)
-            .and_then(|kept| kept.predecessor);
+        let predecessor = self.ledger.predecessor_of(generation);
         let fill = |gate: &Gate| GateQuery {
             config: self.name.clone(),
             generation,
@@ -132,11 +118,8 @@ impl Config {
     pub fn read_gate(&mut self, query: &GateQuery, answer: Result<f64, String>, now: Timestamp) {
         if let Some(rollout) = &self.ledger.rollout
             && rollout.generation() == query.generation
-            && let Some(gate) = rollout
-                .plan()
-                .gate
-                .iter()
-                .find(|gate| gate.name == query.name)
+            && let gates = &rollout.plan().gate
+            && let Some(gate) = gates.iter().find(|gate| gate.name == query.name)
         {
             self.analysis.gates.record(gate, answer, now);
             self.needs_step = true;

@@ -78,6 +78,9 @@ use crate::{
 
 const MAX_TEXT_BYTES: usize = 4096;
 
+/// What an order did, in a sentence, or why it was refused.
+type Answer = Result<String, Refusal>;
+
 #[derive(Debug)]
 pub(crate) struct Config {
     name: ConfigName,
@@ -114,7 +117,7 @@ impl Config {
         };
         Self {
             ledger: Ledger::new(name.clone(), blank),
-            roster: Roster::new(name.clone()),
+            roster: Roster::default(),
             name,
             membership: Members::default(),
             analysis: Default::default(),
@@ -166,11 +169,14 @@ fn require_reason<'a>(reason: Option<&'a str>, what: &str) -> Result<&'a str, Re
     given.ok_or_else(|| Refusal::Invalid(format!("{what} needs a reason: pass --reason")))
 }
 
+/// Refuses a caller who expected another generation than the `actual` one.
+fn check_generation(expected: Option<Generation>, actual: Generation) -> Result<(), Refusal> {
+    let expected = expected.unwrap_or(actual);
+    (expected == actual).ok_or(Refusal::OtherGeneration { expected, actual })
+}
+
 fn check_length(text: Option<&str>) -> Result<(), Refusal> {
-    if text.is_some_and(|text| text.len() > MAX_TEXT_BYTES) {
-        return Err(Refusal::Invalid(
-            "a reason, message or build id may be at most 4,096 bytes".to_owned(),
-        ));
-    }
-    Ok(())
+    let fault = "a reason, message or build id may be at most 4,096 bytes";
+    let fits = text.is_none_or(|text| text.len() <= MAX_TEXT_BYTES);
+    fits.ok_or_else(|| Refusal::Invalid(fault.to_owned()))
 }

@@ -1,7 +1,7 @@
 //! Carries out what operators and controllers ask of a config.
 
 use super::{
-    Author, Config,
+    Answer, Author, Config,
     blame::Blame,
     ledger::Target,
     planning,
@@ -9,16 +9,17 @@ use super::{
 };
 use crate::{
     control::env::Env,
-    protocol::{Action, Actor, Done, EventKind, Order, Refusal, RolloutState},
-    rollouts::{Plan, Preview},
+    protocol::{
+        Action, Actor, Blocker, BlockerCode, Done, EventKind, Order, Refusal, RolloutState,
+    },
+    rollouts::{Plan, Preview, Stage},
     values::{Digest, Generation, Span, Weight},
 };
 
-const MAX_PREVIEWS: usize = 100;
 const LONGEST_PREVIEW: Span = Span::from_secs(7 * 86_400);
 
-fn wrong_state<T>(message: String) -> Result<T, Refusal> {
-    Err(Refusal::WrongState(message))
+fn wrong_state<T>(message: impl Into<String>) -> Result<T, Refusal> {
+    Err(Refusal::WrongState(message.into()))
 }
 
 impl Config {
@@ -56,10 +57,8 @@ impl Config {
         if !matches!(action, Action::Rollback { .. }) {
             return Vec::new();
         }
-        let mut live = self.roster.values().filter(|instance| instance.is_live());
-        let in_place = live
-            .any(|instance| instance.profile().is_in_place())
-            .then_some("in-place instances go back in batches");
+        let has_in_place = self.roster.in_place().any(|(_, one)| one.is_live());
+        let in_place = has_in_place.then_some("in-place instances go back in batches");
         let stopped = (self.starts().pending > 0)
             .then_some("instances that had stopped the old generation start it again");
         let warning = |delay| {
@@ -78,17 +77,8 @@ impl Config {
             Action::Abort if self.ledger.candidate().is_some() => {}
             _ => self.check_not_frozen()?,
         }
-        let actual = self
-            .ledger
-            .candidate()
-            .or(self.ledger.active())
-            .unwrap_or_default();
-        if let Some(expected) = order
-            .expect_generation
-            .filter(|expected| *expected != actual)
-        {
-            return Err(Refusal::OtherGeneration { expected, actual });
-        }
+        let actual = self.ledger.candidate().or(self.ledger.active());
+        super::check_generation(order.expect_generation, actual.unwrap_or_default())?;
         // A controller may repeat a weight call. The first call raised the revision, and that must
         // not make the second fail.
         let requested = self.ledger.candidacy().map(|rollout| rollout.requested());
@@ -115,12 +105,9 @@ impl Config {
         if pushes_on && self.holding_lock().is_some() {
             self.check_not_locked()?;
         }
+        let is_below = |stage: &Stage| !stage.manual && rollout.requested() < stage.weight;
         match action {
-            Action::Resume
-                if rollout.stage().is_some_and(|(_, stage)| {
-                    !stage.manual && rollout.requested() < stage.weight
-                }) =>
-            {
+            Action::Resume if rollout.stage().is_some_and(is_below) => {
                 self.check_may_skip(actor, "resume a stage below its weight")
             }
             Action::Waive => self.check_may_skip(actor, "waive the verdict"),
@@ -132,13 +119,7 @@ impl Config {
     }
 
     /// Carries out one action, and returns a sentence that says what happened.
-    fn carry_out(
-        &mut self,
-        action: &Action,
-        actor: Actor,
-        author: Author,
-        env: &Env,
-    ) -> Result<String, Refusal> {
+    fn carry_out(&mut self, action: &Action, actor: Actor, author: Author, env: &Env) -> Answer {
         let running = self.ledger.rollout_mut().ok_or(Refusal::NoRollout);
         match action {
             Action::Weight {
@@ -148,7 +129,7 @@ impl Config {
             Action::Advance => self.advance(author, env),
             Action::Pause => {
                 if running?.paused().is_none() {
-                    self.pause(author, |_| {}, env);
+                    self.pause(author, BlockerCode::Paused, env);
                 }
                 Ok("the rollout is paused".to_owned())
             }
@@ -161,15 +142,12 @@ impl Config {
             Action::Abort => {
                 let has_breached = self.has_breached(env.now);
                 let rollout = self.unpromoted("abort")?;
-                let (generation, is_late) = (
-                    rollout.generation(),
-                    rollout.deadline_in(env.now) == Some(Span::ZERO),
-                );
-                let blame = match is_late && !has_breached {
+                let generation = rollout.generation();
+                let blame = match rollout.is_late(env.now) && !has_breached {
                     true => Blame::Circumstances,
                     false => Blame::for_withdrawing(rollout.is_urgent()),
                 };
-                self.abandon(RolloutState::Aborted, blame, author, env);
+                self.end(RolloutState::Aborted, blame, author, env);
                 Ok(format!("aborted and revoked generation {generation}"))
             }
             Action::Rollback { to } => {
@@ -180,8 +158,7 @@ impl Config {
             Action::Waive => {
                 running?.waive();
                 let message = "waived the minimum sample";
-                self.ledger.log(EventKind::Waived, author, message, env);
-                Ok(message.to_owned())
+                Ok(self.ledger.log(EventKind::Waived, author, message, env))
             }
             Action::Retire(retiree) => self.retire(retiree, author, env),
             Action::DefaultPlan(plan) => self.set_default_plan(plan.as_deref(), author, env),
@@ -198,17 +175,10 @@ impl Config {
         }
     }
 
-    fn add_preview(
-        &mut self,
-        hash: Digest,
-        lasts: Span,
-        author: Author,
-        env: &Env,
-    ) -> Result<String, Refusal> {
+    fn add_preview(&mut self, hash: Digest, lasts: Span, author: Author, env: &Env) -> Answer {
         if lasts == Span::ZERO || lasts > LONGEST_PREVIEW {
-            return Err(Refusal::Invalid(
-                "a preview must last from 1ms to 7days".to_owned(),
-            ));
+            let fault = "a preview must last from 1ms to 7days";
+            return Err(Refusal::Invalid(fault.to_owned()));
         }
         let rollout = self.unpromoted("preview it")?;
         let (generation, until) = (rollout.generation(), env.now + lasts);
@@ -216,40 +186,25 @@ impl Config {
             return wrong_state(format!(
                 "no instance runs generation {generation} yet: see `quorate status`"
             ));
-        } else if rollout
-            .previews()
-            .iter()
-            .filter(|one| one.until > env.now)
-            .count()
-            >= MAX_PREVIEWS
-        {
-            return Err(Refusal::LimitReached(format!(
-                "generation {generation} has reached the limit of 100 previews"
-            )));
         }
-        rollout.add_preview(Preview { hash, until }, env.now);
+        rollout.add_preview(Preview { hash, until }, env.now)?;
         let message =
             format!("created a preview of generation {generation} that lasts until {until}");
-        self.ledger
-            .log(EventKind::PreviewCreated, author, &message, env);
-        Ok(message)
+        Ok(self
+            .ledger
+            .log(EventKind::PreviewCreated, author, &message, env))
     }
 
-    fn set_default_plan(
-        &mut self,
-        plan: Option<&Plan>,
-        author: Author,
-        env: &Env,
-    ) -> Result<String, Refusal> {
+    fn set_default_plan(&mut self, plan: Option<&Plan>, author: Author, env: &Env) -> Answer {
         plan.map_or(Ok(()), |plan| planning::check(plan, env))?;
         self.ledger.set_default_plan(plan.cloned());
         let message = match plan {
             Some(_) => "set the default plan",
             None => "cleared the default plan",
         };
-        self.ledger
-            .log(EventKind::DefaultPlanSet, author, message, env);
-        Ok(message.to_owned())
+        Ok(self
+            .ledger
+            .log(EventKind::DefaultPlanSet, author, message, env))
     }
 
     fn unpromoted(&mut self, verb: &str) -> Result<&mut Rollout, Refusal> {
@@ -270,7 +225,7 @@ impl Config {
         expires_after: Option<Span>,
         author: Author,
         env: &Env,
-    ) -> Result<String, Refusal> {
+    ) -> Answer {
         if weight == Weight::ZERO && self.ledger.candidacy().is_none() {
             // Canary controllers set the weight to 0 at the end of every run, also after a
             // promotion.
@@ -280,21 +235,14 @@ impl Config {
         let rollout = self.unpromoted("set a weight")?;
         let is_paused = rollout.paused().is_some();
         if rollout.is_urgent() {
-            return wrong_state(
-                "an urgent release takes all traffic: abort it to take that back".to_owned(),
-            );
+            return wrong_state("an urgent release takes all traffic: abort it to take that back");
         } else if is_first || rollout.is_shadow() {
-            return wrong_state(
-                "the candidate cannot take traffic yet: see `quorate status`".to_owned(),
-            );
+            return wrong_state("the candidate cannot take traffic yet: see `quorate status`");
         } else if is_paused && weight > rollout.requested() {
-            return wrong_state(
-                "the rollout is paused: resume it before you raise its weight".to_owned(),
-            );
+            return wrong_state("the rollout is paused: resume it before you raise its weight");
         } else if !is_paused && !rollout.is_manual() && *rollout.phase() != Phase::Quorum {
             return wrong_state(
-                "this stage sets its own weight: pause to lower it, or publish with a manual stage"
-                    .to_owned(),
+                "this stage sets its own weight: pause to lower it, or publish with a manual stage",
             );
         }
         let is_repeat = rollout.requested() == weight;
@@ -306,32 +254,26 @@ impl Config {
         Ok(message)
     }
 
-    fn advance(&mut self, author: Author, env: &Env) -> Result<String, Refusal> {
+    fn advance(&mut self, author: Author, env: &Env) -> Answer {
         let rollout = self.unpromoted("advance")?;
         if rollout.paused().is_some() {
-            return wrong_state("the rollout is paused: resume it first".to_owned());
+            return wrong_state("the rollout is paused: resume it first");
         } else if rollout.awaits_approval() {
-            return wrong_state("the rollout awaits approval: see `quorate approve`".to_owned());
+            return wrong_state("the rollout awaits approval: see `quorate approve`");
         }
         let Some(index) = rollout.advance() else {
             let fault = "the rollout waits for evidence and not in a stage: see `quorate status`";
-            return wrong_state(fault.to_owned());
+            return wrong_state(fault);
         };
-        let rollout = self.ledger.rollout.iter();
-        let (number, mut blockers) = (
-            index + 1,
-            rollout.flat_map(|one| self.phase_blockers(one, env)),
-        );
-        let message = match blockers.next() {
-            Some(blocker) => format!(
-                "stage {number} will skip its bake, but has not ended: {}",
-                blocker.message
-            ),
+        let (number, rollout) = (index + 1, self.ledger.rollout.as_ref());
+        let blockers = rollout.map_or_default(|one| self.phase_blockers(one, env));
+        let message = match blockers.first() {
+            Some(Blocker { message, .. }) => {
+                format!("stage {number} will skip its bake, but has not ended: {message}")
+            }
             None => format!("advanced past stage {number}"),
         };
-        drop(blockers);
-        self.ledger.log(EventKind::Advanced, author, &message, env);
-        Ok(message)
+        Ok(self.ledger.log(EventKind::Advanced, author, &message, env))
     }
 
     pub(super) fn rollback_target(&self, to: Option<Generation>) -> Result<Target, Refusal> {
@@ -346,9 +288,9 @@ impl Config {
                 wrong_state(format!("generation {to} is already active"))
             }
             (Some(to), _) => self.way_back_to(to),
-            (None, None) => wrong_state(
-                "no earlier generation is retained: publish the content that you want".to_owned(),
-            ),
+            (None, None) => {
+                wrong_state("no earlier generation is retained: publish the content that you want")
+            }
             (None, Some(further)) if ledger.rolled_back => wrong_state(format!(
                 "{name} was already rolled back: to go further, run `quorate rollback {name} --to {}`",
                 further.generation

@@ -1,13 +1,9 @@
 //! Answers the dashboard's questions about one config that its status leaves open.
 
-use super::{
-    Config,
-    quorum_count::CONCERNS_SHOWN,
-    rollout::{Phase, Rollout},
-};
+use super::{Config, quorum_count::CONCERNS_SHOWN};
 use crate::{
     control::env::Env,
-    protocol::{Overview, Refusal, RolloutStep},
+    protocol::{Overview, Refusal},
     values::Generation,
 };
 
@@ -29,15 +25,5 @@ impl Config {
     /// The generation that a rollback would return to.
     pub fn way_back(&self) -> Result<Generation, Refusal> {
         Ok(self.rollback_target(None)?.generation)
-    }
-
-    pub(super) fn rollout_step(&self, rollout: &Rollout, env: &Env) -> RolloutStep {
-        match rollout.phase() {
-            Phase::Pending => RolloutStep::Start,
-            Phase::Stage { .. } => RolloutStep::Stage,
-            Phase::Quorum => RolloutStep::Promotion,
-            Phase::Guard { .. } if self.blockers(rollout, env).is_empty() => RolloutStep::End,
-            Phase::Guard { .. } => RolloutStep::Guard,
-        }
     }
 }

@@ -13,10 +13,10 @@ impl Config {
     /// because those refer to it and a store may land only the first groups of a commit.
     pub fn seal(&mut self, changes: &mut Changes, env: &Env) {
         let membership = self.membership.seal(&self.name);
-        if self.ledger.seal(membership, changes, env) && self.derive(env.pending.revision) {
+        if self.ledger.seal(membership, changes, env) && self.derive(env.pending().revision) {
             changes.redirected.push(self.name.clone());
         }
-        self.roster.seal(changes);
+        self.roster.seal(&self.name, changes);
     }
 
     /// Works out from the ledger what routers and instances are told. Returns whether the
@@ -61,10 +61,8 @@ impl Config {
             }
             ("membership", None) => self.membership.load(serde_json::from_slice(json)?),
             (_, name) => {
-                let (name, record) = (
-                    name.unwrap_or_default().parse()?,
-                    serde_json::from_slice(json)?,
-                );
+                let name = name.unwrap_or_default().parse()?;
+                let record = serde_json::from_slice(json)?;
                 self.roster.load(name, record, &self.ledger, env);
             }
         }

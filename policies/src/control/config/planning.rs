@@ -4,7 +4,7 @@ use super::Config;
 use crate::{
     control::env::Env,
     protocol::Refusal,
-    rollouts::{Budget, MAX_STAGES, Membership, Plan, Stage},
+    rollouts::{Budget, Group, MAX_STAGES, Membership, Plan, Stage},
     values::{Selector, Span, Weight},
 };
 
@@ -26,9 +26,8 @@ impl Config {
     pub(super) fn fit(&self, plan: Plan, membership: &Membership) -> Result<Plan, Refusal> {
         let plan = self.write_out(plan, membership);
         if self.ledger.active.is_some() {
-            let checked = self
-                .check_selectors(&plan, membership)
-                .and_then(|()| self.check_stages(&plan, membership));
+            let checked = self.check_selectors(&plan, membership);
+            let checked = checked.and_then(|()| self.check_stages(&plan, membership));
             checked.map_err(Refusal::PlanCannotFinish)?;
         }
         Ok(plan)
@@ -54,7 +53,7 @@ impl Config {
     /// Refuses a selector that matches no instance, since that is probably a typo. If no instance
     /// has registered yet, there is no telling.
     fn check_selectors(&self, plan: &Plan, membership: &Membership) -> Result<(), String> {
-        if !self.roster.values().any(|instance| instance.is_live()) {
+        if self.roster.live().next().is_none() {
             return Ok(());
         }
         if membership.members.is_empty() {
@@ -64,34 +63,20 @@ impl Config {
             ));
         }
         let mut has_side_by_side = false;
-        for (
-            number,
-            Stage {
-                select,
-                shadow,
-                weight,
-                audience,
-                ..
-            },
-        ) in (1..).zip(plan.stages())
-        {
-            has_side_by_side |= !shadow
-                && self.roster.values().any(|one| {
-                    one.is_live() && !one.profile().is_in_place() && one.profile().matches(select)
-                });
-            // An in-place instance serves everybody or nobody, so no audience alone converts one.
-            if audience.is_some()
-                && *weight == Weight::ZERO
-                && !has_side_by_side
-                && self.selects_any(membership, select)
-            {
-                return Err(format!(
-                    "stage {number} has an audience, but only in-place instances: give it a weight"
-                ));
-            }
+        for (number, stage) in (1..).zip(plan.stages()) {
+            let select = &stage.select;
             if !self.selects_any(membership, select) {
                 return Err(format!(
                     "stage {number} selects {select}, which no live instance matches"
+                ));
+            }
+            let mut profiles = self.roster.live().map(|(_, one)| one.profile());
+            has_side_by_side |=
+                !stage.shadow && profiles.any(|one| !one.is_in_place() && one.matches(select));
+            // An in-place instance serves everybody or nobody, so no audience alone converts one.
+            if stage.audience.is_some() && stage.weight == Weight::ZERO && !has_side_by_side {
+                return Err(format!(
+                    "stage {number} has an audience, but only in-place instances: give it a weight"
                 ));
             }
         }
@@ -109,12 +94,11 @@ impl Config {
                 plan.deadline
             ));
         }
-        let needs_sample =
-            !stages.is_empty() && plan.budget.min_requests > 0 && membership.takes_traffic();
+
         let sends_traffic =
             |stage: &Stage| stage.weight > Weight::ZERO || stage.manual || stage.audience.is_some();
         // In-place instances take traffic as they convert, whatever the weight.
-        if needs_sample
+        if plan.sample_size(membership) > 0
             && !stages.iter().any(sends_traffic)
             && self.roster.in_place().next().is_none()
         {
@@ -125,10 +109,8 @@ impl Config {
     }
 
     fn selects_any(&self, membership: &Membership, selector: &Selector) -> bool {
-        let mut members = membership
-            .members
-            .keys()
-            .filter_map(|name| self.roster.get(name));
+        let names = membership.members.keys();
+        let mut members = names.filter_map(|name| self.roster.get(name));
         members.any(|instance| instance.profile().matches(selector))
     }
 
@@ -157,12 +139,8 @@ impl Config {
         let (mut reached, mut is_first) = (0, !are_workers);
         for zone in membership.zones.iter().take(MAX_STAGES - 3) {
             let select = Selector::only("zone", zone.as_str());
-            let in_zone: u64 = membership
-                .members
-                .values()
-                .filter(|member| member.zone == *zone)
-                .map(size)
-                .sum();
+            let group = Group::Zone(zone.clone());
+            let in_zone: u64 = membership.within(&group).map(size).sum();
             reached += in_zone;
             let weight = Weight::ratio(reached, 2 * total).max(Weight::percent(1));
             if in_zone > 0 && std::mem::take(&mut is_first) && weight > Weight::percent(5) {

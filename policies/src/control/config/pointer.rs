@@ -24,21 +24,18 @@ impl Config {
         };
         let (generation, digest) = (rollout.generation(), rollout.expected().digest);
         let grounds = self.grounds(rollout, env);
-        let by = rollout.publication().map_or(String::new(), |one| {
+        let by = rollout.publication().map_or_default(|one| {
             let message = one.message.iter().map(|message| format!(": {message}"));
             format!(", published by {}{}", one.by, String::from_iter(message))
         });
         let verdict = Box::new(self.verdict(rollout, env));
         let how = Move::Promotion(self.promotion_count(rollout, env).report, verdict);
-        let author = Author {
-            reason: rollout
-                .is_waived()
-                .then_some("the minimum sample was waived"),
-            ..PROMOTER
+        let author = match rollout.is_waived() {
+            true => PROMOTER.because("the minimum sample was waived"),
+            false => PROMOTER,
         };
-        let receipt = self
-            .ledger
-            .move_pointer(Target { generation, digest }, how, author, env);
+        let to = Target { generation, digest };
+        let receipt = self.ledger.move_pointer(to, how, author, env);
         self.ledger.archive(Archive::Grounds, receipt, &grounds);
         self.ledger.require_groups(grounds.membership);
         if let Some(rollout) = self.ledger.rollout_mut() {
@@ -82,14 +79,6 @@ impl Config {
     pub(super) fn roll_back(&mut self, to: Target, author: Author, env: &Env) {
         self.end(RolloutState::RolledBack, Blame::Content, author, env);
         self.ledger.roll_back(to, author, env);
-        self.analysis.restart(Default::default());
-    }
-
-    /// Ends a rollout before its promotion, which revokes its candidate.
-    pub(super) fn abandon(&mut self, state: RolloutState, blame: Blame, author: Author, env: &Env) {
-        self.end(state, blame, author, env);
-        self.analysis
-            .restart(self.analysis.totals().baseline().clone());
     }
 
     /// Ends whatever rollout runs: a candidate's in `state`, and one in its guard as complete.
@@ -101,21 +90,24 @@ impl Config {
         env: &Env,
     ) {
         match self.ledger.candidacy() {
-            Some(_) => self.abandon(state, blame, author, env),
-            None => self.complete(author, env),
+            Some(_) => self.end(state, blame, author, env),
+            None => self.end(RolloutState::Complete, blame, author, env),
         }
     }
 
-    /// Ends a promoted rollout. Its generation's traffic becomes the baseline that the next is
-    /// judged against.
-    pub(super) fn complete(&mut self, author: Author, env: &Env) {
-        self.end(RolloutState::Complete, Blame::Circumstances, author, env);
-        self.analysis
-            .restart(self.analysis.totals().candidate().clone());
+    /// Ends the rollout in `state`, and chooses the traffic that the next one is judged against. A
+    /// candidate that was never promoted is revoked, and `blame` says whether its content is too.
+    pub(super) fn end(&mut self, state: RolloutState, blame: Blame, author: Author, env: &Env) {
+        self.archive(state, blame, author, env);
+        self.analysis.restart(match state {
+            RolloutState::Complete => self.analysis.totals().candidate().clone(),
+            RolloutState::RolledBack => Default::default(),
+            _ => self.analysis.totals().baseline().clone(),
+        });
     }
 
     /// Archives the rollout as it stands, so that a failed generation keeps its evidence.
-    fn end(&mut self, state: RolloutState, blame: Blame, author: Author, env: &Env) {
+    fn archive(&mut self, state: RolloutState, blame: Blame, author: Author, env: &Env) {
         let Some(rollout) = &self.ledger.rollout else {
             return;
         };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Author, Config, PROMOTER, planning, require_reason};
+use super::{Answer, Author, Config, PROMOTER, planning, require_reason};
 use crate::{
     control::env::Env,
     protocol::{Actor, EventKind, Lock, Refusal},
@@ -28,7 +28,7 @@ impl Config {
         policy: Option<&Policy>,
         author: Author,
         env: &Env,
-    ) -> Result<String, Refusal> {
+    ) -> Answer {
         policy.map_or(Ok(()), Policy::check)?;
         let mut least = policy.iter().flat_map(|policy| &policy.least_plan);
         least.try_for_each(|plan| planning::check(plan, env))?;
@@ -50,10 +50,9 @@ impl Config {
         plan: &Plan,
         membership: &Membership,
     ) -> Result<(), Refusal> {
-        let Some(least) = self.least_plan() else {
-            return Ok(());
-        };
-        let faults = plan.laxer_than(&self.write_out(least.clone(), membership));
+        let least = self.least_plan().cloned();
+        let faults =
+            least.map_or_default(|least| plan.laxer_than(&self.write_out(least, membership)));
         if faults.is_empty() {
             return Ok(());
         }
@@ -65,13 +64,9 @@ impl Config {
 
     /// Under a least plan, only an admin may cut short what that plan asks for.
     pub(super) fn check_may_skip(&self, actor: Actor, what: &str) -> Result<(), Refusal> {
-        match self.least_plan().is_some() && !actor.is_admin {
-            true => against_policy(format!(
-                "{} has a least plan, so only an admin may {what}",
-                self.name
-            )),
-            false => Ok(()),
-        }
+        let name = &self.name;
+        let fault = format!("{name} has a least plan, so only an admin may {what}");
+        (self.least_plan().is_none() || actor.is_admin).ok_or(Refusal::AgainstPolicy(fault))
     }
 
     /// Where there is neither a policy nor a lock, an urgent publish skips nothing that its
@@ -82,17 +77,9 @@ impl Config {
             None => actor.is_admin || self.ledger.lock.is_none(),
         };
         let (token, name) = (actor.token(), &self.name);
-        match may {
-            true => Ok(()),
-            false => against_policy(format!(
+        may.ok_or_else(|| Refusal::AgainstPolicy(format!(
                 "the token {token} may not publish {name} urgently: that takes an admin, or a token \
-                 that `quorate policy {name}` lists under `urgent`"
-            )),
-        }
-    }
-
-    pub(super) fn needs_approval(&self) -> bool {
-        self.ledger.policy.as_ref().is_some_and(|one| one.approval)
+                 that `quorate policy {name}` lists under `urgent`")))
     }
 
     /// A generation's plan and declared changes never change, so naming it binds the approval to them.
@@ -102,7 +89,7 @@ impl Config {
         actor: Actor,
         author: Author,
         env: &Env,
-    ) -> Result<String, Refusal> {
+    ) -> Answer {
         let rollout = self.ledger.candidacy();
         let Some(rollout) =
             rollout.filter(|one| one.generation() == generation && one.awaits_approval())
@@ -113,11 +100,9 @@ impl Config {
             )));
         };
         let token = actor.token();
-        let publisher = rollout
-            .publication()
-            .map(|one| Actor::from(&*one.by).token());
+        let publisher = rollout.publication().map(|one| Actor::from(&*one.by));
         let approvers = self.ledger.policy.as_ref().map(|policy| &policy.approvers);
-        if publisher == Some(token) {
+        if publisher.map(Actor::token) == Some(token) {
             return against_policy(format!(
                 "the token {token} published generation {generation}, so another must approve it"
             ));
@@ -134,15 +119,12 @@ impl Config {
         if let Some(rollout) = self.ledger.rollout_mut() {
             rollout.approve(actor.name, env.now);
         }
-        self.ledger.log(EventKind::Approved, author, &message, env);
-        Ok(message)
+        Ok(self.ledger.log(EventKind::Approved, author, &message, env))
     }
 
     pub(super) fn check_not_locked(&self) -> Result<(), Refusal> {
-        self.ledger
-            .lock
-            .clone()
-            .map_or(Ok(()), |lock| Err(Refusal::Locked(lock)))
+        let lock = self.ledger.lock.clone();
+        lock.map_or(Ok(()), |lock| Err(Refusal::Locked(lock)))
     }
 
     /// The lock, if it holds the rollout. It holds neither an urgent release nor a guard.
@@ -151,12 +133,7 @@ impl Config {
         self.ledger.lock.as_ref()
     }
 
-    pub(super) fn lock(
-        &mut self,
-        until: Timestamp,
-        author: Author,
-        env: &Env,
-    ) -> Result<String, Refusal> {
+    pub(super) fn lock(&mut self, until: Timestamp, author: Author, env: &Env) -> Answer {
         let reason = require_reason(author.reason, "a lock")?.to_owned();
         if until <= env.now {
             return Err(Refusal::Invalid(format!(
@@ -166,8 +143,7 @@ impl Config {
         let by = author.by.to_owned();
         self.ledger.set_lock(Some(Lock { by, reason, until }));
         let message = format!("locked {} until {until}", self.name);
-        self.ledger.log(EventKind::Locked, author, &message, env);
-        Ok(message)
+        Ok(self.ledger.log(EventKind::Locked, author, &message, env))
     }
 
     pub(super) fn unlock(&mut self, author: Author, env: &Env) -> String {
@@ -176,16 +152,12 @@ impl Config {
         }
         self.ledger.set_lock(None);
         let message = format!("unlocked {}", self.name);
-        self.ledger.log(EventKind::Unlocked, author, &message, env);
-        message
+        self.ledger.log(EventKind::Unlocked, author, &message, env)
     }
 
     pub(super) fn expire_lock(&mut self, env: &Env) {
-        if self
-            .ledger
-            .lock
-            .as_ref()
-            .is_some_and(|lock| lock.until <= env.now)
+        if let Some(lock) = &self.ledger.lock
+            && lock.until <= env.now
         {
             self.unlock(PROMOTER.because("the lock reached its end"), env);
             self.needs_step = true;

@@ -2,13 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    Config,
-    capacity::Capacity,
-    estimate::{Forecast, sample_size},
-    rollout::Reach,
-    roster::Instance,
-};
+use super::{Config, capacity::Capacity, estimate::Forecast, rollout::Reach, roster::Instance};
 use crate::{
     control::env::Env,
     releases::StagePreview,
@@ -23,12 +17,8 @@ impl Config {
         let mut converted = BTreeSet::new();
         let preview = |(index, stage): (usize, &Stage)| {
             let reach = Reach::of(&plan.target, &plan.stages()[..=index]);
-            converted = self.choose(
-                |name, _| converted.contains(name),
-                &reach,
-                stage.weight,
-                &capacity,
-            );
+            let is_converted = |name: &_, _: &_| converted.contains(name);
+            converted = self.choose(is_converted, &reach, stage.weight, &capacity);
             let holds = |name: &_, instance: &Instance| match instance.profile().is_in_place() {
                 true => converted.contains(name),
                 false => instance.is_live() && reach.rank(instance.profile()).is_some(),
@@ -60,10 +50,8 @@ impl Config {
         if stages.is_empty() || stages.iter().any(|stage| stage.manual) || !everyone.is_met() {
             return (None, None);
         }
-        let (need, rate) = (
-            sample_size(plan, membership.takes_traffic()),
-            self.request_rate.per_second(env.now),
-        );
+        let need = plan.sample_size(membership);
+        let rate = self.request_rate.per_second(env.now);
         let lengths = stages
             .iter()
             .map(|one| (one.bake + plan.quorum.health_window, one.effective));

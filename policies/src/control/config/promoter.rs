@@ -3,7 +3,7 @@
 use super::{
     Author, Config, PROMOTER,
     blame::Blame,
-    rollout::{Pause, Phase, Rollout},
+    rollout::{Phase, Rollout},
     verdict::REPORT_FRESH,
 };
 use crate::{
@@ -35,7 +35,7 @@ impl Config {
         self.roster.confirm_drains(&self.ledger, env);
         self.expire_lock(env);
         self.request_rate.tick(env.now);
-        if self.urgent_candidate().is_none() {
+        if self.ledger.urgent_candidate().is_none() {
             self.analyse(env);
         }
         if self.next_step().is_some_and(|due| due <= env.now) {
@@ -79,7 +79,7 @@ impl Config {
             }
         };
         self.announce(&blockers, env);
-        self.wind_down_outgoing();
+        self.ledger.set_outgoing(self.next_outgoing());
         self.needs_step = false;
         self.roster.mark_read();
     }
@@ -99,8 +99,7 @@ impl Config {
     fn widen(&mut self, env: &Env) {
         let may_widen = |rollout: &&Rollout| {
             *rollout.phase() == Phase::Quorum
-                && rollout.paused().is_none()
-                && self.holding_lock().is_none()
+                && !self.is_held(rollout)
                 && rollout.has_default_stages()
                 && (Weight::percent(1)..Weight::FULL).contains(&rollout.requested())
         };
@@ -139,7 +138,7 @@ impl Config {
         let rejection = self.rejection(rollout);
         if let Some(reason) = rejection.as_ref().filter(|_| !is_promoted) {
             let blame = self.blame_for_rejections(rollout.generation());
-            return self.abandon(RolloutState::Failed, blame, PROMOTER.because(reason), env);
+            return self.end(RolloutState::Failed, blame, PROMOTER.because(reason), env);
         }
         if rollout.is_urgent() || rollout.paused().is_some_and(|pause| pause.after_breach) {
             return;
@@ -155,7 +154,7 @@ impl Config {
     /// A quiet night is no fault of a release. So a rollout that lacks only requests pauses at its
     /// deadline, and goes on by itself once they have come or were waived.
     fn enforce_deadline(&mut self, env: &Env) {
-        let is_late = |rollout: &&Rollout| rollout.deadline_in(env.now) == Some(Span::ZERO);
+        let is_late = |rollout: &&Rollout| rollout.is_late(env.now);
         let Some(rollout) = self.ledger.rollout.as_ref().filter(is_late) else {
             return;
         };
@@ -172,11 +171,8 @@ impl Config {
                 let reason = format!(
                     "{missed} for lack of traffic: send it requests, or run `quorate waive {name}`"
                 );
-                self.pause(
-                    PROMOTER.because(&reason),
-                    |pause| pause.for_traffic = true,
-                    env,
-                );
+                let author = PROMOTER.because(&reason);
+                self.pause(author, BlockerCode::TooLittleTraffic, env);
             }
             (None, _) => self.act_on_breach(&missed, Blame::Circumstances, env),
         }
@@ -189,27 +185,21 @@ impl Config {
         let author = PROMOTER.because(reason);
         match (rollout.plan().on_breach, self.ledger.predecessor()) {
             (OnBreach::Rollback, _) if !rollout.is_promoted() => {
-                self.abandon(RolloutState::Failed, blame, author, env)
+                self.end(RolloutState::Failed, blame, author, env)
             }
             (OnBreach::Rollback, Some(predecessor)) => self.roll_back(predecessor, author, env),
-            _ => self.pause(author, |pause| pause.after_breach = true, env),
+            _ => self.pause(author, BlockerCode::Breached, env),
         }
     }
 
-    /// `mark` records why, if the promoter is the author.
-    pub(super) fn pause(&mut self, author: Author, mark: fn(&mut Pause), env: &Env) {
+    /// `cause` is the blocker that the pause shows as.
+    pub(super) fn pause(&mut self, author: Author, cause: BlockerCode, env: &Env) {
         let reason = match author.reason {
             Some(reason) => format!("paused by {}: {reason}", author.by),
             None => format!("paused by {}", author.by),
         };
-        let mut pause = Pause {
-            reason,
-            after_breach: false,
-            for_traffic: false,
-        };
-        mark(&mut pause);
         if let Some(rollout) = self.ledger.rollout_mut() {
-            rollout.pause(pause);
+            rollout.pause(reason, cause);
         }
         self.ledger
             .log(EventKind::Paused, author, "paused the rollout", env);
@@ -231,18 +221,11 @@ impl Config {
             return;
         };
         let awaits_fleet = self.ledger.active.is_none() && *rollout.phase() == Phase::Pending;
-        let is_held = rollout.paused().is_some()
-            || rollout.awaits_approval()
-            || self.holding_lock().is_some();
-        let runs = !is_held && !rollout.is_manual() && !awaits_fleet;
-        let starts_bake =
-            runs && matches!(
-                rollout.phase(),
-                Phase::Stage {
-                    baking_since: None,
-                    ..
-                }
-            ) && self.unready(rollout, env).is_empty();
+        let awaits_person =
+            self.is_held(rollout) || rollout.awaits_approval() || rollout.is_manual();
+        let runs = !awaits_person && !awaits_fleet;
+        let is_unbaked = rollout.stage().is_some() && rollout.remaining(env.now).is_none();
+        let starts_bake = runs && is_unbaked && self.unready(rollout, env).is_empty();
         if let Some(rollout) = self.ledger.rollout_mut() {
             rollout.run_clock(runs, starts_bake, env.now);
         }
@@ -256,17 +239,18 @@ impl Config {
             return Err(blockers);
         }
         match *rollout.phase() {
-            Phase::Pending => self.enter(0, env),
-            Phase::Stage { index, .. } => self.enter(index + 1, env),
+            Phase::Pending | Phase::Stage { .. } => self.enter_next(env),
             Phase::Quorum => self.promote(env),
-            Phase::Guard { .. } => self.complete(PROMOTER, env),
+            Phase::Guard { .. } => {
+                self.end(RolloutState::Complete, Blame::Circumstances, PROMOTER, env)
+            }
         }
         Ok(())
     }
 
-    fn enter(&mut self, index: usize, env: &Env) {
+    fn enter_next(&mut self, env: &Env) {
         if let Some(rollout) = self.ledger.rollout_mut() {
-            let message = rollout.enter(index, env.now);
+            let message = rollout.enter_next(env.now);
             self.ledger
                 .log(EventKind::StageEntered, PROMOTER, &message, env);
         }

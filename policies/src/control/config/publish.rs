@@ -12,29 +12,19 @@ use crate::{
     control::env::Env,
     protocol::{Actor, Refusal, RolloutState},
     releases::{Publish, PublishOutcome, Published, Release, ReleaseFormat, Terms},
-    rollouts::{Membership, Plan},
+    rollouts::Plan,
+    values::{Digest, Generation},
 };
 
 /// What a publish would do.
-struct Proposal {
-    answer: Published,
-    content: Content,
-    /// The plan and the membership of the rollout that it starts, if it starts one.
-    start: Option<(Plan, Membership, Start)>,
+pub(crate) struct Proposal {
+    pub answer: Published,
+    /// The plan of the rollout that it starts, if it starts one.
+    start: Option<(Plan, Start)>,
     supersedes: bool,
 }
 
 impl Config {
-    pub fn dry_run(
-        &self,
-        publish: &Publish,
-        actor: Actor,
-        env: &Env,
-    ) -> Result<Published, Refusal> {
-        self.propose(publish, actor, env)
-            .map(|proposal| proposal.answer)
-    }
-
     pub fn publish(
         &mut self,
         publish: &Publish,
@@ -43,38 +33,31 @@ impl Config {
         env: &Env,
     ) -> Result<Published, Refusal> {
         self.once(publish.operation.as_ref(), publish, |config| {
-            let Proposal {
-                answer,
-                content,
-                start,
-                supersedes,
-            } = config.propose(publish, actor, env)?;
-            if supersedes {
+            let proposal = config.propose(publish, actor, env)?;
+            let generation = proposal.answer.generation;
+            if proposal.supersedes {
                 let (blame, aside) = match config.has_breached(env.now) {
                     true => (Blame::Content, " after a breach"),
                     false => (Blame::Circumstances, ""),
                 };
-                let reason = format!(
-                    "superseded{aside} by a publish of generation {}",
-                    answer.generation
-                );
+                let reason = format!("superseded{aside} by a publish of generation {generation}");
                 let author = Author {
                     by: actor.name,
                     reason: Some(&reason),
                 };
                 config.cut_short(RolloutState::Superseded, blame, author, env);
             }
-            if let Some((plan, membership, start)) = start {
+            if let Some((plan, start)) = proposal.start {
                 let release = Release {
                     format: ReleaseFormat::V1,
                     config: config.name.clone(),
-                    generation: answer.generation,
-                    digest: answer.digest,
+                    generation,
+                    digest: start.content.digest,
                     files: publish.files.clone(),
                     terms,
-                    signature: content.signature.clone(),
-                    requires: content.requires.clone(),
-                    stands_in_for: content.stands_in_for.clone(),
+                    signature: publish.signature.clone(),
+                    requires: publish.requires.clone(),
+                    stands_in_for: publish.stands_in_for.clone(),
                     predecessor: config.ledger.active(),
                     membership_epoch: config.ledger.membership_epoch.next(),
                     plan,
@@ -84,21 +67,17 @@ impl Config {
                     published_by: actor.name.to_owned(),
                     published_at: env.now,
                 };
-                config.membership.start(
-                    membership,
-                    release,
-                    content,
-                    &start,
-                    &mut config.ledger,
-                    env,
-                );
+                config
+                    .membership
+                    .start(release, start, &mut config.ledger, env);
             }
             config.step(env);
-            Ok(answer)
+            Ok(proposal.answer)
         })
     }
 
-    fn propose(&self, publish: &Publish, actor: Actor, env: &Env) -> Result<Proposal, Refusal> {
+    /// Works out what a publish would do, and changes nothing.
+    pub fn propose(&self, publish: &Publish, actor: Actor, env: &Env) -> Result<Proposal, Refusal> {
         self.check_not_frozen()?;
         self.check_publish(publish, env)?;
         if publish.urgent {
@@ -118,10 +97,9 @@ impl Config {
         let twin = ledger
             .candidacy()
             .filter(|one| has_content(one.generation()));
-        let (outcome, generation, obstacle) = match (
-            twin,
-            ledger.active().filter(|one| has_content(*one)),
-        ) {
+        let unchanged = ledger.active().filter(|one| has_content(*one));
+        let running = ledger.rollout.as_ref();
+        let (outcome, generation, obstacle) = match (twin, unchanged) {
             (Some(twin), _) if self.runs_as_asked(twin, publish, &plan) => {
                 (PublishOutcome::Attached, twin.generation(), None)
             }
@@ -132,16 +110,10 @@ impl Config {
                 )));
             }
             // A guard that is still running could roll the emergency back.
-            (None, Some(active)) if publish.urgent => {
-                (PublishOutcome::NoChange, active, ledger.rollout.as_ref())
-            }
+            (None, Some(active)) if publish.urgent => (PublishOutcome::NoChange, active, running),
             // "No change" would mislead while another candidate is on its way to replace it.
             (None, Some(active)) => (PublishOutcome::NoChange, active, ledger.candidacy()),
-            _ => (
-                PublishOutcome::Started,
-                ledger.latest.next(),
-                ledger.rollout.as_ref(),
-            ),
+            _ => (PublishOutcome::Started, ledger.latest.next(), running),
         };
         match obstacle {
             Some(_) if publish.urgent => {}
@@ -163,18 +135,19 @@ impl Config {
         };
         let mut start = None;
         if outcome == PublishOutcome::Started {
-            self.check_unrevoked(publish, &plan, &content)?;
-            start = Some(self.prepare(publish, plan, &mut answer, env)?);
+            if !publish.allow_revoked
+                && let Some(revoked) = self.revoked_as(content.digest, &plan)
+            {
+                return Err(Refusal::RevokedContent(revoked));
+            }
+            start = Some(self.prepare(publish, plan, content, &mut answer, env)?);
         }
-        answer.notes.extend(obstacle.map(|running| {
-            format!(
-                "This ends the rollout of generation {}.",
-                running.generation()
-            )
-        }));
+        if let Some(running) = obstacle.map(Rollout::generation) {
+            let note = format!("This ends the rollout of generation {running}.");
+            answer.notes.push(note);
+        }
         Ok(Proposal {
             answer,
-            content,
             start,
             supersedes: obstacle.is_some(),
         })
@@ -182,10 +155,7 @@ impl Config {
 
     /// The publish's own plan, or else the default one, the least one or the built-in one.
     fn plan_for(&self, publish: &Publish) -> Plan {
-        let stated = publish
-            .plan
-            .clone()
-            .or_else(|| self.ledger.default_plan.clone());
+        let stated = publish.plan.as_ref().or(self.ledger.default_plan.as_ref());
         // The least plan's changes are a limit, and not something that every release declares.
         let least = || {
             Some(Plan {
@@ -193,7 +163,7 @@ impl Config {
                 ..self.least_plan()?.clone()
             })
         };
-        let mut plan = stated.or_else(least).unwrap_or_default();
+        let mut plan = stated.cloned().or_else(least).unwrap_or_default();
         plan.may_change.extend(publish.may_change.iter().cloned());
         if publish.urgent {
             urgency::plan_from(plan)
@@ -208,10 +178,8 @@ impl Config {
         if publish.urgent {
             return rollout.is_urgent();
         } else if publish.plan.is_none() {
-            return publish
-                .may_change
-                .iter()
-                .all(|one| running.may_change.contains(one));
+            let mut declared = publish.may_change.iter();
+            return declared.all(|one| running.may_change.contains(one));
         }
         let mut plan = plan.clone();
         if rollout.has_default_stages() {
@@ -226,9 +194,10 @@ impl Config {
         &self,
         publish: &Publish,
         plan: Plan,
+        content: Content,
         answer: &mut Published,
         env: &Env,
-    ) -> Result<(Plan, Membership, Start), Refusal> {
+    ) -> Result<(Plan, Start), Refusal> {
         let has_default_stages = plan.stage.is_none();
         let membership = members::gather(&plan, &self.roster, &self.ledger);
         let plan = self.fit(plan, &membership)?;
@@ -236,11 +205,8 @@ impl Config {
             self.check_not_locked()?;
             self.check_least_plan(&plan, &membership)?;
         }
-        let start = Start {
-            has_default_stages,
-            needs_approval: self.needs_approval() && !publish.urgent,
-            remarks: self.remarks(publish, &plan),
-        };
+        let policy = self.ledger.policy.as_ref();
+        let needs_approval = policy.is_some_and(|policy| policy.approval) && !publish.urgent;
         answer.stages = self.preview(&plan, &membership);
         answer.notes = self.notes(&membership, &answer.stages, env);
         let (estimate, note) = self.forecast(&plan, &membership, &answer.stages, env);
@@ -248,54 +214,46 @@ impl Config {
         answer.notes.extend(note);
         if publish.urgent {
             answer.notes.push("It is urgent: all traffic goes to it as instances load it, and only the pointer waits for quorum.".to_owned());
-        } else if start.needs_approval {
+        } else if needs_approval {
             answer.notes.push(format!(
                 "It starts once another token has approved it: see `quorate approve {}`.",
                 self.name
             ));
         }
-        Ok((plan, membership, start))
+        let start = Start {
+            content,
+            membership,
+            has_default_stages,
+            needs_approval,
+            remarks: self.remarks(publish, &plan),
+        };
+        Ok((plan, start))
     }
 
     /// Says for the audit log where a publish departs from the config's usual way.
     fn remarks(&self, publish: &Publish, plan: &Plan) -> String {
-        let (ledger, stages) = (&self.ledger, plan.stages().len());
-        let has_own_plan =
-            !publish.urgent && publish.plan.is_some() && publish.plan != ledger.default_plan;
-        let remarks = [
-            (publish.urgent, " urgently".to_owned()),
-            (
-                publish.urgent && ledger.policy.is_some(),
-                ", past the policy".to_owned(),
-            ),
-            (ledger.lock.is_some(), ", past the lock".to_owned()),
-            (
-                has_own_plan,
-                format!(
-                    " under its own plan (stages: {stages}, guard: {})",
-                    plan.guard
-                ),
-            ),
-            (
-                publish.allow_revoked,
-                ", allowing revoked content".to_owned(),
-            ),
-        ];
-        let remarks = remarks
-            .into_iter()
-            .filter_map(|(applies, text)| applies.then_some(text));
-        let changes = plan
-            .may_change
-            .iter()
-            .map(|one| format!(", declaring '{one}'"));
-        remarks.chain(changes).collect()
+        let (ledger, mut text) = (&self.ledger, String::new());
+        if publish.urgent {
+            text += " urgently";
+            text.extend(ledger.policy.is_some().then_some(", past the policy"));
+        }
+        text.extend(ledger.lock.is_some().then_some(", past the lock"));
+        if !publish.urgent && publish.plan.is_some() && publish.plan != ledger.default_plan {
+            let (stages, guard) = (plan.stages().len(), plan.guard);
+            text += &format!(" under its own plan (stages: {stages}, guard: {guard})");
+        }
+        if publish.allow_revoked {
+            text += ", allowing revoked content";
+        }
+        for change in &plan.may_change {
+            text += &format!(", declaring '{change}'");
+        }
+        text
     }
 
     fn check_publish(&self, publish: &Publish, env: &Env) -> Result<(), Refusal> {
         let actual = self.ledger.active().unwrap_or_default();
-        if let Some(expected) = publish.expect_active.filter(|expected| *expected != actual) {
-            return Err(Refusal::OtherGeneration { expected, actual });
-        }
+        super::check_generation(publish.expect_active, actual)?;
         if publish.files.files().is_empty() && !publish.allow_empty {
             return Err(Refusal::EmptyBundle);
         }
@@ -309,46 +267,25 @@ impl Config {
                 "it cannot stand in for generation {generation}, which was never published"
             )));
         }
-        match publish
-            .requires
-            .keys()
-            .find(|config| **config == self.name || !env.pointers.contains_key(*config))
-        {
-            Some(config) if *config == self.name => {
-                Err(Refusal::Invalid(format!("{config} cannot require itself")))
+        for config in publish.requires.keys() {
+            if *config == self.name {
+                return Err(Refusal::Invalid(format!("{config} cannot require itself")));
+            } else if !env.pointers.contains_key(config) {
+                return Err(Refusal::UnknownConfig(config.clone()));
             }
-            Some(config) => Err(Refusal::UnknownConfig(config.clone())),
-            None => Ok(()),
         }
+        Ok(())
     }
 
-    fn check_unrevoked(
-        &self,
-        publish: &Publish,
-        plan: &Plan,
-        content: &Content,
-    ) -> Result<(), Refusal> {
-        let is_intended = |generation| {
-            let cause = self.ledger.revoked_for.get(generation);
-            cause.is_some_and(|cause| plan.may_change.iter().any(|one| one.covers(cause)))
-        };
-        let is_active = self
-            .ledger
-            .active
-            .as_ref()
-            .is_some_and(|active| active.digest == content.digest);
-        match self
-            .ledger
-            .revoked
-            .iter()
-            .rfind(|(_, digest)| **digest == Some(content.digest))
-        {
-            Some((generation, _))
-                if !publish.allow_revoked && !is_active && !is_intended(generation) =>
-            {
-                Err(Refusal::RevokedContent(*generation))
-            }
-            _ => Ok(()),
-        }
+    /// The generation as which this content was revoked, unless the content is active all the same
+    /// or `plan` declares the change that it failed for.
+    fn revoked_as(&self, digest: Digest, plan: &Plan) -> Option<Generation> {
+        let ledger = &self.ledger;
+        let mut revoked = ledger.revoked.iter();
+        let (generation, _) = revoked.rfind(|(_, content)| **content == Some(digest))?;
+        let is_declared = |cause| plan.may_change.iter().any(|one| one.covers(cause));
+        let is_intended = ledger.revoked_for.get(generation).is_some_and(is_declared);
+        let is_active = ledger.active.iter().any(|active| active.digest == digest);
+        (!is_active && !is_intended).then_some(*generation)
     }
 }

@@ -1,6 +1,6 @@
 //! Counts a rollout's quorum from what its members report, and names who is missing.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use super::{
     Config,
@@ -18,10 +18,13 @@ use crate::{
 /// How many instances a blocker or a status names.
 pub(super) const CONCERNS_SHOWN: usize = 10;
 
-/// A count of the quorum, with the members that gave no evidence and why.
+/// A member that gave no evidence, and why.
+type Missing = (InstanceName, Member, NoEvidence);
+
+/// A count of the quorum, with the members that it lacks.
 pub(super) struct QuorumCount {
     pub report: QuorumReport,
-    missing: Vec<(InstanceName, Member, NoEvidence)>,
+    missing: Vec<Missing>,
 }
 
 impl Config {
@@ -49,12 +52,8 @@ impl Config {
     /// The quorum that the present phase needs. That of a canary stage is counted over the members
     /// that were told to apply the candidate.
     pub(super) fn phase_count(&self, rollout: &Rollout, env: &Env) -> QuorumCount {
-        self.count(
-            rollout,
-            &self.phase_membership(rollout),
-            !rollout.is_shadow(),
-            env,
-        )
+        let membership = self.phase_membership(rollout);
+        self.count(rollout, &membership, !rollout.is_shadow(), env)
     }
 
     fn phase_membership(&self, rollout: &Rollout) -> Cow<'_, Membership> {
@@ -72,10 +71,9 @@ impl Config {
             instance.is_some_and(applies) && !has_departed(instance, member, rollout)
         };
         let reached = self.membership.members.iter().filter(is_reached);
+        let reached = reached.map(|(name, member)| (name.clone(), member.clone()));
         Cow::Owned(Membership {
-            members: reached
-                .map(|(name, member)| (name.clone(), member.clone()))
-                .collect(),
+            members: reached.collect(),
             ..Membership::default()
         })
     }
@@ -86,38 +84,27 @@ impl Config {
         if rollout.is_urgent() {
             return self.urgent_failure(candidate);
         }
-        if !self
+        let rejecting = self
             .roster
-            .values()
-            .any(|instance| instance.has_rejected(candidate))
-        {
+            .iter()
+            .filter(|(_, one)| one.has_rejected(candidate));
+        let rejecting = BTreeSet::from_iter(rejecting.map(|(name, _)| name));
+        if rejecting.is_empty() {
             return None;
         }
-        let has_rejected = |name: &InstanceName| {
-            self.roster
-                .get(name)
-                .is_some_and(|one| one.has_rejected(candidate))
-        };
-        [
-            Cow::Borrowed(&*self.membership),
-            self.phase_membership(rollout),
-        ]
-        .iter()
-        .find_map(|membership| {
-            let reachable = QuorumReport::count(membership, &rollout.plan().quorum, |name, _| {
-                !has_rejected(name)
-            });
-            let lost = reachable.shortfalls().find(|report| report.total > 0)?;
-            let is_culprit = |(name, member): &(&InstanceName, &Member)| {
-                lost.group.contains(member) && has_rejected(name)
-            };
-            let (name, _) = membership.members.iter().find(is_culprit)?;
+        let failure = |membership: &Membership| {
+            let may_ack = |name: &InstanceName, _: &Member| !rejecting.contains(name);
+            let reachable = QuorumReport::count(membership, &rollout.plan().quorum, may_ack);
+            let lost = &reachable.shortfalls().find(|one| one.total > 0)?.group;
+            let mut members = membership.members.iter();
+            let (name, _) =
+                members.find(|(name, one)| lost.contains(one) && !may_ack(name, one))?;
             let error = self.last_error(name, candidate).unwrap_or_default();
             Some(format!(
-                "rejections put {} out of reach; {name}: {error}",
-                lost.group
+                "rejections put {lost} out of reach; {name}: {error}"
             ))
-        })
+        };
+        failure(&self.membership).or_else(|| failure(&self.phase_membership(rollout)))
     }
 
     pub(super) fn last_error(&self, name: &InstanceName, generation: Generation) -> Option<String> {
@@ -141,96 +128,60 @@ impl Config {
         }
     }
 
-    pub(super) fn shortfalls(
-        &self,
-        rollout: &Rollout,
-        count: &QuorumCount,
-        needs_ack: bool,
-    ) -> Vec<Blocker> {
-        let noun = if needs_ack { "acknowledged" } else { "staged" };
-        let blocker = |report: &GroupReport| {
-            let GroupReport {
-                group,
-                have,
-                need,
-                total,
-            } = report;
-            let mut missing: Vec<_> = count
-                .missing
-                .iter()
-                .filter(|(_, member, _)| group.contains(member))
-                .collect();
+    /// A blocker for each group that `count` leaves short.
+    pub(super) fn shortfalls(&self, rollout: &Rollout, count: &QuorumCount) -> Vec<Blocker> {
+        let is_staging = rollout.is_shadow();
+        let noun = if is_staging { "staged" } else { "acknowledged" };
+        let shortfall = |report: &GroupReport| {
+            let (group, have, need) = (&report.group, report.have, report.need);
+            let mut missing = Vec::from_iter(&count.missing);
+            missing.retain(|(_, member, _)| group.contains(member));
             missing.sort_by_key(|(.., why)| why.passes_with_time());
+            let coming = missing.iter().filter(|(.., why)| why.passes_with_time());
+            let coming: u64 = coming.map(|(_, member, _)| group.size_of(member)).sum();
             let remedy = self.remedy(rollout, group, &missing);
-            let shown = missing.iter().take(CONCERNS_SHOWN);
-            let generation = rollout.generation();
+            let is_retirement = remedy.iter().any(|one| one.starts_with("quorate retire"));
+            let concern =
+                |(name, _, why): &&Missing| self.concern(name, *why, rollout.generation());
             Blocker {
                 code: match group {
                     Group::Zone(_) => BlockerCode::ZoneBelowThreshold,
                     Group::Role(_) => BlockerCode::RoleBelowThreshold,
                     Group::Weight => BlockerCode::WeightBelowThreshold,
                 },
-                message: match total {
+                message: match report.total {
                     0 => format!("{group} is required and has no live instance"),
-                    _ => format!("{group}: {have} of {total} {noun}, {need} needed"),
+                    total => format!("{group}: {have} of {total} {noun}, {need} needed"),
                 },
-                have: *have,
-                need: *need,
-                instances: shown
-                    .map(|(name, _, why)| self.concern(name, *why, generation))
-                    .collect(),
+                have,
+                need,
+                instances: missing.iter().take(CONCERNS_SHOWN).map(concern).collect(),
                 more: missing.len().saturating_sub(CONCERNS_SHOWN) as u64,
-                try_first: remedy
-                    .as_ref()
-                    .filter(|one| one.starts_with("quorate retire"))
-                    .map(|_| "bring the instances back".to_owned()),
+                try_first: is_retirement.then(|| "bring the instances back".to_owned()),
                 remedy,
-                progress: *total > 0
-                    && missing
-                        .iter()
-                        .filter(|(.., why)| why.passes_with_time())
-                        .map(|(_, member, _)| group.size_of(member))
-                        .sum::<u64>()
-                        + have
-                        >= *need,
+                progress: report.total > 0 && have + coming >= need,
             }
         };
-        count.report.shortfalls().map(blocker).collect()
+        count.report.shortfalls().map(shortfall).collect()
     }
 
-    fn remedy(
-        &self,
-        rollout: &Rollout,
-        group: &Group,
-        missing: &[&(InstanceName, Member, NoEvidence)],
-    ) -> Option<String> {
-        let is_gone = |why: &NoEvidence| {
-            matches!(
-                why,
-                NoEvidence::DeadBoot | NoEvidence::Departed | NoEvidence::Moved
-            )
-        };
-        let gone: Vec<_> = missing.iter().filter(|(.., why)| is_gone(why)).collect();
+    fn remedy(&self, rollout: &Rollout, group: &Group, missing: &[&Missing]) -> Option<String> {
+        use NoEvidence::{DeadBoot, Departed, Moved};
+        let is_gone = |(.., why): &&Missing| matches!(why, DeadBoot | Departed | Moved);
+        let (gone, present): (Vec<_>, Vec<_>) = missing.iter().copied().partition(is_gone);
         // A stage counts only a part of the group, so retiring the whole group is suggested only
         // when all of its members are gone.
-        let members = self.membership.members.values();
-        let is_all_gone = gone.len() == members.filter(|member| group.contains(member)).count();
+        let is_all_gone = gone.len() == self.membership.within(group).count();
         // A group that still has a live instance serves users, and must stay in the quorum.
-        let is_serving = self
-            .roster
-            .values()
-            .any(|one| one.is_live() && group.contains(&one.profile().into()));
+        let mut live = self.roster.live();
+        let is_serving = live.any(|(_, one)| group.contains(&one.profile().into()));
         let is_all_gone = is_all_gone && (!is_serving || gone.is_empty());
-        let is_failing = missing
-            .iter()
-            .any(|(.., why)| !is_gone(why) && !why.passes_with_time());
+        let is_failing = present.iter().any(|(.., why)| !why.passes_with_time());
         let config = &self.name;
         let retiree = match group {
             // An abort would take an urgent release away from the users who need it.
-            _ if is_failing && rollout.is_urgent() => {
-                return Some(format!("quorate instances {config}"));
-            }
-            _ if is_failing => return Some(format!("quorate abort {config}")),
+            _ if is_failing && rollout.is_urgent() => return self.command("instances"),
+            _ if is_failing => return self.command("abort"),
             Group::Zone(zone) if is_all_gone => format!("--zone {zone}"),
             Group::Role(role) if is_all_gone => format!("--role {role}"),
             _ => gone.first()?.0.to_string(),

@@ -1,38 +1,29 @@
 //! Lets an operator take an instance, a zone or a role out of the count of a quorum.
 
-use super::{Author, Config, roster::Instance};
+use super::{Answer, Author, Config, roster::Instance};
 use crate::{
     control::env::Env,
     protocol::{EventKind, Refusal, Retiree},
-    rollouts::{Group, Member},
+    rollouts::Member,
     values::InstanceName,
 };
 
 impl Config {
     /// Takes an instance, a zone or a role out of the count, now and for later rollouts.
-    pub(super) fn retire(
-        &mut self,
-        retiree: &Retiree,
-        author: Author,
-        env: &Env,
-    ) -> Result<String, Refusal> {
-        let (what, group) = match retiree {
-            Retiree::Instance(name) => (format!("instance {name}"), None),
-            Retiree::Zone(zone) => (format!("zone {zone}"), Some(Group::Zone(zone.clone()))),
-            Retiree::Role(role) => (format!("role {role}"), Some(Group::Role(role.clone()))),
-        };
-        let covers = |name: &InstanceName, member: &Member| match (retiree, &group) {
-            (Retiree::Instance(retired), _) => retired == name,
-            (_, group) => group.as_ref().is_some_and(|group| group.contains(member)),
+    pub(super) fn retire(&mut self, retiree: &Retiree, author: Author, env: &Env) -> Answer {
+        let covers = |name: &InstanceName, member: &Member| match retiree {
+            Retiree::Instance(retired) => retired == name,
+            Retiree::Zone(zone) => *zone == member.zone,
+            Retiree::Role(role) => *role == member.role,
         };
         let is_running = self.ledger.candidacy().is_some();
         let mut membership = self.membership.clone();
-        let is_counted = match retiree {
-            Retiree::Instance(_) => false,
-            Retiree::Zone(zone) => is_running && membership.zones.remove(zone),
-            Retiree::Role(role) => is_running && membership.roles.remove(role),
+        let (what, is_counted) = match retiree {
+            Retiree::Instance(name) => (format!("instance {name}"), false),
+            Retiree::Zone(zone) => (format!("zone {zone}"), membership.zones.remove(zone)),
+            Retiree::Role(role) => (format!("role {role}"), membership.roles.remove(role)),
         };
-        let was_required = group.iter().any(|group| self.ledger.release_group(group)) || is_counted;
+        let was_required = self.ledger.release_group(retiree) || is_running && is_counted;
         let is_retired = |name: &_, member: &mut _| is_running && covers(name, member);
         let members: Vec<_> = membership.members.extract_if(.., is_retired).collect();
         let is_dead = |(name, one): &(&InstanceName, &Instance)| {

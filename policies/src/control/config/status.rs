@@ -3,26 +3,27 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Config, blockers::blocker, quorum_count::CONCERNS_SHOWN, rollout::Rollout, roster::Instance,
+    Config,
+    blockers::blocker,
+    quorum_count::CONCERNS_SHOWN,
+    rollout::{Phase, Rollout},
+    roster::Instance,
 };
 use crate::{
     control::{env::Env, routers::Router},
     protocol::{
-        BlockerCode, Concern, FleetCount, InstanceView, Lifecycle, RolloutState, RolloutStatus,
+        BlockerCode, Concern, FleetCount, InstanceView, RolloutState, RolloutStatus, RolloutStep,
         RouterStatus, Status, Warning,
     },
     rollouts::NoEvidence,
-    values::{Generation, InstanceName, RouterName},
+    values::{ConfigName, Generation, InstanceName, RouterName},
 };
 
 impl Config {
     pub fn status(&self, env: &Env) -> Status {
         let ledger = &self.ledger;
-        let live = || self.roster.iter().filter(|(_, one)| one.is_live());
-        let silent = self
-            .roster
-            .values()
-            .filter(|one| !one.is_live() && !one.has_left());
+        let live = || self.roster.live();
+        let present = self.roster.values().filter(|one| !one.has_left());
         let by_exit_code = live().filter(|(_, one)| one.profile().proof_by_exit_code);
         let troubled = live().filter_map(|(name, one)| self.trouble(name, one));
         let router = |(name, router): (&RouterName, &Router)| RouterStatus {
@@ -48,7 +49,7 @@ impl Config {
             lock: ledger.lock.clone(),
             live: live().count() as u64,
             fleet: self.fleet_counts(),
-            silent: silent.count() as u64,
+            silent: present.filter(|one| !one.is_live()).count() as u64,
             proof_by_exit_code: by_exit_code.count() as u64,
             warnings: Warning::tally(live().map(|(_, one)| &one.record.status)),
             troubled: troubled.take(CONCERNS_SHOWN).collect(),
@@ -61,7 +62,7 @@ impl Config {
 
     fn fleet_counts(&self) -> Vec<FleetCount> {
         let mut counts = BTreeMap::<_, u64>::new();
-        for instance in self.roster.values().filter(|one| one.is_live()) {
+        for (_, instance) in self.roster.live() {
             let zone = &instance.profile().zone;
             for status in &instance.record.status.generations {
                 let key = (zone, status.generation, status.state.name());
@@ -86,21 +87,14 @@ impl Config {
 
     /// What is wrong with the instance's hold on the generation that it should be serving.
     pub(super) fn trouble(&self, name: &InstanceName, instance: &Instance) -> Option<Concern> {
-        let generation = instance
-            .record
-            .pinned
-            .filter(|_| instance.profile().is_in_place())
-            .or(self.urgent_candidate())
-            .or(self.ledger.active())?;
-        let digest = self.ledger.content(generation)?.digest;
-        let reason = match instance
-            .status_of(generation)
-            .map(|status| (&status.state, status.digest))
-        {
-            Some((Lifecycle::Rejected { .. }, _)) => NoEvidence::Rejected,
-            Some((state, held)) if state.is_applied() && held != digest => NoEvidence::WrongDigest,
-            Some((state, _)) if state.is_healthy() => return None,
-            Some((state, _)) if state.is_applied() => NoEvidence::Unhealthy,
+        let pinned = instance.record.pinned;
+        let generation = (pinned.filter(|_| instance.profile().is_in_place()))
+            .or(self.ledger.urgent_candidate())
+            .or(self.ledger.active())
+            .filter(|generation| self.ledger.retained.contains_key(generation))?;
+        let reason = match instance.status_of(generation) {
+            Some(status) if status.state.is_applied() => self.fault(status)?,
+            _ if instance.has_rejected(generation) => NoEvidence::Rejected,
             _ => NoEvidence::NotApplied,
         };
         Some(self.concern(name, reason, generation))
@@ -112,11 +106,16 @@ impl Config {
             !rollout.is_promoted() && !rollout.is_urgent() && self.ledger.active.is_some();
         let bounds = is_weighed.then(|| self.present_bounds(rollout.capacity(), generation));
         let mut blockers = self.blockers(rollout, env);
-        blockers.splice(
-            ..0,
-            env.outage
-                .map(|why| blocker(BlockerCode::StoreUnavailable, why, None)),
-        );
+        let step = match rollout.phase() {
+            Phase::Pending => RolloutStep::Start,
+            Phase::Stage { .. } => RolloutStep::Stage,
+            Phase::Quorum => RolloutStep::Promotion,
+            Phase::Guard { .. } if blockers.is_empty() => RolloutStep::End,
+            Phase::Guard { .. } => RolloutStep::Guard,
+        };
+        if let Some(why) = &env.outage {
+            blockers.insert(0, blocker(BlockerCode::StoreUnavailable, why, None));
+        }
         RolloutStatus {
             generation,
             digest: rollout.expected().digest,
@@ -128,7 +127,7 @@ impl Config {
             reason: rollout.paused().map(|pause| pause.reason.clone()),
             started_at: rollout.started_at(),
             stages: rollout.plan().stages().to_vec(),
-            stage: rollout.stage().map(|(index, _)| index),
+            stage: rollout.stage().map(|_| rollout.stages_begun().len() - 1),
             requested_weight: rollout.requested(),
             effective_weight: rollout.effective(),
             weight_reason: bounds.and_then(|bounds| bounds.explain(rollout.requested())),
@@ -140,8 +139,8 @@ impl Config {
             quorum: self.promotion_count(rollout, env).report,
             verdict: self.verdict(rollout, env),
             blockers,
-            step: Some(self.rollout_step(rollout, env)),
-            comparison: self.analysis.comparison(),
+            step: Some(step),
+            comparison: self.analysis.comparison().map(Box::new),
         }
     }
 
@@ -168,20 +167,11 @@ impl Config {
 
     /// The highest generation of `other` that the active generation or the candidate requires, and
     /// which of the two does.
-    pub fn requirement_on(
-        &self,
-        other: &crate::values::ConfigName,
-    ) -> Option<(Generation, Generation)> {
-        let need = |generation| {
-            Some((
-                *self.ledger.content(generation)?.requires.get(other)?,
-                generation,
-            ))
+    pub fn requirement_on(&self, other: &ConfigName) -> Option<(Generation, Generation)> {
+        let need = |generation: Option<Generation>| {
+            let requires = &self.ledger.content(generation?)?.requires;
+            Some((*requires.get(other)?, generation?))
         };
-        [self.ledger.active(), self.ledger.candidate()]
-            .into_iter()
-            .flatten()
-            .filter_map(need)
-            .max()
+        need(self.ledger.active()).max(need(self.ledger.candidate()))
     }
 }

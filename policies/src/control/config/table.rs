@@ -1,6 +1,6 @@
 //! What routers are told of a config: which generations may serve, and who holds them.
 
-use super::{Config, ledger::Ledger};
+use super::{Config, ledger::Ledger, rollout::Rollout};
 use crate::{
     protocol::{Candidate, ConfigFeed, Routable, Routing},
     values::Revision,
@@ -16,18 +16,16 @@ pub(super) fn routing(ledger: &Ledger) -> Routing {
             is_unconfirmed: false,
         })
     };
-    let candidacy = ledger.candidacy().into_iter();
+    let (rollout, candidacy) = (ledger.rollout.as_ref(), ledger.candidacy());
+    let begun = candidacy.map_or_default(Rollout::stages_begun).iter();
     let newest = [ledger.candidate(), ledger.active()].into_iter().flatten();
+    let in_guard = ledger.predecessor().filter(|_| ledger.is_in_guard());
     Routing {
-        audiences: candidacy
-            .clone()
-            .flat_map(|one| one.audiences())
-            .cloned()
-            .collect(),
-        previews: candidacy.flat_map(|one| one.previews()).copied().collect(),
+        audiences: begun.filter_map(|stage| stage.audience.clone()).collect(),
+        previews: candidacy.map_or_default(Rollout::previews).to_vec(),
         urgent: newest.filter(|one| ledger.is_urgent(*one)).max(),
         active: ledger.active(),
-        candidate: ledger.candidacy().map(|rollout| Candidate {
+        candidate: candidacy.map(|rollout| Candidate {
             generation: rollout.generation(),
             weight: rollout.effective(),
             live: rollout.has_taken_traffic(),
@@ -36,11 +34,8 @@ pub(super) fn routing(ledger: &Ledger) -> Routing {
         generations: ledger.routable().into_iter().filter_map(routable).collect(),
         revoked: ledger.revoked.keys().copied().collect(),
         latest: ledger.latest,
-        predecessor_in_guard: (ledger.predecessor().map(|target| target.generation))
-            .filter(|_| ledger.rollout.as_ref().is_some_and(|one| one.is_promoted())),
-        may_change: (ledger.rollout.iter().flat_map(|one| &one.plan().may_change))
-            .cloned()
-            .collect(),
+        predecessor_in_guard: in_guard.map(|target| target.generation),
+        may_change: rollout.map_or_default(|one| one.plan().may_change.clone()),
     }
 }
 
@@ -55,9 +50,8 @@ impl Config {
 
     /// The table's changes after `since`, or the whole table.
     pub fn feed(&self, since: Option<Revision>) -> ConfigFeed {
-        let routing = self.routing.clone();
         ConfigFeed {
-            routing,
+            routing: self.routing.clone(),
             ..self.roster.feed(since)
         }
     }

@@ -32,19 +32,11 @@ pub(super) fn fails_on(instance: &Instance, generation: Generation) -> bool {
 }
 
 impl Config {
-    /// The candidate, if it is urgent and has started.
-    pub(super) fn urgent_candidate(&self) -> Option<Generation> {
-        let rollout = self.ledger.candidacy()?;
-        (rollout.is_urgent() && !rollout.is_shadow()).then(|| rollout.generation())
-    }
-
     /// Holders take at most twice their usual load, so all traffic moves once half of the live
     /// capacity holds the release. Health is not asked for, as a kill switch may fail on purpose.
     pub(super) fn urgent_weight(&self, rollout: &Rollout, env: &Env) -> Weight {
-        let (candidate, is_early) = (
-            rollout.generation(),
-            env.now - rollout.started_at() < SIGN_OF_LIFE,
-        );
+        let candidate = rollout.generation();
+        let is_early = env.now - rollout.started_at() < SIGN_OF_LIFE;
         let is_able = |one: &Instance| {
             one.is_live()
                 && !one.has_rejected(candidate)
@@ -96,12 +88,12 @@ impl Config {
     /// Why the release must fail, if it does on most of the live instances that were told to run it.
     /// Hosts that are at fault themselves count only if there are no others.
     pub(super) fn urgent_failure(&self, candidate: Generation) -> Option<String> {
-        let live = || self.roster.iter().filter(|(_, one)| one.is_live());
         let is_sound = |one: &Instance| !self.is_hosts_fault(one, candidate);
-        let has_sound = live().any(|(_, one)| is_sound(one));
-        let (failing, others): (Vec<_>, Vec<_>) = live()
-            .filter(|(_, one)| !one.profile().is_in_place() || one.record.pinned == Some(candidate))
-            .filter(|(_, one)| !has_sound || is_sound(one))
+        let has_sound = self.roster.live().any(|(_, one)| is_sound(one));
+        let (failing, others): (Vec<_>, Vec<_>) = self
+            .roster
+            .live()
+            .filter(|(_, one)| one.may_hold(candidate) && (!has_sound || is_sound(one)))
             .partition(|(_, one)| fails_on(one, candidate));
         let (name, _) = failing.first().filter(|_| failing.len() > others.len())?;
         let error = self.last_error(name, candidate);

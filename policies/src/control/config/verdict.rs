@@ -1,6 +1,8 @@
 //! Feeds a config's analysis, and turns what it concludes into blockers and a verdict.
 
-use super::{Config, analysis::reported_exits, blockers::blocker, rollout::Rollout};
+use super::{
+    Config, analysis::reported_exits, blockers::blocker, rollout::Rollout, roster::Instance,
+};
 use crate::{
     control::env::Env,
     protocol::{Blocker, BlockerCode, InstanceReport, Refusal, RolloutState, Sample, Traffic},
@@ -18,7 +20,7 @@ impl Config {
     /// The generation that the running rollout judges, and the one that it is compared with.
     pub(super) fn sides(&self) -> [Option<Generation>; 2] {
         let rollout = self.ledger.rollout.as_ref();
-        let baseline = match rollout.is_some_and(Rollout::is_promoted) {
+        let baseline = match self.ledger.is_in_guard() {
             true => self.ledger.predecessor().map(|target| target.generation),
             false => self.ledger.active(),
         };
@@ -71,13 +73,10 @@ impl Config {
             now: env.now,
         };
         let is_tripped = !setting.is_guard && env.routers.have_tripped(&self.name, generation);
+        let serves = |one: &&Instance| one.serves(generation);
         let exposure = || Exposure {
             fleet: self.roster.len(),
-            holders: self
-                .roster
-                .values()
-                .filter(|one| one.serves(generation))
-                .count(),
+            holders: self.roster.values().filter(serves).count(),
             started_at: rollout.started_at(),
             now: env.now,
         };
@@ -92,11 +91,6 @@ impl Config {
         self.analysis.gates.breach().or_else(proven)
     }
 
-    /// Whether the plan wants the candidate judged on live traffic before it is promoted.
-    fn is_canaried(&self, rollout: &Rollout) -> bool {
-        !rollout.plan().stages().is_empty() && self.membership.takes_traffic()
-    }
-
     /// What keeps the verdict from passing, apart from the size of the sample.
     pub(super) fn doubts(&self, rollout: &Rollout, env: &Env) -> Vec<Blocker> {
         let gates = rollout.plan().gate.iter();
@@ -106,7 +100,7 @@ impl Config {
     }
 
     pub(super) fn missing_reports(&self, rollout: &Rollout, env: &Env) -> Option<Blocker> {
-        let is_canaried = self.is_canaried(rollout);
+        let is_canaried = rollout.plan().is_canaried(&self.membership);
         let is_guarded = rollout.is_promoted() && rollout.plan().guard > Span::ZERO;
         let (fresh, stale): (Vec<_>, Vec<_>) = env
             .routers
@@ -126,11 +120,8 @@ impl Config {
             }
             _ => return None,
         };
-        Some(Blocker {
-            have: fresh.len() as u64,
-            need: (fresh.len() + stale.len()).max(1) as u64,
-            ..blocker(BlockerCode::ReportsMissing, message, None)
-        })
+        let (have, need) = (fresh.len() as u64, (fresh.len() + stale.len()) as u64);
+        Some(blocker(BlockerCode::ReportsMissing, message, None).counting(have, need.max(1)))
     }
 
     /// A charge against the candidate that is neither proven nor cleared.
@@ -145,15 +136,12 @@ impl Config {
         // Without further traffic a charge could never clear, so a waiver lifts it.
         let suspicion = self.analysis.suspicion().filter(|_| !rollout.is_waived())?;
         let is_last_chance = match rollout.state() {
-            RolloutState::AwaitingQuorum => self.is_canaried(rollout),
+            RolloutState::AwaitingQuorum => rollout.plan().is_canaried(&self.membership),
             state => state == RolloutState::Guard,
         };
         let reason = &suspicion.reason;
-        (is_last_chance || !suspicion.needs_traffic).then(|| {
-            pending(format!(
-                "more evidence must confirm or clear this: {reason}"
-            ))
-        })
+        let message = format!("more evidence must confirm or clear this: {reason}");
+        (is_last_chance || !suspicion.needs_traffic).then(|| pending(message))
     }
 
     fn waive_command(&self) -> Option<String> {
@@ -162,15 +150,12 @@ impl Config {
 
     pub(super) fn sample_doubt(&self, rollout: &Rollout) -> Option<Blocker> {
         let have = self.analysis.totals().candidate().requests;
-        let need = rollout.plan().budget.min_requests;
-        let is_needed = self.is_canaried(rollout) && !rollout.is_waived() && !rollout.is_promoted();
+        let need = rollout.plan().sample_size(&self.membership);
+        let is_needed = !rollout.is_waived() && !rollout.is_promoted();
         let message =
             format!("the candidate has served {have} of the {need} requests that a verdict needs");
-        (is_needed && have < need).then(|| Blocker {
-            have,
-            need,
-            ..blocker(BlockerCode::SampleTooSmall, message, self.waive_command())
-        })
+        let doubt = blocker(BlockerCode::SampleTooSmall, message, self.waive_command());
+        (is_needed && have < need).then(|| doubt.counting(have, need))
     }
 
     pub(super) fn verdict(&self, rollout: &Rollout, env: &Env) -> Verdict {

@@ -38,14 +38,16 @@ impl<'a> Author<'a> {
 }
 
 impl Ledger {
-    /// Records a decision, in one transaction with its effects.
-    pub fn log(&mut self, kind: EventKind, author: Author, message: &str, env: &Env) {
-        self.record.edit().revision = env.pending.revision;
+    /// Records a decision, in one transaction with its effects. Returns `message`, since an order
+    /// is answered in the same words.
+    pub fn log(&mut self, kind: EventKind, author: Author, message: &str, env: &Env) -> String {
+        self.record.edit().revision = env.pending().revision;
         // Instances that come and go make the promoter change the membership.
         let is_by_fleet = kind == EventKind::MembershipChanged && author.by == PROMOTER.by;
         let event = self.next_event(kind, author, is_by_fleet, message, env);
         self.archive(Archive::Event, event.number, &event);
         self.decisions.push(event);
+        message.to_owned()
     }
 
     /// Records something that an instance did. A whole fleet may do the same thing within one
@@ -72,9 +74,8 @@ impl Ledger {
             record.fleet_events += 1;
             let stored = &mut record.stored_fleet_events;
             stored.push_back(record.events);
-            (stored.len() > FLEET_EVENTS_KEPT)
-                .then(|| stored.pop_front())
-                .flatten()
+            let is_full = stored.len() > FLEET_EVENTS_KEPT;
+            stored.pop_front_if(|_| is_full)
         } else {
             // Only decisions move this number on, so the event that has it is never a recent
             // decision.
@@ -99,7 +100,7 @@ impl Ledger {
             reason: author.reason.map(str::to_owned),
             generation,
             state,
-            findings: ended.map_or_else(Vec::new, |last| last.verdict.findings.clone()),
+            findings: ended.map_or_default(|last| last.verdict.findings.clone()),
             urgent: generation.is_some_and(|generation| record.is_urgent(generation)),
         }
     }

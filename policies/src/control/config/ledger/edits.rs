@@ -5,7 +5,7 @@ use super::{
         blame::Blame,
         rollout::{Rollout, Start},
     },
-    Author, Content, Ledger, PROMOTER, Record, Target,
+    Author, Ledger, PROMOTER, Record, Target,
     record::Retained,
 };
 use crate::{
@@ -13,11 +13,9 @@ use crate::{
         env::Env,
         keys::{self, Archive},
     },
-    protocol::{ActiveStatus, EventKind, Lock, Outgoing, RolloutState, RolloutStatus},
+    protocol::{ActiveStatus, EventKind, Lock, Outgoing, Retiree, RolloutState, RolloutStatus},
     releases::Release,
-    rollouts::{
-        Expected, Group, Membership, Plan, Policy, QuorumReport, Receipt, ReceiptKind, Verdict,
-    },
+    rollouts::{Expected, Membership, Plan, Policy, QuorumReport, Receipt, ReceiptKind, Verdict},
     values::{Generation, Incarnation, Weight},
 };
 
@@ -62,11 +60,8 @@ impl Ledger {
             record.outgoing = from.map(outgoing);
         }
 
-        let promoted = record
-            .rollout
-            .as_ref()
-            .filter(|_| kind == ReceiptKind::Promotion);
-        let publication = promoted.and_then(Rollout::publication);
+        let publication = record.rollout.as_ref().and_then(Rollout::publication);
+        let publication = publication.filter(|_| kind == ReceiptKind::Promotion);
         let receipt = Receipt {
             config: self.config.clone(),
             number: record.receipts,
@@ -88,7 +83,7 @@ impl Ledger {
     }
 
     /// Stores a release and starts its rollout.
-    pub fn start_rollout(&mut self, release: Release, content: Content, start: &Start, env: &Env) {
+    pub fn start_rollout(&mut self, release: Release, start: Start, env: &Env) {
         let (generation, digest) = (release.generation, release.digest);
         self.archive(Archive::Release, generation.get(), &release);
         let health_window = release.plan.quorum.health_window;
@@ -97,7 +92,7 @@ impl Ledger {
         record.membership_epoch = release.membership_epoch;
         record.rollout_epoch = record.rollout_epoch.next();
         let retained = Retained {
-            content,
+            content: start.content.clone(),
             health_window,
             predecessor: release.predecessor,
             was_active: false,
@@ -112,12 +107,9 @@ impl Ledger {
             rollout_epoch: record.rollout_epoch,
             health_window,
         };
-        record.rollout = Some(Rollout::new(expected, &release, start));
-        let message = format!(
-            "published generation {generation} ({}){}",
-            digest.short(),
-            start.remarks
-        );
+        record.rollout = Some(Rollout::new(expected, &release, &start));
+        let (digest, remarks) = (digest.short(), start.remarks);
+        let message = format!("published generation {generation} ({digest}){remarks}");
         let author = Author {
             by: &release.published_by,
             reason: release.message.as_deref(),
@@ -168,10 +160,8 @@ impl Ledger {
             self.attached.push(keys::put(key, last));
         }
         record.revoke(failed, Blame::for_withdrawing(record.is_urgent(failed)));
-        let (receipt, to) = (
-            self.move_pointer(to, Move::Rollback, author, env),
-            to.generation,
-        );
+        let receipt = self.move_pointer(to, Move::Rollback, author, env);
+        let to = to.generation;
         let message = format!("rolled back from generation {failed} to {to} (receipt {receipt})");
         self.log(EventKind::RolledBack, author, &message, env);
     }
@@ -194,11 +184,11 @@ impl Ledger {
     }
 
     /// Stops later rollouts from waiting for a zone or role, and returns whether they would have.
-    pub fn release_group(&mut self, group: &Group) -> bool {
-        match group {
-            Group::Zone(zone) => self.record.edit().required_zones.remove(zone),
-            Group::Role(role) => self.record.edit().required_roles.remove(role),
-            Group::Weight => false,
+    pub fn release_group(&mut self, retiree: &Retiree) -> bool {
+        match retiree {
+            Retiree::Zone(zone) => self.record.edit().required_zones.remove(zone),
+            Retiree::Role(role) => self.record.edit().required_roles.remove(role),
+            Retiree::Instance(_) => false,
         }
     }
 

@@ -69,6 +69,10 @@ impl Ledger {
         }
     }
 
+    pub fn config(&self) -> &ConfigName {
+        &self.config
+    }
+
     pub fn archive(&mut self, series: Archive, number: u64, entry: &impl Serialize) {
         let key = series.key(&self.config, number);
         self.attached.push(keys::put(key, entry));

@@ -26,11 +26,8 @@ impl Ledger {
     ) -> Option<Result<T, Refusal>> {
         let done = self.operations.iter().find(|done| done.id == *id)?;
         let answer = T::deserialize(&done.answer).ok();
-        Some(
-            answer
-                .filter(|_| done.request == request)
-                .ok_or(Refusal::OperationReused),
-        )
+        let answer = answer.filter(|_| done.request == request);
+        Some(answer.ok_or(Refusal::OperationReused))
     }
 
     pub fn remember(&mut self, id: &OperationId, request: Digest, answer: &impl Serialize) {

@@ -112,19 +112,38 @@ impl Record {
 
     /// The rollout, while its generation is not yet active.
     pub fn candidacy(&self) -> Option<&Rollout> {
-        self.rollout
-            .as_ref()
-            .filter(|rollout| !rollout.is_promoted())
+        self.rollout.as_ref().filter(|one| !one.is_promoted())
+    }
+
+    pub fn is_in_guard(&self) -> bool {
+        self.rollout.as_ref().is_some_and(Rollout::is_promoted)
     }
 
     pub fn candidate(&self) -> Option<Generation> {
         self.candidacy().map(|rollout| rollout.generation())
     }
 
+    /// The candidate, if it is urgent and has started.
+    pub fn urgent_candidate(&self) -> Option<Generation> {
+        let rollout = self.candidacy()?;
+        (rollout.is_urgent() && !rollout.is_shadow()).then(|| rollout.generation())
+    }
+
+    pub fn outgoing(&self) -> Option<Generation> {
+        Some(self.outgoing?.generation)
+    }
+
     pub fn content(&self, generation: Generation) -> Option<&Content> {
-        self.retained
-            .get(&generation)
-            .map(|retained| &retained.content)
+        Some(&self.retained.get(&generation)?.content)
+    }
+
+    pub fn digest(&self, generation: Generation) -> Option<Digest> {
+        Some(self.content(generation)?.digest)
+    }
+
+    /// The generation that was active when `generation` was published.
+    pub fn predecessor_of(&self, generation: Generation) -> Option<Generation> {
+        self.retained.get(&generation)?.predecessor
     }
 
     /// Returns `generation` if the pointer may go back to it without a quorum.
@@ -137,16 +156,20 @@ impl Record {
 
     /// The nearest retained, unrevoked generation that was active before the present one.
     pub fn predecessor(&self) -> Option<Target> {
-        let before = |generation: &Generation| self.retained.get(generation)?.predecessor;
+        let before = |generation: &Generation| self.predecessor_of(*generation);
         let mut earlier = std::iter::successors(self.active(), before).skip(1);
         earlier.find_map(|generation| self.way_back_to(generation))
     }
 
     /// The generations that routers may send requests to.
     pub fn routable(&self) -> BTreeSet<Generation> {
-        let outgoing = self.outgoing.map(|outgoing| outgoing.generation);
         let predecessor = self.predecessor().map(|target| target.generation);
-        let all = [self.active(), self.candidate(), outgoing, predecessor];
+        let all = [
+            self.active(),
+            self.candidate(),
+            self.outgoing(),
+            predecessor,
+        ];
         all.into_iter().flatten().collect()
     }
 
@@ -157,9 +180,8 @@ impl Record {
     }
 
     pub(super) fn revoke(&mut self, generation: Generation, blame: Blame) {
-        let digest = self.content(generation).map(|content| content.digest);
-        self.revoked
-            .insert(generation, digest.filter(|_| blame == Blame::Content));
+        let at_fault = self.digest(generation).filter(|_| blame == Blame::Content);
+        self.revoked.insert(generation, at_fault);
         while self.revoked.len() > REVOKED_KEPT {
             if let Some((oldest, _)) = self.revoked.pop_first() {
                 // Once its revocation is forgotten, nothing may return to it.
@@ -175,7 +197,7 @@ impl Record {
         let mut kept = self.routable();
         let routed = before.routable().into_iter();
         self.lingering
-            .extend(routed.map(|generation| (generation, env.pending.revision)));
+            .extend(routed.map(|generation| (generation, env.pending().revision)));
         self.lingering
             .retain(|generation, _| !kept.contains(generation));
         kept.extend(self.lingering.keys());

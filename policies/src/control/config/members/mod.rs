@@ -8,7 +8,7 @@ mod replacement;
 use std::ops::Deref;
 
 use super::{
-    ledger::{Author, Content, Ledger},
+    ledger::{Author, Ledger},
     rollout::Start,
     roster::Roster,
     tracked::Tracked,
@@ -45,18 +45,11 @@ impl Members {
         self.membership = Tracked::new(membership);
     }
 
-    /// Starts the rollout of `release` over `membership`.
-    pub fn start(
-        &mut self,
-        membership: Membership,
-        release: Release,
-        content: Content,
-        start: &Start,
-        ledger: &mut Ledger,
-        env: &Env,
-    ) {
-        (*self.membership.edit(), self.short_since) = (membership, None);
-        ledger.start_rollout(release, content, start, env);
+    /// Starts the rollout of `release` over the membership that `start` has gathered.
+    pub fn start(&mut self, release: Release, mut start: Start, ledger: &mut Ledger, env: &Env) {
+        *self.membership.edit() = std::mem::take(&mut start.membership);
+        self.short_since = None;
+        ledger.start_rollout(release, start, env);
     }
 
     /// Changes the membership of the running rollout. `message` tells the audit log how.
@@ -93,18 +86,13 @@ impl Members {
 /// The membership that a rollout under `plan` starts with: the live instances in its target, and
 /// the zones and roles that must each reach a quorum.
 pub(super) fn gather(plan: &Plan, roster: &Roster, ledger: &Ledger) -> Membership {
-    let mut membership = Membership {
-        zones: ledger.required_zones.clone(),
-        roles: ledger.required_roles.clone(),
-        ..Membership::default()
-    };
+    let mut membership = Membership::default();
     // A zone or role that the plan's target rules out could never reach a quorum.
-    membership
-        .zones
-        .retain(|zone| plan.target.allows("zone", zone.as_str()));
-    membership
-        .roles
-        .retain(|role| plan.target.allows("role", role.as_str()));
+    let (zones, roles) = (ledger.required_zones.iter(), ledger.required_roles.iter());
+    let zones = zones.filter(|zone| plan.target.allows("zone", zone.as_str()));
+    let roles = roles.filter(|role| plan.target.allows("role", role.as_str()));
+    membership.zones.extend(zones.cloned());
+    membership.roles.extend(roles.cloned());
     let present = roster.iter().filter(|(_, instance)| !instance.has_left());
     let (targeted, others): (Vec<_>, Vec<_>) =
         present.partition(|(_, one)| one.profile().matches(&plan.target));

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     control::env::Env,
-    rollouts::{Group, Member, Membership, QuorumReport},
+    rollouts::{Member, Membership, QuorumReport},
     values::InstanceName,
 };
 
@@ -67,37 +67,28 @@ impl Fleet<'_> {
     /// The live instances in the rollout's target that are not members and were not retired.
     fn newcomers(&self) -> impl Iterator<Item = (InstanceName, Member)> {
         let is_newcomer = |(name, instance): &(&InstanceName, &Instance)| {
-            instance.is_live()
-                && instance.profile().matches(&self.rollout.plan().target)
+            instance.profile().matches(&self.rollout.plan().target)
                 && !self.membership.members.contains_key(*name)
                 && !self.rollout.has_retired(name)
         };
-        let newcomers = self.roster.iter().filter(is_newcomer);
+        let newcomers = self.roster.live().filter(is_newcomer);
         newcomers.map(|(name, one)| (name.clone(), one.profile().into()))
     }
 
     /// Admits the newcomers of each required zone or role that has no member.
     fn fill_empty_groups(&self, present: &QuorumReport) -> Option<(Membership, String)> {
-        let empty: Vec<_> = present
-            .groups
-            .iter()
-            .filter(|report| report.total == 0)
-            .collect();
+        let empty = Vec::from_iter(present.groups.iter().filter(|report| report.total == 0));
         let is_needed = |(_, member): &(InstanceName, Member)| {
             self.membership.zones.contains(&member.zone)
                 && self.membership.roles.contains(&member.role)
                 && empty.iter().any(|report| report.group.contains(member))
         };
         let admitted: Vec<_> = self.newcomers().filter(is_needed).collect();
-        (!admitted.is_empty()).then(|| {
-            let message = format!(
-                "admitted {} instances to required groups that were empty",
-                admitted.len()
-            );
+        let count = admitted.len();
+        (count > 0).then(|| {
             let mut membership = self.membership.clone();
-            admitted
-                .into_iter()
-                .for_each(|(name, member)| membership.admit(name, member));
+            membership.members.extend(admitted);
+            let message = format!("admitted {count} instances to required groups that were empty");
             (membership, message)
         })
     }
@@ -110,37 +101,27 @@ impl Fleet<'_> {
         present: &QuorumReport,
         has_settled: bool,
     ) -> Option<(Membership, String)> {
-        let has_left = |name, member| {
-            has_departed(self.roster.get::<InstanceName>(name), member, self.rollout)
+        let has_left = |(name, member): &(&InstanceName, &Member)| {
+            has_departed(self.roster.get(*name), member, self.rollout)
         };
-        let is_missed = |(name, member): &(&InstanceName, &Member)| {
-            present
-                .shortfalls()
-                .any(|report| report.group.contains(member))
-                && (has_departed(self.roster.get(*name), member, self.rollout)
-                    || self
-                        .roster
-                        .get(*name)
-                        .is_some_and(|one| is_dead_untried(one, self.rollout)))
+        let is_dead = |one| is_dead_untried(one, self.rollout);
+        let is_missed = |seat @ (name, member): &(&InstanceName, &Member)| {
+            present.shortfalls().any(|one| one.group.contains(member))
+                && (has_left(seat) || self.roster.get(*name).is_some_and(is_dead))
         };
         let departed: Vec<_> = self.membership.members.iter().filter(is_missed).collect();
         if departed.is_empty() {
             return None;
         }
+        let place = |member: &Member| (member.zone.clone(), member.role.clone());
         let mut waiting = BTreeMap::<_, Vec<_>>::new();
-        for (name, member) in self.newcomers() {
-            waiting
-                .entry((member.zone.clone(), member.role.clone()))
-                .or_default()
-                .push((name, member));
+        for (name, seat) in self.newcomers() {
+            waiting.entry(place(&seat)).or_default().push((name, seat));
         }
         let mut membership = self.membership.clone();
         let mut unreplaced = Vec::new();
         for &(name, member) in &departed {
-            match waiting
-                .get_mut(&(member.zone.clone(), member.role.clone()))
-                .and_then(Vec::pop)
-            {
+            match waiting.get_mut(&place(member)).and_then(Vec::pop) {
                 Some((newcomer, seat)) => {
                     membership.members.remove(name);
                     membership.admit(newcomer, seat);
@@ -149,12 +130,8 @@ impl Fleet<'_> {
             }
         }
         let replaced = departed.len() - unreplaced.len();
-        unreplaced.retain(|(name, member)| has_left(*name, *member));
-        let dropped = if has_settled {
-            shrink(&mut membership, present, unreplaced)
-        } else {
-            0
-        };
+        unreplaced.retain(|seat| has_settled && has_left(seat));
+        let dropped = shrink(&mut membership, present, unreplaced);
         let message = format!(
             "replaced {replaced} departed or dead members with newcomers and dropped {dropped}"
         );
@@ -168,22 +145,18 @@ impl Fleet<'_> {
             !one.has_left() && one.record.failed_on != Some(self.rollout.generation())
         };
         let is_overdue = |name: &&InstanceName| {
-            let lapsed_at = find(name)
-                .filter(may_go)
-                .and_then(|one| one.record.lapsed_at);
+            let silent = find(name).filter(may_go);
+            let lapsed_at = silent.and_then(|one| one.record.lapsed_at);
             lapsed_at.is_some_and(|at| env.now - at >= timeout)
         };
         let overdue: BTreeSet<_> = self.membership.members.keys().filter(is_overdue).collect();
-        if overdue.is_empty() {
-            return None;
-        }
-        let mut membership = self.membership.clone();
-        membership.members.retain(|name, _| !overdue.contains(name));
-        let message = format!(
-            "retired {} members that were silent for {timeout}",
-            overdue.len()
-        );
-        Some((membership, message))
+        let count = overdue.len();
+        (count > 0).then(|| {
+            let mut membership = self.membership.clone();
+            membership.members.retain(|name, _| !overdue.contains(name));
+            let message = format!("retired {count} members that were silent for {timeout}");
+            (membership, message)
+        })
     }
 }
 
@@ -194,28 +167,13 @@ fn shrink(
     before: &QuorumReport,
     departed: Vec<(&InstanceName, &Member)>,
 ) -> usize {
-    let size = |group: &Group| {
-        membership
-            .members
-            .values()
-            .filter(|member| group.contains(member))
-            .count()
-    };
-    let mut sizes: Vec<_> = before
-        .groups
-        .iter()
-        .map(|report| (&report.group, size(&report.group)))
-        .collect();
+    let groups = before.groups.iter().map(|report| &report.group);
+    let mut sizes = Vec::from_iter(groups.map(|one| (one, membership.within(one).count())));
     let mut dropped = 0;
     for (name, member) in departed {
-        if sizes
-            .iter()
-            .all(|(group, size)| *size > 1 || !group.contains(member))
-        {
-            sizes
-                .iter_mut()
-                .filter(|(group, _)| group.contains(member))
-                .for_each(|(_, size)| *size -= 1);
+        let own = Vec::from_iter(sizes.iter_mut().filter(|(one, _)| one.contains(member)));
+        if own.iter().all(|(_, size)| *size > 1) {
+            own.into_iter().for_each(|(_, size)| *size -= 1);
             membership.members.remove(name);
             dropped += 1;
         }

@@ -6,10 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::ledger::Content;
 use crate::{
     protocol::{Approval, BlockerCode, Profile, RolloutState, Traffic},
     releases::Release,
-    rollouts::{Audience, Expected, Plan, Preview, Stage},
+    rollouts::{Expected, Membership, Plan, Preview, Stage},
     values::{Generation, InstanceName, Role, Selector, Span, Timestamp, Weight},
 };
 
@@ -68,6 +69,8 @@ pub(super) struct Publication {
 
 /// What a publish settles about a rollout, beyond its release.
 pub(super) struct Start {
+    pub content: Content,
+    pub membership: Membership,
     pub has_default_stages: bool,
     pub needs_approval: bool,
     /// What the audit log adds to the words "published generation 7".
@@ -145,10 +148,7 @@ impl Reach {
 
     /// Which stage first selected the instance, if any did.
     pub fn rank(&self, profile: &Profile) -> Option<usize> {
-        let rank = self
-            .selectors
-            .iter()
-            .position(|selector| profile.matches(selector));
+        let rank = self.selectors.iter().position(|one| profile.matches(one));
         rank.filter(|_| profile.matches(&self.target))
     }
 
@@ -266,19 +266,13 @@ impl Rollout {
         self.announced.contains(&code)
     }
 
-    /// How many stages have begun.
-    pub fn stages_begun(&self) -> usize {
+    /// The stages that have begun.
+    pub fn stages_begun(&self) -> &[Stage] {
         match self.phase {
-            Phase::Pending => 0,
-            Phase::Stage { index, .. } => index + 1,
-            Phase::Quorum | Phase::Guard { .. } => self.plan.stages().len(),
+            Phase::Pending => &[],
+            Phase::Stage { index, .. } => self.plan.stages().get(..=index).unwrap_or_default(),
+            Phase::Quorum | Phase::Guard { .. } => self.plan.stages(),
         }
-    }
-
-    /// The audiences of the stages so far.
-    pub fn audiences(&self) -> impl Iterator<Item = &Audience> {
-        let begun = self.plan.stages().iter().take(self.stages_begun());
-        begun.filter_map(|stage| stage.audience.as_ref())
     }
 
     /// How long the candidate has left to be promoted. Unset once it has been, and if it is urgent.
@@ -286,41 +280,43 @@ impl Rollout {
         (!self.is_promoted() && !self.is_urgent).then(|| self.deadline - self.clock.read(now))
     }
 
+    /// Whether its deadline has passed.
+    pub fn is_late(&self, now: Timestamp) -> bool {
+        self.deadline_in(now) == Some(Span::ZERO)
+    }
+
     pub fn is_promoted(&self) -> bool {
         matches!(self.phase, Phase::Guard { .. })
     }
 
-    pub fn stage(&self) -> Option<(usize, &Stage)> {
+    pub fn stage(&self) -> Option<&Stage> {
         match self.phase {
-            Phase::Stage { index, .. } => Some((index, self.plan.stages().get(index)?)),
+            Phase::Stage { index, .. } => self.plan.stages().get(index),
             _ => None,
         }
     }
 
     pub fn is_manual(&self) -> bool {
-        self.stage().is_some_and(|(_, stage)| stage.manual)
+        self.stage().is_some_and(|stage| stage.manual)
     }
 
     /// Whether the candidate has yet to be applied anywhere.
     pub fn is_shadow(&self) -> bool {
-        self.phase == Phase::Pending || self.stage().is_some_and(|(_, stage)| stage.shadow)
+        self.phase == Phase::Pending || self.stage().is_some_and(|stage| stage.shadow)
     }
 
     pub fn reach(&self) -> Reach {
         let target = &self.plan.target;
         match self.phase {
-            Phase::Pending => Reach::of(target, &[]),
-            Phase::Stage { index, .. } => {
-                Reach::of(target, self.plan.stages().get(..=index).unwrap_or_default())
-            }
             Phase::Quorum | Phase::Guard { .. } => Reach::of(target, &[Stage::default()]),
+            _ => Reach::of(target, self.stages_begun()),
         }
     }
 
     /// What is left of the bake or the guard, once it has begun.
     pub fn remaining(&self, now: Timestamp) -> Option<Span> {
         let end = match &self.phase {
-            Phase::Stage { baking_since, .. } => (*baking_since)? + self.stage()?.1.bake,
+            Phase::Stage { baking_since, .. } => (*baking_since)? + self.stage()?.bake,
             Phase::Guard { until, .. } => *until,
             Phase::Pending | Phase::Quorum => return None,
         };

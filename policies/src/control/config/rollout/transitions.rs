@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Pause, Phase, Rollout};
 use crate::{
-    protocol::{Approval, BlockerCode, Traffic},
+    protocol::{Approval, BlockerCode, Refusal, Traffic},
     rollouts::Preview,
     values::{InstanceName, MembershipEpoch, Role, Span, Timestamp, Weight},
 };
@@ -14,6 +14,8 @@ const STORE_PROGRESS_EVERY: Span = Span::from_secs(15);
 /// While figures are missing, the end of a bake is moved in steps of this length.
 const POSTPONE_EVERY: Span = Span::from_secs(1);
 
+const MAX_PREVIEWS: usize = 100;
+
 impl Rollout {
     pub fn approve(&mut self, by: &str, at: Timestamp) {
         let by = by.to_owned();
@@ -21,9 +23,15 @@ impl Rollout {
     }
 
     /// Adds a preview, and drops those that have expired.
-    pub fn add_preview(&mut self, preview: Preview, now: Timestamp) {
+    pub fn add_preview(&mut self, preview: Preview, now: Timestamp) -> Result<(), Refusal> {
         self.previews.retain(|one| one.until > now);
+        if self.previews.len() >= MAX_PREVIEWS {
+            let generation = self.generation();
+            let fault = format!("generation {generation} has reached the limit of 100 previews");
+            return Err(Refusal::LimitReached(fault));
+        }
         self.previews.push(preview);
+        Ok(())
     }
 
     pub fn mark_announced(&mut self, code: BlockerCode) {
@@ -52,8 +60,12 @@ impl Rollout {
         self.live |= effective > Weight::ZERO;
     }
 
-    pub fn pause(&mut self, pause: Pause) {
-        self.pause = Some(pause);
+    pub fn pause(&mut self, reason: String, cause: BlockerCode) {
+        self.pause = Some(Pause {
+            reason,
+            after_breach: cause == BlockerCode::Breached,
+            for_traffic: cause == BlockerCode::TooLittleTraffic,
+        });
     }
 
     /// Ends a pause, and returns whether it followed a breach. A pause that the promoter began also
@@ -125,10 +137,11 @@ impl Rollout {
         }
     }
 
-    /// Enters the stage `index`. Past the last stage it waits for quorum, and keeps that stage's
+    /// Enters the next stage. Past the last stage it waits for quorum, and keeps that stage's
     /// weight. Returns a sentence for the audit log.
-    pub fn enter(&mut self, index: usize, now: Timestamp) -> String {
+    pub fn enter_next(&mut self, now: Timestamp) -> String {
         self.announced.clear();
+        let (index, count) = (self.stages_begun().len(), self.plan.stages().len());
         let Some(stage) = self.plan.stages().get(index).cloned() else {
             self.phase = Phase::Quorum;
             if self.is_urgent {
@@ -142,11 +155,7 @@ impl Rollout {
             advanced: false,
         };
         self.request(stage.weight, None, now);
-        format!(
-            "stage {} of {}: {stage}",
-            index + 1,
-            self.plan.stages().len()
-        )
+        format!("stage {} of {count}: {stage}", index + 1)
     }
 
     /// Gives the promoted generation all traffic, to be judged against `baseline` for a while.

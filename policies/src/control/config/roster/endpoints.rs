@@ -64,15 +64,14 @@ impl Roster {
 /// The entry that routers get for an instance, if it has an address.
 pub(super) fn endpoint(record: &Record, ledger: &Ledger) -> Option<Endpoint> {
     let is_held = |status: &&GenerationStatus| {
-        let is_genuine = ledger
-            .content(status.generation)
-            .is_some_and(|kept| kept.digest == status.digest);
+        let is_genuine = ledger.digest(status.generation) == Some(status.digest);
         record.status.presence == Presence::Serving && status.state.is_applied() && is_genuine
     };
     let holding = |status: &GenerationStatus| Holding {
         generation: status.generation,
         healthy: status.state.is_healthy(),
     };
+    let held = record.status.generations.iter().filter(is_held);
     let profile = &record.profile;
     Some(Endpoint {
         address: profile.address.clone()?,
@@ -81,13 +80,7 @@ pub(super) fn endpoint(record: &Record, ledger: &Ledger) -> Option<Endpoint> {
         role: profile.role.clone(),
         weight: profile.weight,
         labels: profile.labels.clone(),
-        holds: record
-            .status
-            .generations
-            .iter()
-            .filter(is_held)
-            .map(holding)
-            .collect(),
+        holds: held.map(holding).collect(),
         lapsed: record.lapsed_at.is_some(),
     })
 }

@@ -45,6 +45,16 @@ impl Record {
         }
     }
 
+    pub fn has_applied(&self, generation: Generation) -> bool {
+        let status = self.status.of(generation);
+        status.is_some_and(|status| status.state.is_applied())
+    }
+
+    /// Whether `boot` has replaced a process that never said it was leaving.
+    pub fn is_cut_short_by(&self, boot: &BootId) -> bool {
+        self.boot != *boot && self.status.presence != Presence::Leaving
+    }
+
     /// Whether `other` is the same process, saying the same of itself and of taking traffic.
     pub(super) fn has_same_standing(&self, other: &Self) -> bool {
         (&self.boot, &self.profile, self.status.presence)
@@ -99,23 +109,22 @@ impl Instance {
     }
 
     pub fn has_applied(&self, generation: Generation) -> bool {
-        self.state_of(generation).is_some_and(Lifecycle::is_applied)
+        self.record.has_applied(generation)
+    }
+
+    /// False for an in-place instance that was told to hold another generation.
+    pub fn may_hold(&self, generation: Generation) -> bool {
+        !self.profile().is_in_place() || self.record.pinned == Some(generation)
     }
 
     /// Counts a restart if `old`, the record before the present one, was another boot's.
     pub(super) fn note_restart(&mut self, old: &Record, candidate: Option<Generation>) {
-        let held = candidate.and_then(|candidate| old.status.of(candidate));
-        if let Some(held) = held.filter(|held| held.state.is_applied())
-            && old.boot != self.record.boot
-            && old.status.presence != Presence::Leaving
+        if let Some(candidate) = candidate.filter(|candidate| old.has_applied(*candidate))
+            && old.is_cut_short_by(&self.record.boot)
         {
             let (generation, count) = self.restarts;
-            let before = if generation == held.generation {
-                count
-            } else {
-                0
-            };
-            self.restarts = (held.generation, before.saturating_add(1));
+            let before = if generation == candidate { count } else { 0 };
+            self.restarts = (candidate, before.saturating_add(1));
         }
     }
 
@@ -130,10 +139,7 @@ impl Instance {
 
     /// Whether it is live, and holds `generation` healthily and with the right digest.
     pub fn serves(&self, generation: Generation) -> bool {
-        let holds = self.endpoint.iter().flat_map(|endpoint| &endpoint.holds);
-        self.is_live()
-            && holds
-                .into_iter()
-                .any(|held| held.generation == generation && held.healthy)
+        let mut holds = self.endpoint.iter().flat_map(|endpoint| &endpoint.holds);
+        self.is_live() && holds.any(|held| held.generation == generation && held.healthy)
     }
 }

@@ -26,15 +26,13 @@ impl Roster {
                 continue;
             }
             let is_unreachable =
-                || instance.endpoint.is_none() || env.routers.none_reach(&self.config, name);
+                || instance.endpoint.is_none() || env.routers.none_reach(ledger.config(), name);
             // The lapse is stored, so the time counts on through restarts of the registry.
-            let is_long_dead = instance
-                .record
-                .lapsed_at
-                .is_some_and(|at| env.now - at >= FORGET_AFTER);
+            let lapsed_at = instance.record.lapsed_at;
+            let is_long_dead = lapsed_at.is_some_and(|at| env.now - at >= FORGET_AFTER);
             if (instance.has_left() || is_long_dead && is_unreachable()) && !is_counted(name) {
                 gone.push(name.clone());
-            } else if instance.record.lapsed_at.is_none() {
+            } else if lapsed_at.is_none() {
                 lapsed.push(name.clone());
             }
         }

@@ -1,8 +1,8 @@
 //! Bounds what an instance can make the registry store and pass on to routers and operators.
 
-use crate::protocol::{
-    Failure, GenerationStatus, InstanceReport, InstanceStatus, Lifecycle, Refusal,
-};
+use std::collections::BTreeSet;
+
+use crate::protocol::{InstanceReport, InstanceStatus, Lifecycle, Refusal};
 
 const LONGEST_NAME: usize = 512;
 const LONGEST_ERROR: usize = 4096;
@@ -14,13 +14,9 @@ const LONGEST_LIST: usize = 16;
 
 /// Refuses a report whose profile or list of generations is out of bounds.
 pub(super) fn check(report: &InstanceReport) -> Result<(), Refusal> {
-    let profile = &report.profile;
+    let (profile, labels) = (&report.profile, &report.profile.labels);
     let generations = &report.status.generations;
-    let is_repeated = |(index, status): (usize, &GenerationStatus)| {
-        generations[..index]
-            .iter()
-            .any(|other| other.generation == status.generation)
-    };
+    let numbers = generations.iter().map(|status| status.generation);
     let is_long = |text: &String| text.len() > LONGEST_NAME;
     let version = profile.program_version.as_ref().map(ToString::to_string);
     let mut validators = generations
@@ -30,14 +26,9 @@ pub(super) fn check(report: &InstanceReport) -> Result<(), Refusal> {
         "an instance's weight must be from 1 to 1,000,000"
     } else if profile.max_generations == 0 {
         "max_generations must be 1 or more"
-    } else if profile.labels.len() > 64 {
+    } else if labels.len() > 64 {
         "an instance may have at most 64 labels"
-    } else if profile
-        .labels
-        .keys()
-        .chain(profile.labels.values())
-        .any(is_long)
-    {
+    } else if labels.keys().chain(labels.values()).any(is_long) {
         "a label's key and value may each be at most 512 bytes"
     } else if version.iter().chain(&profile.program_artifact).any(is_long) {
         "a program's version and artifact may each be at most 512 bytes"
@@ -45,7 +36,7 @@ pub(super) fn check(report: &InstanceReport) -> Result<(), Refusal> {
         "a validator's name and version may each be at most 512 bytes"
     } else if generations.len() > 32 {
         "a report may list at most 32 generations"
-    } else if generations.iter().enumerate().any(is_repeated) {
+    } else if BTreeSet::from_iter(numbers).len() < generations.len() {
         "a report must list each generation once"
     } else {
         return Ok(());
@@ -70,18 +61,13 @@ pub(super) fn shorten(status: &mut InstanceStatus) {
     for generation in &mut status.generations {
         generation.ends.last_exit.iter_mut().for_each(&mut cut);
         if let Lifecycle::Rejected { failure } = &mut generation.state {
-            let Failure {
-                attempt,
-                stage,
-                code,
-                message,
-                causes,
-                location,
-                ..
-            } = &mut **failure;
-            causes.truncate(LONGEST_LIST);
-            let texts = [message, code, stage, attempt].into_iter();
-            texts.chain(location).chain(causes).for_each(&mut cut);
+            failure.causes.truncate(LONGEST_LIST);
+            cut(&mut failure.message);
+            cut(&mut failure.code);
+            cut(&mut failure.stage);
+            cut(&mut failure.attempt);
+            failure.location.iter_mut().for_each(&mut cut);
+            failure.causes.iter_mut().for_each(&mut cut);
         }
     }
 }

@@ -24,9 +24,8 @@ use crate::{
     values::{ConfigName, Generation, InstanceName, Revision, Timestamp},
 };
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Roster {
-    config: ConfigName,
     instances: BTreeMap<InstanceName, Instance>,
     /// The instances that convert in place, so that no step has to search the fleet for them.
     in_place: BTreeSet<InstanceName>,
@@ -52,19 +51,8 @@ impl Deref for Roster {
 }
 
 impl Roster {
-    pub fn new(config: ConfigName) -> Self {
-        Self {
-            config,
-            instances: BTreeMap::new(),
-            in_place: BTreeSet::new(),
-            draining: BTreeMap::new(),
-            log: Default::default(),
-            attempts: AttemptCount::default(),
-            unsaved: BTreeSet::new(),
-            reassigned: BTreeSet::new(),
-            news_at: None,
-            lease_check_due: Timestamp::default(),
-        }
+    pub fn live(&self) -> impl Iterator<Item = (&InstanceName, &Instance)> {
+        self.iter().filter(|(_, instance)| instance.is_live())
     }
 
     /// Returns a function that finds instances whose names are asked for in ascending order. It
@@ -105,7 +93,7 @@ impl Roster {
 
     /// Tells each draining instance when every live router has stopped sending it requests.
     pub fn confirm_drains(&mut self, ledger: &Ledger, env: &Env) {
-        let is_known = |_: &InstanceName, at: &mut Revision| env.routers_have(&self.config, *at);
+        let is_known = |_: &InstanceName, at: &mut Revision| env.routers_have(ledger.config(), *at);
         let confirmed: Vec<_> = self.draining.extract_if(.., is_known).collect();
         for (name, _) in confirmed {
             self.edit(&name, ledger, env, |record| record.drain_confirmed = true);
@@ -145,19 +133,19 @@ impl Roster {
         if is_restated
             || (record.pinned, record.drain_confirmed) != (old.pinned, old.drain_confirmed)
         {
-            instance.assigned_at = env.pending.revision;
+            instance.assigned_at = env.pending().revision;
             self.reassigned.insert(name.clone());
         }
         self.unsaved.insert(name.clone());
         self.news_at = Some(env.now);
-        self.index(name, ledger, env.pending.revision);
+        self.index(name, ledger, env.pending().revision);
     }
 
     pub fn forget(&mut self, name: &InstanceName, env: &Env) {
         self.instances.remove(name);
         self.draining.remove(name);
         self.in_place.remove(name);
-        self.log.note(name, env.pending.revision);
+        self.log.note(name, env.pending().revision);
         self.unsaved.insert(name.clone());
         self.news_at = Some(env.now);
     }
@@ -198,17 +186,16 @@ impl Roster {
     }
 
     /// Adds the records that have changed to `changes`, each as a write of its own.
-    pub fn seal(&mut self, changes: &mut Changes) {
+    pub fn seal(&mut self, config: &ConfigName, changes: &mut Changes) {
         for name in std::mem::take(&mut self.unsaved) {
-            let key = keys::instance(&self.config, &name);
+            let key = keys::instance(config, &name);
             changes.groups.push(vec![match self.get(&name) {
                 Some(instance) => keys::put(key, &instance.record),
                 None => (key, None),
             }]);
         }
-        let reassigned = std::mem::take(&mut self.reassigned).into_iter();
-        changes
-            .reassigned
-            .extend(reassigned.map(|name| (self.config.clone(), name)));
+        for name in std::mem::take(&mut self.reassigned) {
+            changes.reassigned.push((config.clone(), name));
+        }
     }
 }

@@ -53,14 +53,11 @@ impl Roster {
         ledger: &mut Ledger,
         env: &Env,
     ) -> Result<(), Refusal> {
-        let is_full = self.instances.len() >= MAX_INSTANCES;
+        let has_room = self.instances.len() < MAX_INSTANCES;
         let Some(instance) = self.instances.get_mut(name) else {
-            let limit = || format!("{} has reached the limit of 50,000 instances", self.config);
-            return if is_full {
-                Err(Refusal::LimitReached(limit()))
-            } else {
-                Ok(())
-            };
+            let config = ledger.config();
+            let limit = || format!("{config} has reached the limit of 50,000 instances");
+            return has_room.ok_or_else(|| Refusal::LimitReached(limit()));
         };
         let (boot, present) = (&report.boot, instance.record.boot.clone());
         if *boot == present {

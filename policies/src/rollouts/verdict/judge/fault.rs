@@ -1,5 +1,7 @@
 //! The ways in which an attempt can be bad, and which of them a reply shows.
 
+use strum::VariantArray;
+
 use super::profile::Profile;
 use crate::{
     protocol::{Body, Ending, Reply},
@@ -14,7 +16,7 @@ const WARMING: u32 = 250;
 /// the rollout.
 const WARM: u32 = 1000;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, VariantArray)]
 pub(super) enum Fault {
     Error,
     /// The client gave up waiting.
@@ -39,19 +41,7 @@ pub(super) enum Fault {
 pub(super) type ByFault<T> = [T; Fault::ALL.len()];
 
 impl Fault {
-    pub const ALL: [Self; 11] = [
-        Self::Error,
-        Self::Stall,
-        Self::Refused,
-        Self::Rejected,
-        Self::Opened,
-        Self::Emptied,
-        Self::Retyped,
-        Self::Slow,
-        Self::SlowWhileNew,
-        Self::OverErrorBudget,
-        Self::OverLatencyBudget,
-    ];
+    pub const ALL: [Self; Self::VARIANTS.len()] = *Self::VARIANTS.as_array().unwrap();
 
     /// A changed answer is a breach only where it reaches most users. Any other fault is one at any
     /// share that can be proved.

@@ -36,7 +36,7 @@ use self::{
     tally::Tally,
 };
 use crate::{
-    protocol::{Batch, EndpointName, Observation, Sample},
+    protocol::{EndpointName, Observation, Sample},
     requests::{
         local_answers::LocalAnswers,
         users::{EndpointIndex, Users},
@@ -67,13 +67,13 @@ impl Scope {
 
     fn around(place: Place) -> [Self; 4] {
         let (endpoint, zone) = (Some(place.endpoint), Some(place.zone));
+        let scope = |endpoint, zone| Self { endpoint, zone };
         [
-            (endpoint, None),
-            (endpoint, zone),
-            (None, zone),
-            (None, None),
+            scope(endpoint, None),
+            scope(endpoint, zone),
+            scope(None, zone),
+            Self::ALL,
         ]
-        .map(|(endpoint, zone)| Self { endpoint, zone })
     }
 }
 
@@ -106,7 +106,7 @@ pub(crate) struct Setting<'a> {
     pub now: Timestamp,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Judge {
     /// For each router and side, the number of the first observation that has not come yet.
     received: BTreeMap<(RouterName, BootId), [u64; 2]>,
@@ -136,29 +136,10 @@ pub(crate) struct Judge {
     outage: Outage,
 }
 
-impl Default for Judge {
+/// A router remembers fewer users than a judge, and so states its own limit.
+impl Default for Users {
     fn default() -> Self {
-        Self {
-            received: BTreeMap::new(),
-            slot_opened: Timestamp::default(),
-            slot: Default::default(),
-            endpoint_names: Vec::new(),
-            endpoints: HashMap::new(),
-            zones: BTreeMap::new(),
-            tallies: Vec::new(),
-            identities: Identities::default(),
-            users: Users::new(USERS_KEPT),
-            baseline: Baseline::default(),
-            local_answers: LocalAnswers::default(),
-            baseline_harmed: Vec::new(),
-            reached: BTreeSet::new(),
-            user_count: 0,
-            present: Default::default(),
-            slot_counts: Default::default(),
-            cases: BTreeMap::new(),
-            instances: Instances::default(),
-            outage: Outage::default(),
-        }
+        Self::new(USERS_KEPT)
     }
 }
 
@@ -176,11 +157,8 @@ impl Judge {
         let mut received = earlier.unwrap_or_default();
         let sides = [(0, &sample.baseline), (1, &sample.candidate)];
         let [baseline, _] = sides.map(|(side, batch)| {
-            let Batch {
-                first,
-                observations,
-            } = batch;
-            let known = received[side].saturating_sub(*first) as usize;
+            let (first, observations) = (batch.first, &batch.observations);
+            let known = received[side].saturating_sub(first) as usize;
             received[side] = received[side].max(first.saturating_add(observations.len() as u64));
             let new = observations.get(known..).unwrap_or_default();
             let room = MOST_PER_SLOT.saturating_sub(self.slot[side].len());
@@ -203,15 +181,10 @@ impl Judge {
             self.baseline_harmed.push(Default::default());
             self.tallies.push(Tally::default());
         }
-        let next_zone = self.zones.len();
-        let zone = match self.zones.get(&observation.zone) {
-            Some(zone) => *zone,
-            None if next_zone == MOST_ZONES => MOST_ZONES,
-            None => *self
-                .zones
-                .entry(observation.zone.clone())
-                .or_insert(next_zone),
-        };
+        let zone = &observation.zone;
+        if !self.zones.contains_key(zone) && self.zones.len() < MOST_ZONES {
+            self.zones.insert(zone.clone(), self.zones.len());
+        }
         let mut observation = observation.clone();
         let is_plain = |id: &String| id.len() <= 128 && id.bytes().all(|b| b.is_ascii_graphic());
         observation.request_id.take_if(|id| !is_plain(id));
@@ -219,7 +192,7 @@ impl Judge {
             endpoint: *self.endpoints.get(name)?,
             observation,
             router: router.clone(),
-            zone,
+            zone: self.zones.get(zone).copied().unwrap_or(MOST_ZONES),
         })
     }
 

@@ -58,18 +58,12 @@ impl Outage {
     }
 
     pub fn close_slot(&mut self) {
-        for one in self
-            .endpoints
-            .values_mut()
-            .filter(|one| one.seen > LEAST_KEPT)
-        {
-            for count in [
-                &mut one.seen,
-                &mut one.errors,
-                &mut one.asked,
-                &mut one.agreed,
-            ] {
-                *count *= DECAY;
+        for counts in self.endpoints.values_mut() {
+            if counts.seen > LEAST_KEPT {
+                counts.seen *= DECAY;
+                counts.errors *= DECAY;
+                counts.asked *= DECAY;
+                counts.agreed *= DECAY;
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::fault::Fault;
-use crate::protocol::{Body, Ending, Reply, Traffic, bucket_end, latency_bucket};
+use crate::protocol::{Body, Ending, Reply, Traffic, bucket_end};
 
 /// The latencies forget half of themselves whenever there are more than this many.
 const LATENCIES_KEPT: u64 = 10_000;
@@ -44,9 +44,7 @@ impl Profile {
             return;
         }
         let latencies = &mut self.latencies;
-        latencies.requests += 1;
-        let bucket = latency_bucket(reply.wait());
-        *latencies.latency.entry(bucket).or_default() += 1;
+        latencies.record(reply);
         if latencies.requests > LATENCIES_KEPT {
             *latencies = latencies.halved();
         }
@@ -72,11 +70,7 @@ impl Profile {
     /// The share of users who get the answer that `change` takes away, on the low side while there
     /// have been few.
     pub fn share_before(&self, change: Fault) -> f64 {
-        let count = |body| {
-            self.bodies
-                .get(&body)
-                .map_or(0.0, |count| f64::from(*count))
-        };
+        let count = |body| f64::from(*self.bodies.get(&body).unwrap_or(&0));
         let known: f64 = self.bodies.values().copied().map(f64::from).sum();
         let (answers, successes) = (f64::from(self.answers), f64::from(self.successes));
         let (part, whole) = match change {

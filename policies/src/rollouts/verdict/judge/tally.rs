@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::Judge;
 use crate::{
-    protocol::{Body, Ending, EndpointName, Observation, Opinion, Traffic, latency_bucket},
+    protocol::{Body, Ending, EndpointName, Observation, Opinion, Traffic},
     rollouts::{Answers, EndpointComparison, Finding},
 };
 
@@ -78,12 +78,7 @@ impl Tally {
         if reply.ending == Ending::Overdue {
             return;
         }
-        traffic.requests += 1;
-        traffic.errors += u64::from(reply.spends_budget());
-        *traffic
-            .latency
-            .entry(latency_bucket(reply.wait()))
-            .or_default() += 1;
+        traffic.record(reply);
         let kind = Kind {
             ending: reply.ending,
             body: reply.body.filter(|_| reply.is_success()),

@@ -2,6 +2,7 @@
 
 use super::{
     Judge, Scope, Seen, Setting,
+    baseline::Count,
     case::Case,
     fault::{ByFault, Fault, Standard},
     sequential::{PROOF, Trial},
@@ -24,8 +25,12 @@ const ANSWERS_PER_USER: u8 = 8;
 const THIN_BASELINE: f64 = 32.0;
 
 impl Judge {
+    fn usual_errors(&self, endpoint: EndpointIndex) -> Count {
+        self.baseline.long_run(Some(endpoint), Fault::Error)
+    }
+
     fn is_known(&self, endpoint: EndpointIndex) -> bool {
-        self.baseline.long_run(Some(endpoint), Fault::Error).seen > 0.0
+        self.usual_errors(endpoint).seen > 0.0
     }
 
     fn read(
@@ -89,21 +94,15 @@ impl Judge {
         }
         for (fault, is_fault) in shown(faults) {
             for scope in Scope::around(seen.place()) {
-                let is_comparable = self.is_comparable(scope, fault, seen);
-                if let Some(case) = self
-                    .cases
-                    .get_mut(&(fault, scope))
-                    .filter(|_| is_comparable)
+                // A case about all endpoints leaves out those where its fault is the normal state.
+                let is_rare = || self.baseline.long_run(Some(endpoint), fault).rate() < 0.5;
+                if let Some(case) = self.cases.get_mut(&(fault, scope))
+                    && (scope.endpoint.is_some() || is_rare())
                 {
                     case.baseline.add(is_fault, f64::MAX);
                 }
             }
         }
-    }
-
-    /// A case about all endpoints leaves out those where its fault is the normal state.
-    fn is_comparable(&self, scope: Scope, fault: Fault, seen: &Seen) -> bool {
-        scope.endpoint.is_some() || self.baseline.long_run(Some(seen.endpoint), fault).rate() < 0.5
     }
 
     /// A second opinion that succeeded shows that this user's request works on the baseline.
@@ -113,12 +112,7 @@ impl Judge {
             // The opinion may have been a redirect too, so it says nothing about successes.
             return;
         }
-        if self
-            .baseline
-            .long_run(Some(seen.endpoint), Fault::Error)
-            .seen
-            < THIN_BASELINE
-        {
+        if self.usual_errors(seen.endpoint).seen < THIN_BASELINE {
             let success = Reply::new(Ending::Status(304), None, Default::default());
             let faults = self.read(seen, success, None, setting);
             self.baseline.profiles[seen.endpoint].count_answer(success);
@@ -150,7 +144,7 @@ impl Judge {
         let warmth = self.instances.add(observation, &seen.router, now);
         let faults = self.read(seen, reply, Some(warmth), setting);
         if setting.is_guard && !is_repeat && self.is_known(endpoint) {
-            let usual = self.baseline.long_run(Some(endpoint), Fault::Error).rate();
+            let usual = self.usual_errors(endpoint).rate();
             (self.outage).add(endpoint, reply.is_error(), opinion, usual, now);
         }
         let is_evidence = opinion != Some(Opinion::Same) && !self.outage.excuses(endpoint, now);
