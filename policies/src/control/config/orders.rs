@@ -148,7 +148,12 @@ impl Config {
                     false => Blame::for_withdrawing(rollout.is_urgent()),
                 };
                 self.end(RolloutState::Aborted, blame, author, env);
-                Ok(format!("aborted and revoked generation {generation}"))
+                Ok(match blame {
+                    Blame::Content => format!("aborted and revoked generation {generation}"),
+                    Blame::Circumstances => format!(
+                        "aborted generation {generation}; its content may be published again"
+                    ),
+                })
             }
             Action::Rollback { to } => {
                 let to = self.rollback_target(*to)?;

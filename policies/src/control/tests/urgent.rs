@@ -164,3 +164,20 @@ fn a_stranded_router_serves_what_fences_run_after_one_was_taken_back() {
     ));
     assert_eq!(table.routing.mandatory(), None);
 }
+
+#[test]
+fn an_abort_says_revoked_only_of_content_that_then_needs_a_flag() {
+    let mut world = World::new("ab", 1, 3);
+    world.kill(&["b1"]);
+    publish_urgently(&mut world, "off");
+    let told = world.order(Action::Abort).unwrap().message;
+    assert_eq!(
+        told,
+        "aborted generation 2; its content may be published again"
+    );
+    world.publish("off", QUICK);
+    let told = world.order(Action::Abort).unwrap().message;
+    assert_eq!(told, "aborted and revoked generation 3");
+    let again = world.send(&World::request("off", QUICK));
+    assert_eq!(again, Err(Refusal::RevokedContent(Generation::new(3))));
+}
