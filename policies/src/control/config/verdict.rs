@@ -16,6 +16,8 @@ use crate::{
 /// A router's report is stale after this long.
 pub(super) const REPORT_FRESH: Span = Span::from_secs(3);
 
+const UNJUDGED: &str = "an urgent release is not judged";
+
 impl Config {
     /// The generation that the running rollout judges, and the one that it is compared with.
     pub(super) fn sides(&self) -> [Option<Generation>; 2] {
@@ -163,6 +165,8 @@ impl Config {
         let doubt = doubts.next().or_else(|| self.sample_doubt(rollout));
         let (outcome, reason) = match (self.breach(), doubt) {
             (Some(breach), _) => (Outcome::Fail, Some(breach)),
+            // Released clients know no fourth outcome, and `pass` would vouch for it.
+            _ if rollout.is_urgent() => (Outcome::Pending, Some(UNJUDGED.to_owned())),
             (None, Some(doubt)) => (Outcome::Pending, Some(doubt.message)),
             (None, None) => (Outcome::Pass, None),
         };

@@ -181,3 +181,15 @@ fn an_abort_says_revoked_only_of_content_that_then_needs_a_flag() {
     let again = world.send(&World::request("off", QUICK));
     assert_eq!(again, Err(Refusal::RevokedContent(Generation::new(3))));
 }
+
+#[test]
+fn its_verdict_is_never_a_pass() {
+    let mut world = World::new("a", 2, 3);
+    publish_urgently(&mut world, "off");
+    let running = world.rollout().verdict;
+    world.run_until(RolloutState::Complete);
+    for verdict in [running, world.rollout().verdict] {
+        assert_eq!(verdict.outcome, crate::rollouts::Outcome::Pending);
+        assert_eq!(verdict.reason.unwrap(), "an urgent release is not judged");
+    }
+}
