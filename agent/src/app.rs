@@ -42,8 +42,7 @@ pub struct App {
     pub warnings: Vec<String>,
     /// Where its requests go. This is set only while the generation is in service.
     pub target: ArcSwapOption<Target>,
-    /// In exec mode, the process that all processes of the running application descend from.
-    pub supervisor: Mutex<Option<i32>>,
+
     /// In library mode, the name by which the library knows this generation.
     pub snapshot_id: Option<HeaderValue>,
     tls: ClientTls,
@@ -95,7 +94,7 @@ impl App {
             address_headers: Vec::new(),
             warnings: Vec::new(),
             target: ArcSwapOption::empty(),
-            supervisor: Mutex::default(),
+
             snapshot_id: None,
             tls: ClientTls::default(),
         })
@@ -188,6 +187,12 @@ impl App {
         }
     }
 
+    pub async fn wait_until_healthy(&self, address: Option<&Address>) -> Result<(), Fault> {
+        self.wait_for(|| self.probe(address))
+            .await
+            .map_err(never_healthy)
+    }
+
     /// Checks the application's health once. One that has no address always passes.
     pub async fn probe(&self, address: Option<&Address>) -> Result<(), String> {
         let Some(address) = address else {
@@ -217,6 +222,7 @@ impl App {
         &self,
         tenure: &Tenure,
         address: Option<&Address>,
+        workers: WorkerMonitor,
         watch: impl Fn(bool) -> F,
     ) -> Result<(), Fault>
     where
@@ -229,9 +235,6 @@ impl App {
         self.target.store(address.map(target).map(Arc::new));
         let _clear_target = ClearTargetOnDrop(self);
         tenure.ready();
-        // In library mode the processes belong to no one generation, and are watched elsewhere.
-        let own_address = address.filter(|_| self.snapshot_id.is_none());
-        let workers = WorkerMonitor::new(*self.supervisor.lock(), own_address.map(|own| own.port));
         let workers = Arc::new(Mutex::new(workers));
         let watch = async {
             report_exits(&workers, tenure).await?;
@@ -258,6 +261,10 @@ impl App {
             () = tenure.ended() => Ok(()),
         }
     }
+}
+
+pub fn never_healthy(why: String) -> Fault {
+    Fault::new(Stage::Health, "never_healthy", why)
 }
 
 async fn report_exits(workers: &Arc<Mutex<WorkerMonitor>>, tenure: &Tenure) -> Result<(), Fault> {

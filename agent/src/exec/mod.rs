@@ -1,6 +1,6 @@
 //! Exec mode: one process of the application for each generation.
 
-pub mod arguments;
+mod arguments;
 mod current_file;
 mod env_file;
 mod loader_variables;
@@ -8,17 +8,21 @@ pub mod port;
 pub mod process_tree;
 mod supervisor;
 
-use std::{fmt::Display, sync::Arc, time::Instant};
+use std::{io, sync::Arc};
 
-use quorate_policies::values::{Address, Span};
-use quorate_sdk::{Bundle, Exit, Fault, Host, Stage, Tenure, internals::blocking};
+use quorate_policies::values::Address;
+use quorate_sdk::{Bundle, Exit, Fault, Host, Stage, Tenure};
 
 pub use self::{current_file::CurrentFile, supervisor::supervise_if_asked};
 use self::{
     port::Port,
-    process_tree::{ProcessEnd, ProcessTree},
+    process_tree::{ProcessTree, not_started},
 };
-use crate::{AppSettings, ExecSettings, app::App};
+use crate::{
+    AppSettings, ExecSettings,
+    app::{App, never_healthy},
+    workers::WorkerMonitor,
+};
 
 /// Starts, watches and stops the application's processes, as the update machine directs.
 pub struct Exec {
@@ -46,33 +50,23 @@ impl Host for Exec {
 
     async fn run(&self, app: &App, tenure: &Tenure) -> Result<(), Fault> {
         app.folder.check().await?;
-        let port = Port::claim().map_err(|error| self.not_started(error))?;
+        let not_started = |error| not_started(&self.settings.program, error);
+        let port = Port::claim().map_err(not_started)?;
         let address = self.listens.then(|| port.address());
-        let (mut tree, started) = (self.start(app, &port)?, Instant::now());
-        *app.supervisor.lock() = tree.supervisor();
+        let mut tree = self.start(app, &port).map_err(not_started)?;
+        let workers = WorkerMonitor::new(tree.supervisor(), address.as_ref());
 
         let healthy = tokio::select! {
-            end = tree.end() => Err(end),
-            healthy = app.wait_for(|| app.probe(address.as_ref())) => Ok(healthy),
+            ended = tree.end() => return crashed(tree, &ended?, Stage::Apply, tenure).await,
+            healthy = app.wait_for(|| app.probe(address.as_ref())) => healthy,
         };
-        match healthy {
-            Ok(Ok(())) => {}
-            Ok(Err(why)) => {
-                let message = tree.kill_and_explain(&why).await;
-                return Err(Fault::new(Stage::Health, "never_healthy", message));
-            }
-            Err(end) => {
-                return Err(self
-                    .report_end(tree, end, Stage::Apply, started, tenure)
-                    .await);
-            }
+        if let Err(why) = healthy {
+            return Err(never_healthy(tree.kill_and_explain(&why).await));
         }
 
         let served = tokio::select! {
-            end = tree.end() => {
-                return Err(self.report_end(tree, end, Stage::Health, started, tenure).await);
-            }
-            served = self.serve(app, tenure, address.as_ref()) => served,
+            ended = tree.end() => return crashed(tree, &ended?, Stage::Health, tenure).await,
+            served = self.serve(app, tenure, address.as_ref(), workers) => served,
         };
         tree.stop(self.app.command_timeout).await;
         served
@@ -80,20 +74,17 @@ impl Host for Exec {
 }
 
 impl Exec {
-    fn start(&self, app: &App, port: &Port) -> Result<ProcessTree, Fault> {
-        let ExecSettings {
-            program, arguments, ..
-        } = &self.settings;
+    fn start(&self, app: &App, port: &Port) -> io::Result<ProcessTree> {
+        let (program, arguments) = (&self.settings.program, &self.settings.arguments);
         let current = self.current.path(app.folder.bundle.generation());
         let mut variables = app.own_variables();
         variables.push(("PORT".to_owned(), port.address().port.to_string().into()));
         variables.push(("QUORATE_CURRENT_FILE".to_owned(), current.into()));
-        let arguments = arguments::expand(program, arguments, &variables);
+
         let secrets = app.folder.bundle.secrets().clone();
         let redact = move |text: &str| secrets.redact(text);
         let command = |path: &str| app.command(path);
-        ProcessTree::start(command, program, &arguments, &variables, redact)
-            .map_err(|error| self.not_started(error))
+        ProcessTree::start(command, program, arguments, &variables, redact)
     }
 
     /// Keeps a healthy generation in service, and tells the update machine whether it is idle, so
@@ -103,38 +94,21 @@ impl Exec {
         app: &App,
         tenure: &Tenure,
         address: Option<&Address>,
+        workers: WorkerMonitor,
     ) -> Result<(), Fault> {
-        if let Some(&Address { port, .. }) = address.filter(|_| self.is_private) {
-            blocking(Stage::Apply, move || port::check_private(port)).await?;
+        if let Some(address) = address.filter(|_| self.is_private) {
+            port::check_private(address.port).await?;
         }
         let watch = |_| async {
             tenure.check_idle(self.settings.predecessor_idle);
             Ok(Ok(()))
         };
-        app.serve(tenure, address, watch).await
+        app.serve(tenure, address, workers, watch).await
     }
+}
 
-    /// Counts the application's exit, kills what it left behind, and returns the fault to report.
-    async fn report_end(
-        &self,
-        tree: ProcessTree,
-        end: ProcessEnd,
-        stage: Stage,
-        started: Instant,
-        tenure: &Tenure,
-    ) -> Fault {
-        let what_happened = match end {
-            ProcessEnd::NotStarted(error) => return self.not_started(error),
-            ProcessEnd::Exited(status) => format!("the application ended with {status}"),
-        };
-        let lifetime = Span::from(started.elapsed()).whole_secs();
-        tenure.exited(Exit::Crash, &format!("{what_happened}, after {lifetime}"));
-        let message = tree.kill_and_explain(&what_happened).await;
-        Fault::new(stage, "app_exited", message).crash()
-    }
-
-    fn not_started(&self, error: impl Display) -> Fault {
-        let message = format!("cannot start {}: {error}", self.settings.program.display());
-        Fault::new(Stage::Apply, "start_failed", message).crash()
-    }
+/// Counts the application's exit, kills what it left behind, and fails with its last words.
+async fn crashed(tree: ProcessTree, ended: &str, at: Stage, tenure: &Tenure) -> Result<(), Fault> {
+    tenure.exited(Exit::Crash, &tree.cause_of_exit(ended));
+    Err(Fault::new(at, "app_exited", tree.kill_and_explain(ended).await).crash())
 }

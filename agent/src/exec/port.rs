@@ -6,7 +6,7 @@ use std::{
 };
 
 use quorate_policies::values::Address;
-use quorate_sdk::{Fault, Stage};
+use quorate_sdk::{Fault, Stage, internals::blocking};
 
 /// A free TCP port that is reserved for one process. Until the application binds it, another agent
 /// on the host could pick it too, and would then send its requests to the wrong application. Agents
@@ -41,10 +41,10 @@ impl Port {
 }
 
 /// Fails if the application listens on every address of the host, where a client could reach any
-/// generation without passing the gate's TLS and fence. It blocks.
-pub fn check_private(port: u16) -> Result<(), Fault> {
-    let listeners = crate::processes::listeners(port).into_iter();
-    let mut addresses = listeners.map(|listener| listener.address);
+/// generation without passing the gate's TLS and fence.
+pub async fn check_private(port: u16) -> Result<(), Fault> {
+    let listeners = blocking(Stage::Apply, move || Ok(crate::processes::listeners(port))).await?;
+    let mut addresses = listeners.iter().map(|listener| listener.address);
     let Some(open) = addresses.find(|address| address.ip().is_unspecified()) else {
         return Ok(());
     };

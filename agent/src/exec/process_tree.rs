@@ -3,15 +3,18 @@
 
 use std::{
     ffi::{OsStr, OsString},
+    fmt::Display,
     io,
     os::{
         fd::OwnedFd,
         unix::{self, process::ExitStatusExt},
     },
     process::ExitStatus,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
+use quorate_policies::values::Span;
+use quorate_sdk::{Fault, Stage};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::UnixStream,
@@ -19,7 +22,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::supervisor;
+use super::{arguments::expand, supervisor};
 use crate::{output::Redact, process_group::ProcessGroup};
 
 /// How long killed processes get to disappear. One that is stuck in the kernel may never do so.
@@ -29,19 +32,18 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct ProcessTree {
     supervisor: ProcessGroup,
     socket: BufReader<UnixStream>,
+    program: OsString,
+    started: Instant,
 }
 
-/// How the process that the agent started came to its end.
-pub enum ProcessEnd {
-    /// It could not be started. The text says why.
-    NotStarted(String),
-    /// It ran and exited. The text describes its exit status.
-    Exited(String),
+pub fn not_started(program: &OsStr, error: impl Display) -> Fault {
+    let message = format!("cannot start {}: {error}", program.display());
+    Fault::new(Stage::Apply, "start_failed", message).crash()
 }
 
 impl ProcessTree {
     /// `command` prepares a command in the application's environment, and `redact` removes secrets
-    /// from its stderr.
+    /// from its stderr. `variables` are added to that environment, and filled into `arguments`.
     pub fn start(
         command: impl FnOnce(&str) -> Command,
         program: &OsStr,
@@ -53,12 +55,15 @@ impl ProcessTree {
         own.set_nonblocking(true)?;
         // This path names the running binary even after an upgrade has replaced its file.
         let mut command = command("/proc/self/exe");
-        command.arg0(supervisor::NAME).arg(program).args(arguments);
+        command.arg0(supervisor::NAME).arg(program);
+        command.args(expand(program, arguments, variables));
         command.envs(variables.iter().cloned());
         let stdin = OwnedFd::from(other);
         Ok(Self {
             supervisor: ProcessGroup::spawn_with_stdin(&mut command, stdin.into(), redact)?,
             socket: BufReader::new(UnixStream::from_std(own)?),
+            program: program.to_owned(),
+            started: Instant::now(),
         })
     }
 
@@ -68,15 +73,23 @@ impl ProcessTree {
     }
 
     /// Waits until the process that the agent started has ended. Others of the tree may run on.
-    pub async fn end(&mut self) -> ProcessEnd {
+    /// Returns a sentence with its exit status, or a fault if it could not be started.
+    pub async fn end(&mut self) -> Result<String, Fault> {
         let mut line = String::new();
         let _ = self.socket.read_line(&mut line).await;
         let line = line.trim_end();
-        match (line.strip_prefix(supervisor::NOT_STARTED), line.parse()) {
-            (Some(error), _) => ProcessEnd::NotStarted(error.to_owned()),
-            (None, Ok(status)) => ProcessEnd::Exited(ExitStatus::from_raw(status).to_string()),
-            (None, Err(_)) => ProcessEnd::Exited("the death of its supervisor".to_owned()),
-        }
+        let status = match (line.strip_prefix(supervisor::NOT_STARTED), line.parse()) {
+            (Some(error), _) => return Err(not_started(&self.program, error)),
+            (None, Ok(status)) => ExitStatus::from_raw(status).to_string(),
+            (None, Err(_)) => "the death of its supervisor".to_owned(),
+        };
+        Ok(format!("the application ended with {status}"))
+    }
+
+    /// Adds to the sentence from [`Self::end`] how long the application ran.
+    pub fn cause_of_exit(&self, ended: &str) -> String {
+        let lifetime = Span::from(self.started.elapsed()).whole_secs();
+        format!("{ended}, after {lifetime}")
     }
 
     /// Sends SIGTERM to every process, waits for the last of them, and kills those that are still

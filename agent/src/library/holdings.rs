@@ -65,14 +65,10 @@ pub struct LoadError {
 }
 
 pub enum Mishap {
-    WorkerEnded(Exit, String),
-    ProgramEnded {
-        cause: String,
-        with_stderr: String,
-    },
-    /// It ended before it opened a config, so no generation is the cause.
-    EndedEarly(String),
-    NotStarted(String),
+    /// An exit to count, with its cause.
+    Exited(Exit, String),
+    /// The program no longer runs.
+    Failed(Fault),
 }
 
 impl Wanted {

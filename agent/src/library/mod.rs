@@ -19,7 +19,7 @@ use std::{
 use axum::http::{HeaderName, HeaderValue, StatusCode};
 use quorate_policies::values::Address;
 use quorate_router::relay::{ClientTls, Edit, probe};
-use quorate_sdk::{Bundle, Exit, Fault, Host, Instance, Stage, Tenure, internals::blocking};
+use quorate_sdk::{Bundle, Fault, Host, Instance, Stage, Tenure};
 use tokio::{
     sync::mpsc::UnboundedReceiver,
     task::JoinHandle,
@@ -30,8 +30,9 @@ use tokio_util::sync::CancellationToken;
 use self::holdings::{Holdings, Mishap, Offer, snapshot_id};
 use crate::{
     AppSettings, Error, LibrarySettings, Program,
-    app::{App, PROBE_TIMEOUT},
+    app::{App, PROBE_TIMEOUT, never_healthy},
     exec::port::{self, Port},
+    workers::WorkerMonitor,
 };
 
 /// The gate names a request's snapshot in this header. The library answers in it with the snapshot
@@ -120,9 +121,7 @@ impl Library {
         let Some(address) = &self.address else {
             return Ok(());
         };
-        let never_healthy = |why| Fault::new(Stage::Health, "never_healthy", why);
-        let healthy = app.wait_for(|| app.probe(Some(address))).await;
-        healthy.map_err(never_healthy)?;
+        app.wait_until_healthy(Some(address)).await?;
         if !self.has_seen_fence.load(Relaxed) {
             let fence = app.wait_for(|| self.check_fence(address)).await;
             fence.map_err(never_healthy)??;
@@ -130,8 +129,7 @@ impl Library {
                 is_private: true, ..
             } = self.settings.program
             {
-                let port = address.port;
-                blocking(Stage::Apply, move || port::check_private(port)).await?;
+                port::check_private(address.port).await?;
             }
             self.has_seen_fence.store(true, Relaxed);
         }
@@ -179,7 +177,10 @@ impl Host for Library {
         };
         let serve = async {
             self.come_up(app, &offer, tenure).await?;
-            app.serve(tenure, self.address.as_ref(), watch).await
+            // The processes belong to no one generation, so `program` watches them.
+            let no_workers = WorkerMonitor::new(None, None);
+            app.serve(tenure, self.address.as_ref(), no_workers, watch)
+                .await
         };
         tokio::select! {
             served = serve => served,
@@ -192,15 +193,8 @@ impl Host for Library {
 async fn count_exits(mut mishaps: UnboundedReceiver<Mishap>, tenure: &Tenure) -> Fault {
     while let Some(mishap) = mishaps.recv().await {
         match mishap {
-            Mishap::WorkerEnded(exit, cause) => tenure.exited(exit, &cause),
-            Mishap::ProgramEnded { cause, with_stderr } => {
-                tenure.exited(Exit::Crash, &cause);
-                return Fault::new(Stage::Health, "app_exited", with_stderr).crash();
-            }
-            Mishap::EndedEarly(why) => return Fault::new(Stage::Apply, "no_library", why).crash(),
-            Mishap::NotStarted(why) => {
-                return Fault::new(Stage::Apply, "start_failed", why).crash();
-            }
+            Mishap::Exited(exit, cause) => tenure.exited(exit, &cause),
+            Mishap::Failed(fault) => return fault.crash(),
         }
     }
     std::future::pending().await

@@ -4,12 +4,11 @@ use std::{
     ffi::OsString,
     path::{Path, PathBuf},
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
-use quorate_policies::values::Span;
-use quorate_sdk::Exit;
+use quorate_sdk::{Exit, Fault, Stage};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -19,10 +18,7 @@ use super::{
 };
 use crate::{
     Program,
-    exec::{
-        arguments,
-        process_tree::{ProcessEnd, ProcessTree},
-    },
+    exec::process_tree::{ProcessTree, not_started},
     workers::WorkerMonitor,
 };
 
@@ -45,43 +41,50 @@ pub async fn supervise(library: Library, socket: PathBuf, stop: CancellationToke
         if stop.run_until_cancelled(has_work).await.is_none() {
             return;
         }
-        let not_started =
-            |why| Mishap::NotStarted(format!("cannot start {}: {why}", program.display()));
-        let (tree, started) = (start(&library, program, arguments, &socket), Instant::now());
-        let mishap = match tree {
-            Ok(mut tree) => {
-                let supervisor = tree.supervisor();
-                let connections = library.holdings.connections.load(Relaxed);
-                let end = tokio::select! {
-                    end = tree.end() => end,
-                    never = watch_workers(&library, supervisor) => never,
-                    () = stop.cancelled() => return tree.stop(library.app.command_timeout).await,
-                };
-                match end {
-                    ProcessEnd::NotStarted(why) => not_started(why),
-                    ProcessEnd::Exited(status)
-                        if library.holdings.connections.load(Relaxed) == connections =>
-                    {
-                        let ended = format!(
-                            "before it opened a config, the application ended with {status}"
-                        );
-                        Mishap::EndedEarly(tree.kill_and_explain(&ended).await)
-                    }
-                    ProcessEnd::Exited(status) => {
-                        let ended = format!("the application ended with {status}");
-                        let lifetime = Span::from(started.elapsed()).whole_secs();
-                        Mishap::ProgramEnded {
-                            cause: format!("{ended}, after {lifetime}"),
-                            with_stderr: tree.kill_and_explain(&ended).await,
-                        }
-                    }
-                }
-            }
-            Err(error) => not_started(error.to_string()),
+        let fault = match start(&library, program, arguments, &socket) {
+            Ok(tree) => watch(&library, tree, &stop).await,
+            Err(error) => Some(not_started(program, error)),
         };
-        library.holdings.blame(mishap);
+        let Some(fault) = fault else { return };
+        library.holdings.blame(Mishap::Failed(fault));
         sleep(RESTART_PAUSE).await;
     }
+}
+
+/// Follows one run of the program. Returns why it ended, unless that was for `stop`.
+async fn watch(
+    library: &Library,
+    mut tree: ProcessTree,
+    stop: &CancellationToken,
+) -> Option<Fault> {
+    let (holdings, supervisor) = (&library.holdings, tree.supervisor());
+    let connections = holdings.connections.load(Relaxed);
+    let ended = tokio::select! {
+        ended = tree.end() => ended,
+        never = watch_workers(library, supervisor) => never,
+        () = stop.cancelled() => {
+            tree.stop(library.app.command_timeout).await;
+            return None;
+        }
+    };
+    Some(match ended {
+        Err(not_started) => not_started,
+        // No generation is the cause, so this does not count as an exit of one.
+        Ok(ended) if holdings.connections.load(Relaxed) == connections => {
+            let ended = format!("before it opened a config, {ended}");
+            Fault::new(
+                Stage::Apply,
+                "no_library",
+                tree.kill_and_explain(&ended).await,
+            )
+        }
+        Ok(ended) => {
+            let cause = tree.cause_of_exit(&ended);
+            let with_stderr = tree.kill_and_explain(&ended).await;
+            holdings.blame(Mishap::Exited(Exit::Crash, cause));
+            Fault::new(Stage::Health, "app_exited", with_stderr)
+        }
+    })
 }
 
 fn start(
@@ -94,24 +97,24 @@ fn start(
     let mut variables: Vec<_> = library.app.identity_variables().collect();
     variables.push(("PORT".to_owned(), port.into()));
     variables.push(("QUORATE_SOCKET".to_owned(), socket.into()));
-    let arguments = arguments::expand(program, arguments, &variables);
+
     let holdings = library.holdings.clone();
     let redact = move |text: &str| holdings.redact(text);
     let command = |path: &str| library.app.command(path);
-    ProcessTree::start(command, program, &arguments, &variables, redact)
+    ProcessTree::start(command, program, arguments, &variables, redact)
 }
 
 async fn watch_workers<Never>(library: &Library, supervisor: Option<i32>) -> Never {
-    let port = library.address.as_ref().map(|address| address.port);
+    let address = library.address.as_ref();
     // The monitor takes the processes that start with it for workers, so it waits for the first.
     let mut processes = library.holdings.processes.subscribe();
     drop(processes.wait_for(|all| !all.is_empty()).await);
-    let workers = Arc::new(Mutex::new(WorkerMonitor::new(supervisor, port)));
+    let workers = Arc::new(Mutex::new(WorkerMonitor::new(supervisor, address)));
     loop {
         let workers = workers.clone();
         let exits = tokio::task::spawn_blocking(move || workers.lock().collect_exits()).await;
         for (exit, cause) in exits.into_iter().flatten() {
-            library.holdings.blame(Mishap::WorkerEnded(exit, cause));
+            library.holdings.blame(Mishap::Exited(exit, cause));
         }
         sleep(library.app.health_interval).await;
     }
@@ -125,6 +128,6 @@ async fn watch_sidecar(holdings: &Holdings) {
         drop(processes.wait_for(|all| !all.is_empty()).await);
         drop(processes.wait_for(|all| all.is_empty()).await);
         let cause = "the application's last process has ended".to_owned();
-        holdings.blame(Mishap::WorkerEnded(Exit::Unexplained, cause));
+        holdings.blame(Mishap::Exited(Exit::Unexplained, cause));
     }
 }

@@ -27,7 +27,7 @@ use self::{
     proof::{Prover, unproved},
     strays::StrayCheck,
 };
-use crate::{AppSettings, Error, Proof, ReloadSettings, app::App};
+use crate::{AppSettings, Error, Proof, ReloadSettings, app::App, workers::WorkerMonitor};
 
 /// Switches the application between generations, as the update machine directs.
 pub struct Reload {
@@ -74,7 +74,8 @@ impl Host for Reload {
             }
         })?;
         self.warn(app, tenure);
-        let serving = app.serve(tenure, self.upstream.as_ref(), |is_edited| {
+        let workers = WorkerMonitor::new(None, self.upstream.as_ref());
+        let serving = app.serve(tenure, self.upstream.as_ref(), workers, |is_edited| {
             self.watch(app, tenure, is_edited)
         });
         // With a graceful reload, the next generation need not wait for this one's open requests.
@@ -170,11 +171,11 @@ impl Reload {
             self.reload(app, was_proved || is_first_reload, &before)
                 .await?;
             // With an exit code as the only proof, the new process may not be listening yet.
-            self.wait_until_healthy(app).await?;
+            app.wait_until_healthy(self.upstream.as_ref()).await?;
             app.wait_for(confirm).await.map_err(stray_fault)?;
         }
         self.link.mark_proved(true).map_err(disk)?;
-        self.wait_until_healthy(app).await
+        app.wait_until_healthy(self.upstream.as_ref()).await
     }
 
     /// Sends the generation's warnings to `quorate status`.
@@ -188,11 +189,6 @@ impl Reload {
                 .into_iter()
                 .chain(app.warnings.iter().map(String::as_str)),
         );
-    }
-
-    async fn wait_until_healthy(&self, app: &App) -> Result<(), Fault> {
-        let healthy = app.wait_for(|| app.probe(self.upstream.as_ref())).await;
-        healthy.map_err(|why| Fault::new(Stage::Health, "never_healthy", why))
     }
 
     /// Checks that the plain folder at `--current` holds exactly this bundle. The link replaces it

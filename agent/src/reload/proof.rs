@@ -32,7 +32,7 @@ impl Prover {
     pub async fn prove(&self, app: &App) -> Result<(), String> {
         let digest = app.folder.bundle.digest();
         let other = || format!("the application does not show the digest {digest}");
-        self.shows(app).await?.then_some(()).ok_or_else(other)
+        self.shows(app).await?.ok_or_else(other)
     }
 
     /// Says whether the application shows the digest of `app`'s bundle. An error means that the

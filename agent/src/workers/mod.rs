@@ -22,6 +22,7 @@ use std::{
 
 use nix::libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use procfs::Current;
+use quorate_policies::values::Address;
 use quorate_sdk::Exit;
 
 use self::tracked::{Liveness, TrackedProcess, stat};
@@ -72,11 +73,11 @@ struct EndedWorker {
 }
 
 impl WorkerMonitor {
-    /// Monitors the processes below `supervisor` or, without one, those that listen on `port`.
-    pub fn new(supervisor: Option<i32>, port: Option<u16>) -> Self {
+    /// Monitors the processes below `supervisor` or, without one, those that listen at `address`.
+    pub fn new(supervisor: Option<i32>, address: Option<&Address>) -> Self {
         Self {
             supervisor,
-            port,
+            port: address.map(|address| address.port),
             found_at: Instant::now(),
             searched_at: None,
             tracked: BTreeMap::new(),
