@@ -32,11 +32,17 @@ pub fn routes(instance: Instance<App>) -> axum::Router {
 /// Writes the page of metrics from the instance's present state.
 fn metrics(instance: &Instance<App>) -> Result<String> {
     let mut page = Scrape::default();
-    page.gauge("agent_ready", "1 while the agent can serve.")
-        .set(&[], instance.is_ready());
+    page.set(
+        "agent_ready",
+        "1 while the agent can serve.",
+        instance.is_ready(),
+    );
     let help = "Since the registry last confirmed the assignment.";
-    page.gauge("agent_staleness_seconds", help)
-        .set(&[], instance.staleness().as_secs_f64());
+    page.set(
+        "agent_staleness_seconds",
+        help,
+        instance.staleness().as_secs_f64(),
+    );
 
     for status in instance.status().generations {
         let generation = ("generation", &*status.generation.to_string());

@@ -117,30 +117,30 @@ impl Problem {
 
 impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
-        let detail = refusal.to_string();
-        let (code, boot) = match refusal {
-            Refusal::UnknownConfig(_) => (Code::NotFound, None),
-            Refusal::Invalid(_) => (Code::BadRequest, None),
-            Refusal::EmptyBundle => (Code::EmptyBundle, None),
-            Refusal::RevokedContent(_) => (Code::RevokedContent, None),
-            Refusal::PlanCannotFinish(_) => (Code::PlanCannotFinish, None),
-            Refusal::RolloutRunning(_) => (Code::RolloutRunning, None),
-            Refusal::AgainstPolicy(_) => (Code::AgainstPolicy, None),
-            Refusal::Locked(_) => (Code::Locked, None),
-            Refusal::NoRollout => (Code::NoRollout, None),
-            Refusal::WrongState(_) => (Code::WrongState, None),
+        let code = match refusal {
+            Refusal::UnknownConfig(_) => Code::NotFound,
+            Refusal::Invalid(_) => Code::BadRequest,
+            Refusal::EmptyBundle => Code::EmptyBundle,
+            Refusal::RevokedContent(_) => Code::RevokedContent,
+            Refusal::PlanCannotFinish(_) => Code::PlanCannotFinish,
+            Refusal::RolloutRunning(_) => Code::RolloutRunning,
+            Refusal::AgainstPolicy(_) => Code::AgainstPolicy,
+            Refusal::Locked(_) => Code::Locked,
+            Refusal::NoRollout => Code::NoRollout,
+            Refusal::WrongState(_) => Code::WrongState,
             Refusal::OtherGeneration { .. } | Refusal::OtherRevision { .. } => {
-                (Code::ExpectationFailed, None)
+                Code::ExpectationFailed
             }
-            Refusal::OperationReused => (Code::OperationReused, None),
-            Refusal::Frozen(_) => (Code::Frozen, None),
-            Refusal::BootConflict(boot) => (Code::BootConflict, Some(boot)),
-            Refusal::Superseded(boot) => (Code::Superseded, Some(boot)),
-            Refusal::LimitReached(_) => (Code::LimitReached, None),
+            Refusal::OperationReused => Code::OperationReused,
+            Refusal::Frozen(_) => Code::Frozen,
+            Refusal::BootConflict(_) => Code::BootConflict,
+            Refusal::Superseded(_) => Code::Superseded,
+            Refusal::LimitReached(_) => Code::LimitReached,
         };
-        Self {
-            boot,
-            ..Self::new(code, detail)
+        let mut problem = Self::new(code, refusal.to_string());
+        if let Refusal::BootConflict(boot) | Refusal::Superseded(boot) = refusal {
+            problem.boot = Some(boot);
         }
+        problem
     }
 }

@@ -29,6 +29,11 @@ impl Scrape {
         self.family(name, help, MetricType::GAUGE)
     }
 
+    /// Adds a sample without labels of its own to the gauge `name`.
+    pub fn set(&mut self, name: &'static str, help: &str, value: impl Into<Sample>) {
+        self.gauge(name, help).set(&[], value);
+    }
+
     /// The counter `name`, which is added if it is new.
     pub fn counter(&mut self, name: &'static str, help: &str) -> Family<'_> {
         self.family(name, help, MetricType::COUNTER)

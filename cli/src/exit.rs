@@ -1,7 +1,7 @@
 //! The exit codes by which scripts tell outcomes apart. Any other error exits with 1, and bad usage
 //! with 2.
 
-use std::process::ExitCode;
+use std::process::{ExitCode, Termination};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
@@ -15,8 +15,8 @@ pub enum Exit {
     Differs = 9,
 }
 
-impl From<Exit> for ExitCode {
-    fn from(exit: Exit) -> Self {
-        Self::from(exit as u8)
+impl Termination for Exit {
+    fn report(self) -> ExitCode {
+        ExitCode::from(self as u8)
     }
 }

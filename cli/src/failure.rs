@@ -1,7 +1,5 @@
 //! A command's error as people and scripts get it: text on stderr and, with `--json`, a code.
 
-use std::fmt;
-
 use console::style;
 use quorate_api::ClientError;
 use quorate_policies::{releases::rules::Violations, values::OperationId};
@@ -10,23 +8,13 @@ use serde_json::{Value, json};
 use crate::terminal;
 
 /// A command that ended before its work did.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Unfinished {
+    #[error("interrupted")]
     Interrupted,
     /// The registry may have carried the operation out, but its answer never came.
+    #[error("it may or may not have happened (to be sure, repeat it with --operation {0})")]
     OutcomeUnknown(OperationId),
-}
-
-impl fmt::Display for Unfinished {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Interrupted => write!(f, "interrupted"),
-            Self::OutcomeUnknown(operation) => write!(
-                f,
-                "it may or may not have happened (to be sure, repeat it with --operation {operation})"
-            ),
-        }
-    }
 }
 
 /// Prints an error with its chain of causes on stderr.

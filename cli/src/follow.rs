@@ -30,21 +30,15 @@ pub struct Followed {
 
 impl Followed {
     pub fn text(&self, config: &ConfigName) -> String {
+        let mut blockers = self.rollout.iter().flat_map(|one| &one.blockers);
+        let lacks_traffic = blockers.any(|one| one.code == BlockerCode::TooLittleTraffic);
         let outcome = match self.exit {
             Exit::Success => "is active on every live router",
             Exit::Aborted => "was aborted",
             Exit::Superseded => "was superseded",
             Exit::RolledBack => "was rolled back",
             Exit::TimedOut => "has not finished in time; its rollout goes on",
-            Exit::PausedOnBreach
-                if self
-                    .rollout
-                    .iter()
-                    .flat_map(|one| &one.blockers)
-                    .any(|one| one.code == BlockerCode::TooLittleTraffic) =>
-            {
-                "is paused for lack of traffic"
-            }
+            Exit::PausedOnBreach if lacks_traffic => "is paused for lack of traffic",
             Exit::PausedOnBreach => "is paused after a breach",
             Exit::Failed | Exit::Differs => "failed",
         };

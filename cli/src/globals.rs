@@ -10,7 +10,10 @@ use quorate_api::{
     Backoff, Client, ClientError, ClientSettings,
     tls::{ClientTlsSettings, KeyPair},
 };
-use quorate_policies::values::OperationId;
+use quorate_policies::{
+    protocol::Status,
+    values::{ConfigName, OperationId},
+};
 
 use crate::{failure::Unfinished, user_file};
 
@@ -49,11 +52,10 @@ pub struct Globals {
 impl Globals {
     /// Returns the TLS settings for calls to a registry, without a URL or a token.
     pub fn connection(&self) -> ClientSettings {
-        let identity = self.client_cert.clone().zip(self.client_key.clone());
         ClientSettings {
             tls: ClientTlsSettings {
                 ca: self.registry_ca.clone(),
-                identity: identity.map(|(cert, key)| KeyPair { cert, key }),
+                identity: KeyPair::of(&self.client_cert, &self.client_key),
                 server_name: None,
             },
             allow_cleartext: self.allow_cleartext,
@@ -105,6 +107,10 @@ impl Globals {
     /// Makes one call, with [`persist`](Self::persist).
     pub fn ask<T>(&self, call: impl AsyncFn(&Client) -> Result<T, ClientError>) -> Result<T> {
         self.with_client(async |client| Ok(self.persist(async || call(&client).await).await?))
+    }
+
+    pub fn status(&self, config: &ConfigName) -> Result<Status> {
+        self.ask(async |client| client.status(config).await)
     }
 
     /// Like [`persist`](Self::persist), for a call that carries `operation` and so happens once.

@@ -73,7 +73,7 @@ impl RegistryFlags {
     /// Returns the TLS settings of the admin address. Without TLS, that address must be on loopback
     /// unless --allow-cleartext is given.
     pub fn admin_tls(&self, admin: SocketAddr, globals: &Globals) -> Result<Option<ServerTls>> {
-        let (Some(cert), Some(key)) = (self.admin_cert.clone(), self.admin_key.clone()) else {
+        let Some(pair) = KeyPair::of(&self.admin_cert, &self.admin_key) else {
             ensure!(
                 admin.ip().to_canonical().is_loopback() || globals.allow_cleartext,
                 "tokens would reach {admin} in clear: pass --admin-cert and --admin-key, or opt \
@@ -82,7 +82,7 @@ impl RegistryFlags {
             return Ok(None);
         };
         Ok(Some(ServerTls::load(ServerTlsSettings {
-            certificates: vec![KeyPair { cert, key }],
+            certificates: vec![pair],
             client_ca: self.admin_client_ca.clone(),
             anonymous_clients: true,
         })?))

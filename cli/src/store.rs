@@ -47,11 +47,7 @@ impl EtcdFlags {
         // The client would find a bad file only when it connects, and then blame etcd.
         ClientTls::load(ClientTlsSettings {
             ca: self.etcd_ca.clone(),
-            identity: self
-                .etcd_cert
-                .clone()
-                .zip(self.etcd_key.clone())
-                .map(|(cert, key)| KeyPair { cert, key }),
+            identity: KeyPair::of(&self.etcd_cert, &self.etcd_key),
             server_name: None,
         })?;
         let password = read(&self.etcd_password_file)?;

@@ -28,6 +28,11 @@ pub fn safe_lines(text: &str) -> String {
     text.split('\n').map(safe).collect::<Vec<_>>().join("\n")
 }
 
+/// A label and its text, for `view::columns`.
+pub fn row(label: &str, text: impl Display) -> [String; 2] {
+    [label.to_owned(), safe(text)]
+}
+
 /// Prints a line on stdout. A reader that has left, like `head`, is no reason to stop working.
 pub fn print(line: impl Display) -> Result<()> {
     match io::stdout().write_all(format!("{line}\n").as_bytes()) {

@@ -9,7 +9,7 @@ use std::{
     time::SystemTime,
 };
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use quorate_policies::{
     control::keys::{INCARNATION, ORIGIN},
@@ -123,11 +123,8 @@ impl<R: BufRead> Reader<R> {
     }
 
     fn field(&mut self) -> Result<Vec<u8>, BackupError> {
-        let length = self
-            .exactly(4)?
-            .try_into()
-            .map_err(|_| BackupError::Damaged)?;
-        self.exactly(u32::from_be_bytes(length).into())
+        let length = self.exactly(4)?.as_slice().get_u32();
+        self.exactly(length.into())
     }
 
     /// Reads `length` bytes. It allocates as it reads, since a damaged length can be anything.

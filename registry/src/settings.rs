@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use quorate_policies::{control::ControlSettings, values::Span};
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{HeaderMap, HeaderName};
 use serde::Deserialize;
 use url::Url;
 
@@ -59,14 +59,12 @@ impl Settings {
         }
         // The message leaves the value out, since it may be a secret.
         let field = |(name, value): (String, String)| {
-            let parsed = name.parse().ok().zip(value.parse().ok());
+            let parsed = name.parse::<HeaderName>().ok().zip(value.parse().ok());
             parsed.ok_or_else(|| {
                 format!("Prometheus's header {name:?} needs a plain name and a value on one line")
             })
         };
-        let fields: Result<Vec<(HeaderName, HeaderValue)>, _> =
-            fields.into_iter().map(field).collect();
-        Ok(fields?.into_iter().collect())
+        fields.into_iter().map(field).collect()
     }
 
     pub fn check(&self) -> Result<(), String> {
@@ -86,15 +84,14 @@ impl Settings {
             .iter()
             .try_for_each(crate::Subscription::check)?;
         self.headers_for_prometheus()?;
-        let is_web = |url: &Url| matches!(url.scheme(), "http" | "https");
-        match [("webhook", &self.webhook), ("prometheus", &self.prometheus)]
-            .iter()
-            .find(|(_, url)| !url.iter().all(is_web))
-        {
-            Some((name, _)) => Err(format!(
+        for (name, url) in [("webhook", &self.webhook), ("prometheus", &self.prometheus)] {
+            let is_web = url
+                .iter()
+                .all(|url| matches!(url.scheme(), "http" | "https"));
+            is_web.ok_or(format!(
                 "the {name} URL must start with http:// or https://"
-            )),
-            None => Ok(()),
+            ))?;
         }
+        Ok(())
     }
 }

@@ -97,6 +97,12 @@ fn authorities(path: &Path) -> Result<RootCertStore, TlsError> {
 }
 
 impl KeyPair {
+    /// Makes a pair if both of its files are named.
+    pub fn of(cert: &Option<PathBuf>, key: &Option<PathBuf>) -> Option<Self> {
+        let (cert, key) = (cert.clone()?, key.clone()?);
+        Some(Self { cert, key })
+    }
+
     fn load(&self) -> Result<Arc<CertifiedKey>, TlsError> {
         let chain = certificates(&self.cert)?;
         let key = PrivateKeyDer::from_pem_file(&self.key);

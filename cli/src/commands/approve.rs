@@ -1,7 +1,5 @@
 //! `quorate approve`: shows a release that awaits approval, and lets it start.
 
-use std::process::ExitCode;
-
 use anyhow::{Context, Result};
 use quorate_policies::{
     protocol::{Action, Approval},
@@ -11,7 +9,7 @@ use quorate_policies::{
 use super::orders::OrderFlags;
 use crate::{
     globals::Globals,
-    terminal::{self, safe},
+    terminal::{self, row},
     view::{columns, or_dash},
 };
 
@@ -28,39 +26,30 @@ pub struct Approve {
 }
 
 impl Approve {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let config = &self.flags.config;
         if let Some(generation) = self.generation.or(self.flags.expect_generation) {
             return self.flags.give(Action::Approve { generation }, globals);
         }
-        let rollout = globals
-            .ask(async |client| client.status(config).await)?
-            .rollout;
+        let rollout = globals.status(config)?.rollout;
         let generation = rollout
             .filter(|one| one.approval == Some(Approval::Awaited) && !one.state.has_ended())
             .with_context(|| format!("no release of {config} awaits approval"))?
             .generation;
         let release = globals.ask(async |client| client.release(config, generation).await)?;
-        let rows = [
-            (
+        let (by, at) = (&release.published_by, release.published_at);
+        let head = columns(&[
+            row(
                 "generation",
                 format!("{generation} ({})", release.digest.short()),
             ),
-            (
-                "published",
-                format!(
-                    "by {} at {}",
-                    safe(&release.published_by),
-                    release.published_at
-                ),
-            ),
-            ("message", or_dash(release.message.as_ref())),
-            (
+            row("published", format!("by {by} at {at}")),
+            row("message", or_dash(release.message.as_ref())),
+            row(
                 "changes",
                 format!("see `quorate diff {config} {generation}`"),
             ),
-        ];
-        let head = columns(&rows.map(|(label, text)| [label.to_owned(), text]));
+        ]);
         let plan = terminal::safe_lines(&toml::to_string(&release.plan)?);
         terminal::show(globals.json, &release, |_| {
             format!("{head}\n# its plan\n{plan}")
@@ -68,6 +57,6 @@ impl Approve {
         terminal::note(format_args!(
             "\nnothing is approved yet: run `quorate approve {config} {generation}`"
         ));
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }

@@ -5,7 +5,6 @@ use std::{
     io::{BufReader, Seek, Write},
     path::{Path, PathBuf},
     pin::pin,
-    process::ExitCode,
     time::SystemTime,
 };
 
@@ -28,7 +27,7 @@ pub struct Backup {
 }
 
 impl Backup {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let name = self.file.display();
         let unwritable = || format!("cannot write {name}");
         ensure!(
@@ -65,8 +64,7 @@ impl Backup {
         terminal::show(globals.json, &summary, |summary| {
             let size = indicatif::HumanBytes(summary.bytes);
             terminal::safe(format!("saved {} keys, {size}, to {name}", summary.keys))
-        })?;
-        Ok(ExitCode::SUCCESS)
+        })
     }
 }
 
@@ -87,7 +85,7 @@ pub struct Restore {
 
 impl Restore {
     #[tokio::main(flavor = "current_thread")]
-    pub async fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub async fn run(self, globals: &Globals) -> Result<()> {
         let unreadable = || format!("cannot restore from {}", self.file.display());
         let file = File::open(&self.file).with_context(unreadable)?;
         let backup = Verified::new(BufReader::new(file)).with_context(unreadable)?;
@@ -107,8 +105,7 @@ impl Restore {
                 "restored {keys} keys, tokens included. Start `quorate serve`; each config then \
                  stays as the fleet runs it until `quorate confirm`"
             )
-        })?;
-        Ok(ExitCode::SUCCESS)
+        })
     }
 }
 

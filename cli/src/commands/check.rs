@@ -1,7 +1,5 @@
 //! `quorate check`: tries a router's settings without starting it.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 
 use crate::{
@@ -20,7 +18,7 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let (settings, _) = self.flags.load()?;
         require_routes(&settings)?;
         settings.check()?;
@@ -28,7 +26,6 @@ impl Check {
         let result = serde_json::json!({ "valid": true, "routes": routes });
         terminal::show(globals.json, &result, |_| {
             format!("the settings are valid; routes: {routes}")
-        })?;
-        Ok(ExitCode::SUCCESS)
+        })
     }
 }

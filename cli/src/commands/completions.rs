@@ -1,7 +1,5 @@
 //! `quorate completions`: a completion script for a shell.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use clap::CommandFactory;
 
@@ -17,10 +15,9 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self, _: &Globals) -> Result<ExitCode> {
+    pub fn run(self, _: &Globals) -> Result<()> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), "quorate", &mut script);
-        terminal::print(String::from_utf8(script)?)?;
-        Ok(ExitCode::SUCCESS)
+        terminal::print(String::from_utf8(script)?)
     }
 }

@@ -1,6 +1,6 @@
 //! `quorate diff`: what differs between two generations, or a generation and a folder.
 
-use std::{collections::BTreeMap, path::Path, process::ExitCode};
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result};
 use console::style;
@@ -60,7 +60,7 @@ struct Change<'a> {
 }
 
 impl Diff {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<Exit> {
         let (old, new) = self.sides(globals)?;
         let mut pairs = BTreeMap::<_, [Option<&FileEntry>; 2]>::new();
         for (index, side) in [&old, &new].into_iter().enumerate() {
@@ -93,8 +93,7 @@ impl Diff {
             Exit::Differs
         } else {
             Exit::Success
-        }
-        .into())
+        })
     }
 
     fn sides(&self, globals: &Globals) -> Result<(Side, Side)> {
@@ -110,15 +109,20 @@ impl Diff {
             Ok(generation) => stored(Some(generation)),
             Err(_) => Folder::read(Path::new(text)).map(Side::Local),
         };
-        let status = || globals.ask(async |client| client.status(config).await);
+
         match &self.sides[..] {
             [old, new] => Ok((named(old)?, named(new)?)),
             [new] => Ok((
-                stored(status()?.active.map(|active| active.generation))?,
+                stored(
+                    globals
+                        .status(config)?
+                        .active
+                        .map(|active| active.generation),
+                )?,
                 named(new)?,
             )),
             _ => {
-                let latest = status()?.rollout;
+                let latest = globals.status(config)?.rollout;
                 let latest =
                     latest.with_context(|| format!("{config} has no release: publish it first"))?;
                 let new = release(latest.generation)?;

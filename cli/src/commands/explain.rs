@@ -1,14 +1,12 @@
 //! `quorate explain`: asks a router where a request would go, or where one went.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use quorate_policies::values::ConfigName;
 use quorate_router::{Entry, Explanation, Question};
 
 use crate::{
     globals::Globals,
-    terminal::{self, safe},
+    terminal::{self, row},
     view::{columns, count, or_dash},
 };
 
@@ -45,29 +43,23 @@ pub struct Explain {
 }
 
 impl Explain {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         if let Some(id) = &self.request {
             let entry =
                 globals.ask(async |client| client.explain("request", &[("id", id)]).await)?;
-            terminal::show(globals.json, &entry, history)?;
-        } else {
-            let question = Question {
-                config: self.config,
-                host: self.host,
-                path: self.path,
-                key: self.key,
-                require: self.require,
-                trusted: self.trusted,
-            };
-            let answer = globals.ask(async |client| client.explain("route", &question).await)?;
-            terminal::show(globals.json, &answer, forecast)?;
+            return terminal::show(globals.json, &entry, history);
         }
-        Ok(ExitCode::SUCCESS)
+        let question = Question {
+            config: self.config,
+            host: self.host,
+            path: self.path,
+            key: self.key,
+            require: self.require,
+            trusted: self.trusted,
+        };
+        let answer = globals.ask(async |client| client.explain("route", &question).await)?;
+        terminal::show(globals.json, &answer, forecast)
     }
-}
-
-fn row(label: &str, text: impl std::fmt::Display) -> [String; 2] {
-    [label.to_owned(), safe(text)]
 }
 
 fn forecast(answer: &Explanation) -> String {

@@ -3,7 +3,6 @@
 use std::{
     fs::{self, File},
     path::{Path, PathBuf},
-    process::ExitCode,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -32,7 +31,7 @@ pub struct Fetch {
 }
 
 impl Fetch {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let (config, name) = (&self.config, self.folder.display());
         let generation = match self.generation {
             Some(generation) => generation,
@@ -58,8 +57,7 @@ impl Fetch {
                 "fetched generation {generation} of {config}, {}\n{size}",
                 release.digest
             )
-        })?;
-        Ok(ExitCode::SUCCESS)
+        })
     }
 
     /// No file appears in the folder until all have arrived whole.

@@ -1,7 +1,5 @@
 //! `quorate history`: pointer moves, releases or the audit log, of one config or of all.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use quorate_api::{Page, ReleaseSummary};
 use quorate_policies::{
@@ -9,6 +7,7 @@ use quorate_policies::{
     rollouts::Receipt,
     values::{ConfigName, Timestamp},
 };
+use serde::Serialize;
 
 use crate::{
     globals::Globals,
@@ -50,7 +49,7 @@ pub struct History {
 }
 
 impl History {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let page = Page {
             before: self.before,
             limit: Some(self.limit.into()),
@@ -61,14 +60,9 @@ impl History {
                 .map(|text| moment::end(text, self.since))
                 .transpose()?,
         };
-        let (json, config) = (globals.json, self.config.as_ref());
-        let hint = match config {
-            _ if self.releases => {
-                let mut releases =
-                    globals.ask(async |client| client.releases(config, page).await)?;
-                let hint = self.end_page(&mut releases, |one| {
-                    (one.head.generation.get(), one.head.published_at)
-                });
+        match self.config.as_ref() {
+            config if self.releases => {
+                let releases = globals.ask(async |client| client.releases(config, page).await)?;
                 let header = [
                     "CONFIG",
                     "GENERATION",
@@ -78,37 +72,42 @@ impl History {
                     "MESSAGE",
                     "REASON",
                 ];
-                terminal::show(json, &releases, |all| {
-                    view::table(header, all.iter().map(release))
-                })?;
-                hint
+                let place =
+                    |one: &ReleaseSummary| (one.head.generation.get(), one.head.published_at);
+                self.show(globals, releases, (header, release), place)
             }
             Some(config) if !self.events => {
-                let mut receipts =
-                    globals.ask(async |client| client.receipts(config, page).await)?;
-                let hint = self.end_page(&mut receipts, |one| (one.number, one.at));
+                let receipts = globals.ask(async |client| client.receipts(config, page).await)?;
                 let header = [
                     "RECEIPT", "AT", "BY", "KIND", "FROM", "TO", "DIGEST", "REASON",
                 ];
-                terminal::show(json, &receipts, |all| {
-                    view::table(header, all.iter().map(receipt))
-                })?;
-                hint
+                self.show(globals, receipts, (header, receipt), |one| {
+                    (one.number, one.at)
+                })
             }
-            _ => {
-                let mut events = globals.ask(async |client| client.events(config, page).await)?;
-                let hint = self.end_page(&mut events, |one| (one.number, one.at));
+            config => {
+                let events = globals.ask(async |client| client.events(config, page).await)?;
                 let header = ["CONFIG", "EVENT", "AT", "BY", "KIND", "WHAT"];
-                terminal::show(json, &events, |all| {
-                    view::table(header, all.iter().map(event))
-                })?;
-                hint
+                self.show(globals, events, (header, event), |one| (one.number, one.at))
             }
-        };
+        }
+    }
+
+    fn show<T: Serialize, const N: usize>(
+        &self,
+        globals: &Globals,
+        mut entries: Vec<T>,
+        (header, row): ([&str; N], impl Fn(&T) -> [String; N]),
+        number_and_time: impl Fn(&T) -> (u64, Timestamp),
+    ) -> Result<()> {
+        let hint = self.end_page(&mut entries, number_and_time);
+        terminal::show(globals.json, &entries, |all| {
+            view::table(header, all.iter().map(row))
+        })?;
         if let Some(hint) = hint {
             terminal::note(format_args!("for older entries, {hint}"));
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 
     /// Says how to get the page after a full one. Across configs a page can end only between two
@@ -148,13 +147,8 @@ fn receipt(receipt: &Receipt) -> [String; 8] {
     ]
 }
 
-fn release(
-    ReleaseSummary {
-        head,
-        outcome,
-        reason,
-    }: &ReleaseSummary,
-) -> [String; 7] {
+fn release(summary: &ReleaseSummary) -> [String; 7] {
+    let (head, outcome) = (&summary.head, summary.outcome);
     [
         head.config.to_string(),
         head.generation.to_string(),
@@ -162,7 +156,7 @@ fn release(
         safe(&head.published_by),
         format!("{outcome}{}", if head.urgent { ", urgent" } else { "" }),
         or_dash(head.message.as_ref().map(gist)),
-        or_dash(reason.as_ref().map(gist)),
+        or_dash(summary.reason.as_ref().map(gist)),
     ]
 }
 

@@ -1,7 +1,5 @@
 //! `quorate instances`: what each instance holds, and its last error.
 
-use std::process::ExitCode;
-
 use anyhow::{Context, Result};
 use quorate_policies::{
     protocol::{GenerationStatus, InstanceView, Lifecycle, Presence},
@@ -10,7 +8,7 @@ use quorate_policies::{
 
 use crate::{
     globals::Globals,
-    terminal::{self, safe},
+    terminal::{self, row, safe},
     view::{self, or_dash},
 };
 
@@ -27,20 +25,17 @@ pub struct Instances {
 }
 
 impl Instances {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let config = &self.config;
         let instances = globals.ask(async |client| client.instances(config).await)?;
-        match &self.name {
-            None => terminal::show(globals.json, &instances, |all| table(all))?,
-            Some(name) => {
-                let instance = instances.iter().find(|instance| instance.name == *name);
-                let instance = instance.with_context(|| {
-                    format!("{config} has no instance {name}: see `quorate instances {config}`")
-                })?;
-                terminal::show(globals.json, instance, details)?;
-            }
-        }
-        Ok(ExitCode::SUCCESS)
+        let Some(name) = &self.name else {
+            return terminal::show(globals.json, &instances, |all| table(all));
+        };
+        let instance = instances.iter().find(|instance| instance.name == *name);
+        let instance = instance.with_context(|| {
+            format!("{config} has no instance {name}: see `quorate instances {config}`")
+        })?;
+        terminal::show(globals.json, instance, details)
     }
 }
 
@@ -71,23 +66,22 @@ fn table(instances: &[InstanceView]) -> String {
 fn details(instance: &InstanceView) -> String {
     let profile = &instance.profile;
     let labels = Some(Selector(profile.labels.clone())).filter(|labels| !labels.is_empty());
-    let rows = [
-        ("name", instance.name.to_string()),
-        ("boot", instance.boot.to_string()),
-        ("presence", presence(instance).to_owned()),
-        ("last heard", or_dash(instance.last_heard.map(view::ago_by))),
-        ("in quorum count", instance.member.to_string()),
-        ("zone", profile.zone.to_string()),
-        ("role", profile.role.to_string()),
-        ("weight", profile.weight.to_string()),
-        ("labels", or_dash(labels)),
-        ("address", or_dash(profile.address.as_ref())),
-        ("program", or_dash(profile.program_version.as_ref())),
-        ("artifact", or_dash(profile.program_artifact.as_ref())),
-        ("max generations", profile.max_generations.to_string()),
-        ("generations", generations(instance)),
-    ];
-    let mut text = view::columns(&rows.map(|(label, value)| [label.to_owned(), value]));
+    let mut text = view::columns(&[
+        row("name", &instance.name),
+        row("boot", &instance.boot),
+        row("presence", presence(instance)),
+        row("last heard", or_dash(instance.last_heard.map(view::ago_by))),
+        row("in quorum count", instance.member),
+        row("zone", &profile.zone),
+        row("role", &profile.role),
+        row("weight", profile.weight),
+        row("labels", or_dash(labels)),
+        row("address", or_dash(profile.address.as_ref())),
+        row("program", or_dash(profile.program_version.as_ref())),
+        row("artifact", or_dash(profile.program_artifact.as_ref())),
+        row("max generations", profile.max_generations),
+        row("generations", generations(instance)),
+    ]);
     for warning in &instance.status.warnings {
         text += &format!("warning:\n  {}\n", safe(warning));
     }

@@ -26,7 +26,7 @@ mod validate;
 mod wait;
 mod weight;
 
-use std::process::ExitCode;
+use std::process::{ExitCode, Termination};
 
 use anyhow::{Context, Result};
 use quorate_policies::{protocol::ActiveStatus, values::ConfigName};
@@ -34,7 +34,8 @@ use quorate_policies::{protocol::ActiveStatus, values::ConfigName};
 use crate::globals::Globals;
 
 /// Declares the commands in the order that `--help` lists them. Each is a `clap::Args` whose doc
-/// comment is its help, with `fn run(self, &Globals) -> Result<ExitCode>`.
+/// comment is its help, with `fn run(self, &Globals)`. That returns a `Result` of `()`, or of an
+/// `Exit` if the command has codes of its own.
 macro_rules! commands {
     ($($name:ident($args:ty),)+) => {
         #[derive(clap::Subcommand)]
@@ -45,7 +46,7 @@ macro_rules! commands {
         impl Command {
             pub fn run(self, globals: &Globals) -> Result<ExitCode> {
                 match self {
-                    $(Self::$name(args) => args.run(globals),)+
+                    $(Self::$name(args) => args.run(globals).map(Termination::report),)+
                 }
             }
         }
@@ -112,10 +113,7 @@ impl Command {
 
 /// Asks for the active generation, for commands that use it when no other is named.
 fn active(globals: &Globals, config: &ConfigName) -> Result<ActiveStatus> {
-    let active = globals
-        .ask(async |client| client.status(config).await)?
-        .active;
-    active.with_context(|| {
+    globals.status(config)?.active.with_context(|| {
         format!("{config} has no active generation: see `quorate status {config}`")
     })
 }

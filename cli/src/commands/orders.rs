@@ -1,7 +1,5 @@
 //! The commands that give a config one order and print the answer, such as abort, rollback and lock.
 
-use std::process::ExitCode;
-
 use anyhow::{Context, Result, ensure};
 use quorate_policies::{
     protocol::{Action, Done, Order, Retiree},
@@ -11,6 +9,7 @@ use quorate_policies::{
 };
 
 use crate::{
+    exit::Exit,
     follow::starts,
     globals::{Globals, new_operation},
     terminal::{self, safe},
@@ -51,19 +50,16 @@ impl OrderFlags {
         })
     }
 
-    pub fn give(self, action: Action, globals: &Globals) -> Result<ExitCode> {
+    pub fn give(self, action: Action, globals: &Globals) -> Result<()> {
         let done = self.send(action, globals)?;
         terminal::show(globals.json, &done, |done| {
             let mut text = safe(&done.message);
             text.extend(done.receipt.map(|number| format!(" (receipt {number})")));
-            text.extend(
-                done.warnings
-                    .iter()
-                    .map(|warning| format!("\nwarning: {}", safe(warning))),
-            );
+            for warning in &done.warnings {
+                text += &format!("\nwarning: {}", safe(warning));
+            }
             text
-        })?;
-        Ok(ExitCode::SUCCESS)
+        })
     }
 }
 
@@ -84,7 +80,7 @@ macro_rules! order {
         }
 
         impl $name {
-            pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+            pub fn run(self, globals: &Globals) -> Result<()> {
                 self.flags.give(Action::$name $({ $field: self.$field })?, globals)
             }
         }
@@ -134,11 +130,11 @@ pub struct Rollback {
 }
 
 impl Rollback {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<Exit> {
         let config = self.flags.config.clone();
-        let _ = self.flags.give(Action::Rollback { to: self.to }, globals)?;
+        self.flags.give(Action::Rollback { to: self.to }, globals)?;
         let wait = async |client| starts::wait(&client, &config, self.timeout).await;
-        Ok(globals.with_client(wait)?.into())
+        globals.with_client(wait)
     }
 }
 
@@ -169,7 +165,7 @@ pub struct Retire {
 }
 
 impl Retire {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let retiree = (self.instance.map(Retiree::Instance))
             .or(self.zone.map(Retiree::Zone))
             .or(self.role.map(Retiree::Role))
@@ -194,7 +190,7 @@ pub struct Lock {
 }
 
 impl Lock {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         self.flags.give(Action::Lock { until: self.until }, globals)
     }
 }
@@ -217,7 +213,7 @@ pub struct Delete {
 }
 
 impl Delete {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let config = &self.flags.config;
         ensure!(
             self.yes,

@@ -1,6 +1,6 @@
 //! `quorate plan`: shows, sets or clears a config's default plan.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use quorate_policies::protocol::Action;
@@ -26,25 +26,20 @@ pub struct DefaultPlan {
 }
 
 impl DefaultPlan {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         if self.clear || self.set.is_some() {
             let plan = self.set.as_deref().map(user_file::toml).transpose()?;
             return self.flags.give(Action::DefaultPlan(plan), globals);
         }
         let config = &self.flags.config;
-        let stored = globals
-            .ask(async |client| client.status(config).await)?
-            .default_plan;
-        let origin = if stored.is_some() {
-            "its stored plan"
-        } else {
-            "the built-in plan"
+        let stored = globals.status(config)?.default_plan;
+        let (origin, plan) = match stored {
+            Some(plan) => ("its stored plan", plan),
+            None => ("the built-in plan", Default::default()),
         };
-        let plan = stored.unwrap_or_default();
         let text = terminal::safe_lines(&toml::to_string(&plan)?);
         terminal::show(globals.json, &plan, |_| {
             format!("# {config} uses {origin}\n{text}")
-        })?;
-        Ok(ExitCode::SUCCESS)
+        })
     }
 }

@@ -1,9 +1,9 @@
 //! `quorate policy`: shows, sets or clears what every release of a config must satisfy.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use quorate_policies::protocol::Action;
+use anyhow::{Context, Result, ensure};
+use quorate_policies::{protocol::Action, values::from_toml};
 
 use super::orders::OrderFlags;
 use crate::{globals::Globals, terminal, user_file};
@@ -26,29 +26,28 @@ pub struct ConfigPolicy {
 }
 
 impl ConfigPolicy {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
-        if self.clear || self.set.is_some() {
-            if let Some(file) = &self.set {
-                // A failed export leaves an empty file, which must not quietly lift every rule.
-                let is_blank = user_file::toml::<toml::Table>(file)?.is_empty();
-                ensure!(
-                    !is_blank,
-                    "{} states nothing: to remove the policy, pass --clear",
-                    file.display()
-                );
-            }
-            let policy = self.set.as_deref().map(user_file::toml).transpose()?;
-            return self.flags.give(Action::Policy(policy), globals);
+    pub fn run(self, globals: &Globals) -> Result<()> {
+        if let Some(file) = &self.set {
+            let (text, name) = (user_file::text(file)?, file.display());
+            // A failed export leaves an empty file, which must not quietly lift every rule.
+            let is_blank = text
+                .lines()
+                .all(|line| line.trim().is_empty() || line.trim().starts_with('#'));
+            ensure!(
+                !is_blank,
+                "{name} states nothing: to remove the policy, pass --clear"
+            );
+            let policy = from_toml(text.as_bytes()).context(name.to_string())?;
+            return self.flags.give(Action::Policy(Some(policy)), globals);
+        } else if self.clear {
+            return self.flags.give(Action::Policy(None), globals);
         }
         let config = &self.flags.config;
-        let policy = globals
-            .ask(async |client| client.status(config).await)?
-            .policy;
+        let policy = globals.status(config)?.policy;
         let text = match &policy {
             Some(policy) => terminal::safe_lines(&toml::to_string(policy)?),
             None => format!("# {config} has no policy"),
         };
-        terminal::show(globals.json, &policy, |_| text)?;
-        Ok(ExitCode::SUCCESS)
+        terminal::show(globals.json, &policy, |_| text)
     }
 }

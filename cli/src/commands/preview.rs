@@ -1,7 +1,5 @@
 //! `quorate preview`: makes a secret that gets its bearer the candidate.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use quorate_api::headers::{PREVIEW, PREVIEW_PARAMETER};
 use quorate_policies::{
@@ -31,7 +29,7 @@ pub struct Preview {
 }
 
 impl Preview {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let secret = format!("{:032x}", rand::random::<u128>());
         let (hash, expires_after) = (Digest::of(secret.as_bytes()), self.expires_after);
         let done = self.flags.send(
@@ -55,7 +53,6 @@ impl Preview {
         let rows = [["header".to_owned(), header], ["link".to_owned(), link]];
         terminal::show(globals.json, &answer, |_| {
             format!("{}\n{}", terminal::safe(&done.message), columns(&rows))
-        })?;
-        Ok(ExitCode::SUCCESS)
+        })
     }
 }

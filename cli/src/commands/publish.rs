@@ -1,6 +1,6 @@
 //! `quorate publish`: checks a folder, uploads what the registry lacks, and starts a rollout.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use quorate_api::Client;
@@ -13,6 +13,7 @@ use quorate_policies::{
 use serde::Serialize;
 
 use crate::{
+    exit::Exit,
     folder::Folder,
     follow::follow,
     globals::{Globals, new_operation},
@@ -104,7 +105,7 @@ struct Report {
 }
 
 impl Publish {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<Exit> {
         let folder = Folder::read(&self.folder)?;
         self.refuse_credentials(&folder, globals)?;
         let request = self.request(&folder)?;
@@ -114,14 +115,14 @@ impl Publish {
             if !globals.json {
                 terminal::print(self.text(&report, &folder).trim_end())?;
             }
-            let mut exit = ExitCode::SUCCESS;
+            let mut exit = Exit::Success;
             if self.wait {
                 let generation = report.published.generation;
                 let followed = follow(&client, &self.config, generation, self.timeout).await?;
                 if !globals.json {
                     terminal::print(followed.text(&self.config))?;
                 }
-                (exit, report.rollout) = (followed.exit.into(), followed.rollout);
+                (exit, report.rollout) = (followed.exit, followed.rollout);
             }
             if globals.json {
                 terminal::print(serde_json::to_string_pretty(&report)?)?;

@@ -1,6 +1,6 @@
 //! `quorate receipt`: a pointer move with its evidence, recounted on this machine.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use quorate_policies::{
@@ -10,7 +10,7 @@ use quorate_policies::{
 
 use crate::{
     globals::Globals,
-    terminal::{self, safe},
+    terminal::{self, row},
     user_file,
     view::{self, or_dash},
 };
@@ -32,7 +32,7 @@ pub struct Receipt {
 }
 
 impl Receipt {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let full: FullReceipt = match &self.check {
             Some(path) => serde_json::from_str(&user_file::text(path)?).with_context(|| {
                 format!(
@@ -45,8 +45,7 @@ impl Receipt {
         let number = full.receipt.number;
         full.recheck()
             .with_context(|| format!("receipt {number} does not hold"))?;
-        terminal::show(globals.json, &full, text)?;
-        Ok(ExitCode::SUCCESS)
+        terminal::show(globals.json, &full, text)
     }
 
     fn fetch(&self, globals: &Globals) -> Result<FullReceipt> {
@@ -64,40 +63,25 @@ impl Receipt {
 
 fn text(FullReceipt { receipt, grounds }: &FullReceipt) -> String {
     let (from, to) = (or_dash(receipt.from), receipt.to);
-    let mut rows = Vec::from(
-        [
-            (
-                "receipt",
-                format!("{} of {}", receipt.number, receipt.config),
-            ),
-            (
-                "move",
-                format!("{} from {from} to {to}, {}", receipt.kind, receipt.digest),
-            ),
-            ("by", format!("{} at {}", safe(&receipt.by), receipt.at)),
-            ("reason", or_dash(receipt.reason.as_ref())),
-            ("rollout epoch", receipt.rollout_epoch.to_string()),
-        ]
-        .map(|(label, value)| [label.to_owned(), value]),
-    );
+    let (number, config) = (receipt.number, &receipt.config);
+    let (kind, digest) = (receipt.kind, receipt.digest);
+    let mut rows = vec![
+        row("receipt", format!("{number} of {config}")),
+        row("move", format!("{kind} from {from} to {to}, {digest}")),
+        row("by", format!("{} at {}", receipt.by, receipt.at)),
+        row("reason", or_dash(receipt.reason.as_ref())),
+        row("rollout epoch", receipt.rollout_epoch),
+    ];
     rows.extend(
         receipt
             .published_by
             .iter()
-            .map(|by| ["published by".to_owned(), safe(by)]),
+            .map(|by| row("published by", by)),
     );
-    rows.extend(
-        receipt
-            .message
-            .iter()
-            .map(|message| ["message".to_owned(), safe(message)]),
-    );
-    rows.extend(
-        receipt
-            .quorum
-            .iter()
-            .map(|quorum| ["quorum".to_owned(), view::quorum(quorum)]),
-    );
+    rows.extend(receipt.message.iter().map(|text| row("message", text)));
+    // The count is coloured, so it must not be escaped.
+    let quorum = receipt.quorum.as_ref().map(view::quorum);
+    rows.extend(quorum.map(|count| ["quorum".to_owned(), count]));
     rows.extend(receipt.verdict.iter().flat_map(view::verdict));
     let ack = |ack: &Evidence| {
         let (program, artifact) = (ack.program_version.as_ref(), ack.program_artifact.as_ref());
@@ -116,10 +100,7 @@ fn text(FullReceipt { receipt, grounds }: &FullReceipt) -> String {
             );
             format!("{acks}\nrechecked: the evidence reaches quorum")
         }
-        None => format!(
-            "a {} rests on no evidence, so there is none to recheck",
-            receipt.kind
-        ),
+        None => format!("a {kind} rests on no evidence, so there is none to recheck"),
     };
     format!("{}\n{evidence}", view::columns(&rows))
 }

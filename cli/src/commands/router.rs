@@ -1,7 +1,5 @@
 //! `quorate router`: one more router for a registry that runs elsewhere.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 
 use crate::{
@@ -22,7 +20,7 @@ pub struct Router {
 }
 
 impl Router {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let (flags, embedded) = (&self.flags, None);
         Launch {
             flags,

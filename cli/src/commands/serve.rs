@@ -1,7 +1,5 @@
 //! `quorate serve`: a router, the registry and its promoter.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 
 use crate::{
@@ -26,7 +24,7 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let (flags, embedded) = (&self.flags, Some(&self.registry));
         Launch {
             flags,

@@ -1,7 +1,5 @@
 //! `quorate status`: what is active, what is rolling out, and what blocks it.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use quorate_policies::values::ConfigName;
@@ -20,18 +18,16 @@ pub struct Status {
 }
 
 impl Status {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         if let Some(config) = &self.config {
-            let status = globals.ask(async |client| client.status(config).await)?;
-            terminal::show(globals.json, &status, view::status::screen)?;
-        } else {
-            let statuses: Vec<_> = globals.ask(async |client| {
-                let configs = client.configs().await?;
-                let statuses = stream::iter(&configs).map(|config| client.status(config));
-                statuses.buffered(AT_ONCE).try_collect().await
-            })?;
-            terminal::show(globals.json, &statuses, |all| view::status::overview(all))?;
+            let status = globals.status(config)?;
+            return terminal::show(globals.json, &status, view::status::screen);
         }
-        Ok(ExitCode::SUCCESS)
+        let statuses: Vec<_> = globals.ask(async |client| {
+            let configs = client.configs().await?;
+            let statuses = stream::iter(&configs).map(|config| client.status(config));
+            statuses.buffered(AT_ONCE).try_collect().await
+        })?;
+        terminal::show(globals.json, &statuses, |all| view::status::overview(all))
     }
 }

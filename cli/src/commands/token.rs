@@ -1,7 +1,5 @@
 //! `quorate token`: who may call the API.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use quorate_api::{AddressPattern, Credential, Grant, ProfileLimits, Token, TokenRole, new_secret};
@@ -78,23 +76,22 @@ fn roles() -> impl TypedValueParser<Value = TokenRole> {
 }
 
 impl Tokens {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let json = globals.json;
         match self.action {
-            Action::Create(create) => create.run(globals)?,
+            Action::Create(create) => create.run(globals),
             Action::List => {
                 let tokens = globals.ask(async |client| client.tokens().await)?;
-                terminal::show(json, &tokens, |tokens| list(tokens))?;
+                terminal::show(json, &tokens, |tokens| list(tokens))
             }
             Action::Revoke { name } => {
                 globals.ask(async |client| client.revoke_token(&name).await)?;
                 terminal::show(json, &json!({ "revoked": name }), |_| {
                     format!("revoked {name}")
-                })?;
+                })
             }
-            Action::Recover(store) => recover(&store, json)?,
+            Action::Recover(store) => recover(&store, json),
         }
-        Ok(ExitCode::SUCCESS)
     }
 }
 

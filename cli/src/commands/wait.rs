@@ -1,11 +1,9 @@
 //! `quorate wait`: follows a rollout that is already running.
 
-use std::process::ExitCode;
-
 use anyhow::{Context, Result};
 use quorate_policies::values::{ConfigName, Generation, Span};
 
-use crate::{follow::follow, globals::Globals, terminal};
+use crate::{exit::Exit, follow::follow, globals::Globals, terminal};
 
 /// Follows a rollout to its outcome, which the exit code names
 #[derive(clap::Args)]
@@ -29,7 +27,7 @@ pub struct Wait {
 }
 
 impl Wait {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<Exit> {
         let config = &self.config;
         let followed = globals.with_client(async |client| {
             // A registry that never answered is more likely a wrong URL than an outage.
@@ -43,6 +41,6 @@ impl Wait {
             follow(&client, config, generation, self.timeout).await
         })?;
         terminal::show(globals.json, &followed.rollout, |_| followed.text(config))?;
-        Ok(followed.exit.into())
+        Ok(followed.exit)
     }
 }

@@ -1,7 +1,5 @@
 //! `quorate weight`: sets the candidate's share of traffic in a manual stage.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use quorate_api::{SetWeight, WeightSet};
 use quorate_policies::values::Span;
@@ -29,7 +27,7 @@ pub struct Weight {
 }
 
 impl Weight {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let Self {
             flags,
             weight,
@@ -47,8 +45,7 @@ impl Weight {
             let set = async || client.set_weight(&flags.config, request.clone()).await;
             globals.mutate(&flags.operation, set).await
         })?;
-        terminal::show(globals.json, &set, text)?;
-        Ok(ExitCode::SUCCESS)
+        terminal::show(globals.json, &set, text)
     }
 }
 

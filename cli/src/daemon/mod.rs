@@ -8,7 +8,6 @@ mod upgrade;
 
 use std::{
     path::Path,
-    process::ExitCode,
     time::{Duration, Instant},
 };
 
@@ -38,14 +37,14 @@ pub struct Launch<'a> {
 
 impl Launch<'_> {
     #[tokio::main]
-    pub async fn run(self) -> Result<ExitCode> {
+    pub async fn run(self) -> Result<()> {
         // These signals are caught first of all, since until then they kill the process.
         let mut hangup = signal(SignalKind::hangup())?;
         let mut upgrade = signal(SignalKind::user_defined2())?;
         let mut stop = StopSignals::catch()?;
         let mut watched = tokio::select! {
             watched = self.flags.watch_routes() => watched?,
-            () = stop.next() => return Ok(ExitCode::SUCCESS),
+            () = stop.next() => return Ok(()),
         };
         let mut daemon = Daemon::start(self, watched.clone()).await?;
         let has_successor = loop {
@@ -68,7 +67,7 @@ impl Launch<'_> {
         if let Some(node) = daemon.node {
             node.stop().await;
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 
     /// Under `serve`, starts the registry. A node that has just stopped holds its store until its

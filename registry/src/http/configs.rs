@@ -19,19 +19,16 @@ use crate::{
 /// Lists the configs in the token's scope.
 #[utoipa::path(get, path = "/v1/configs", responses((status = OK, body = Vec<ConfigName>)))]
 pub async fn list_configs(access: Access<need::List>) -> Answer<Vec<ConfigName>> {
+    Ok(Json(visible(&access).await?))
+}
+
+async fn visible<N>(access: &Access<N>) -> Result<Vec<ConfigName>, Problem> {
     let caller = access.caller.clone();
-    Ok(Json(
-        access
-            .leader
-            .read(move |control, _| {
-                Ok(control
-                    .configs()
-                    .filter(|config| caller.sees(config.as_str()))
-                    .cloned()
-                    .collect())
-            })
-            .await?,
-    ))
+    let seen = access.leader.read(move |control, _| {
+        let seen = control.configs().filter(|one| caller.sees(one.as_str()));
+        Ok(seen.cloned().collect())
+    });
+    seen.await
 }
 
 /// Shows the pointer, the rollout and what blocks it.
@@ -66,15 +63,8 @@ async fn near_name<N>(
     access: &Access<N>,
     name: &ConfigName,
 ) -> Result<Option<ConfigName>, Problem> {
-    let (caller, name) = (access.caller.clone(), name.clone());
-    let seen = access.leader.read(move |control, _| {
-        let seen = control
-            .configs()
-            .filter(|config| caller.sees(config.as_str()));
-        Ok(Vec::from_iter(seen.cloned()))
-    });
     let distance = |other: &ConfigName| strsim::osa_distance(name.as_str(), other.as_str());
-    let nearest = seen.await?.into_iter().min_by_key(distance);
+    let nearest = visible(access).await?.into_iter().min_by_key(distance);
     let typos = 1..=(name.as_str().len() / 3).min(2);
     Ok(nearest.filter(|other| typos.contains(&distance(other))))
 }
@@ -92,12 +82,10 @@ pub async fn list_instances(
     access: Access<need::Read>,
     Path(config): Path<ConfigName>,
 ) -> Answer<Vec<InstanceView>> {
-    Ok(Json(
-        access
-            .leader
-            .read(move |control, now| control.instances(&config, now))
-            .await?,
-    ))
+    let instances = access
+        .leader
+        .read(move |control, now| control.instances(&config, now));
+    Ok(Json(instances.await?))
 }
 
 /// Carries out one order, such as an abort, an approval, a lock or a delete.

@@ -55,15 +55,11 @@ pub async fn rollout(
     generation: Option<Generation>,
 ) -> Result<RolloutStatus, Problem> {
     let latest = status(&leadership.leader, config).await?.rollout;
-    let is_latest = |generation| {
-        latest
-            .as_ref()
-            .is_some_and(|one| one.generation == generation)
-    };
-    let Some(earlier) = generation.filter(|generation| !is_latest(*generation)) else {
-        return Ok(latest.ok_or(Refusal::NoRollout)?);
-    };
-    ended_rollout(leadership, config, earlier).await
+    let newest = latest.as_ref().map(|one| one.generation);
+    match generation.filter(|_| generation != newest) {
+        Some(earlier) => ended_rollout(leadership, config, earlier).await,
+        None => Ok(latest.ok_or(Refusal::NoRollout)?),
+    }
 }
 
 async fn ended_rollout(
@@ -105,19 +101,10 @@ pub async fn get_receipt(
     access: Access<need::Read>,
     Path((config, number)): Path<(ConfigName, u64)>,
 ) -> Answer<FullReceipt> {
-    let receipt: Receipt = parse(
-        &access
-            .history
-            .get(Archive::Receipt, &config, number)
-            .await?,
-    )?;
+    let stored = |series| access.history.get(series, &config, number);
+    let receipt: Receipt = parse(&stored(Archive::Receipt).await?)?;
     let grounds = match receipt.kind {
-        ReceiptKind::Promotion => Some(parse(
-            &access
-                .history
-                .get(Archive::Grounds, &config, number)
-                .await?,
-        )?),
+        ReceiptKind::Promotion => Some(parse(&stored(Archive::Grounds).await?)?),
         ReceiptKind::Rollback | ReceiptKind::Confirmation => None,
     };
     Ok(Json(FullReceipt { receipt, grounds }))
@@ -219,7 +206,7 @@ async fn page_of<T: Dated>(
         // A mistyped name should not look like a config without history.
         let known = leadership.leader.read(move |control, _| {
             let is_known = control.configs_with_deleted().any(|one| *one == config);
-            is_known.then_some(()).ok_or(Refusal::UnknownConfig(config))
+            is_known.ok_or(Refusal::UnknownConfig(config))
         });
         known.await?;
     }

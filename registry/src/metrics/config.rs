@@ -43,8 +43,7 @@ impl Reading {
             return;
         };
         let help = "The generation of the running rollout, or else of the last.";
-        page.gauge("rollout_generation", help)
-            .set(&[], rollout.generation.get());
+        page.set("rollout_generation", help, rollout.generation.get());
         let help = "1 for the state of the running rollout, or else of the last.";
         let mut states = page.gauge("rollout_state", help);
         for &state in RolloutState::ALL {
@@ -62,34 +61,45 @@ impl Reading {
 fn pointer(page: &mut Scrape, status: &Status) {
     let active = status.active.as_ref();
     let help = "The generation that the pointer names; 0 before the first promotion.";
-    page.gauge("active_generation", help)
-        .set(&[], active.map_or(0, |active| active.generation.get()));
+    page.set(
+        "active_generation",
+        help,
+        active.map_or(0, |active| active.generation.get()),
+    );
     let help = "When the pointer last moved.";
     page.gauge("active_since_timestamp_seconds", help)
         .set_some(&[], active.map(|active| active.since));
-    page.gauge("membership_epoch", "Rises with each change of membership.")
-        .set(&[], status.membership_epoch.get());
-    page.gauge("rollout_epoch", "Rises whenever ACKs are collected anew.")
-        .set(&[], status.rollout_epoch.get());
-    page.gauge("frozen", "1 while the pointer waits for confirmation.")
-        .set(&[], status.frozen.is_some());
-    page.gauge("locked", "1 while a lock refuses publishes.")
-        .set(&[], status.lock.is_some());
-    let running = status
-        .rollout
-        .as_ref()
-        .filter(|rollout| !rollout.state.has_ended());
-    page.gauge(
-        "rollout_urgent",
-        "1 while an urgent release waits for quorum.",
-    )
-    .set(&[], running.is_some_and(|rollout| rollout.urgent));
-    page.gauge("routers_live", "Routers of the config that hold a lease.")
-        .set(&[], status.routers.len());
+    page.set(
+        "membership_epoch",
+        "Rises with each change of membership.",
+        status.membership_epoch.get(),
+    );
+    page.set(
+        "rollout_epoch",
+        "Rises whenever ACKs are collected anew.",
+        status.rollout_epoch.get(),
+    );
+    page.set(
+        "frozen",
+        "1 while the pointer waits for confirmation.",
+        status.frozen.is_some(),
+    );
+    page.set(
+        "locked",
+        "1 while a lock refuses publishes.",
+        status.lock.is_some(),
+    );
+    let is_urgent = |rollout: &RolloutStatus| rollout.urgent && !rollout.state.has_ended();
+    let help = "1 while an urgent release waits for quorum.";
+    page.set("rollout_urgent", help, status.rollout.iter().any(is_urgent));
+    page.set(
+        "routers_live",
+        "Routers of the config that hold a lease.",
+        status.routers.len(),
+    );
     let applied = status.routers.iter().filter(|router| router.applied);
     let help = "Live routers that route by the present pointer and weight.";
-    page.gauge("routers_applied", help)
-        .set(&[], applied.count());
+    page.set("routers_applied", help, applied.count());
 }
 
 fn fleet(page: &mut Scrape, status: &Status) {
@@ -112,8 +122,11 @@ fn fleet(page: &mut Scrape, status: &Status) {
             .set(&labels, sum.ends.worker_exits);
     }
     let help = "Live instances whose only proof of a switch is an exit code.";
-    page.gauge("instances_proven_by_exit_code", help)
-        .set(&[], status.proof_by_exit_code);
+    page.set(
+        "instances_proven_by_exit_code",
+        help,
+        status.proof_by_exit_code,
+    );
 }
 
 fn census(page: &mut Scrape, census: &Census) {
@@ -146,19 +159,20 @@ fn census(page: &mut Scrape, census: &Census) {
 }
 
 fn progress(page: &mut Scrape, rollout: &RolloutStatus) {
-    page.gauge("rollout_start_timestamp_seconds", "When the rollout began.")
-        .set(&[], rollout.started_at);
+    page.set(
+        "rollout_start_timestamp_seconds",
+        "When the rollout began.",
+        rollout.started_at,
+    );
     page.gauge("rollout_stage", "The running stage, counted from 1.")
         .set_some(&[], rollout.stage.map(|index| index + 1));
     let help = "What is left of the time that the rollout may take to promote.";
     page.gauge("rollout_deadline_seconds", help)
         .set_some(&[], rollout.deadline_in);
     let help = "The candidate's share of traffic, as asked for.";
-    page.gauge("weight_requested_ratio", help)
-        .set(&[], rollout.requested_weight);
+    page.set("weight_requested_ratio", help, rollout.requested_weight);
     let help = "The candidate's share of traffic, as its capacity allows.";
-    page.gauge("weight_effective_ratio", help)
-        .set(&[], rollout.effective_weight);
+    page.set("weight_effective_ratio", help, rollout.effective_weight);
     let mut codes = BTreeMap::<_, u64>::new();
     for blocker in &rollout.blockers {
         *codes.entry(blocker.code.to_string()).or_default() += 1;

@@ -30,93 +30,53 @@ pub struct Notice {
 
 impl Notice {
     pub fn for_stream(event: &Event) -> Self {
-        let state = event
-            .state
-            .map_or(String::new(), |state| format!(", rollout {state}"));
-        let generation = event.generation.map_or(String::new(), |generation| {
-            format!(" generation {generation}")
-        });
-        let reason = event
-            .reason
-            .iter()
-            .map(|reason| format!(": {}", quote(reason)));
-        Self {
-            text: format!(
-                "{}{generation}: {}{state}{}",
-                event.config,
-                event.kind,
-                String::from_iter(reason)
-            ),
-            topic: None,
-            event: event.clone(),
+        let mut text = event.config.to_string();
+        text.extend(event.generation.map(|one| format!(" generation {one}")));
+        text += &format!(": {}", event.kind);
+        text.extend(event.state.map(|state| format!(", rollout {state}")));
+        Self::new(event, None, text)
+    }
+
+    /// Ends `text` with the event's reason.
+    fn new(event: &Event, topic: Option<Topic>, mut text: String) -> Self {
+        if let Some(reason) = &event.reason {
+            text += &format!(": {}", quote(reason));
         }
+        let event = event.clone();
+        Self { text, topic, event }
     }
 
     /// There is none for the steps of a healthy rollout.
     pub fn for_people(event: &Event) -> Option<Self> {
         use EventKind::*;
-        let Event {
-            config,
-            by,
-            message,
-            ..
-        } = event;
-        let release = format!(
-            "{config} generation {}",
-            event.generation.unwrap_or_default()
-        );
-        let (topic, mut text) = match (event.kind, event.state) {
+        use RolloutState::{Aborted, Complete, Superseded};
+        use Topic::{Changed, Done, Failed, NeedsYou, Started};
+        let (config, by, message) = (&event.config, &event.by, &event.message);
+        let (generation, quoted) = (event.generation.unwrap_or_default(), quote(message));
+        let release = format!("{config} generation {generation}");
+        let (topic, text) = match (event.kind, event.state) {
             (Published, _) if event.urgent => (
-                Topic::Started,
-                format!(
-                    "URGENT: {release} is going to all traffic at once; {by} {}",
-                    quote(message)
-                ),
+                Started,
+                format!("URGENT: {release} is going to all traffic at once; {by} {quoted}"),
             ),
-            (Published, _) => (
-                Topic::Started,
-                format!("{release} has started, published by {by}"),
-            ),
-            (Waiting, _) => (
-                Topic::NeedsYou,
-                format!("{release} needs you: {}", quote(message)),
-            ),
+            (Published, _) => (Started, format!("{release} has started, published by {by}")),
+            (Waiting, _) => (NeedsYou, format!("{release} needs you: {quoted}")),
             (Paused, _) => (
-                Topic::NeedsYou,
+                NeedsYou,
                 format!("{release} needs you, since {by} paused it"),
             ),
-            (Frozen, _) => (
-                Topic::NeedsYou,
-                format!("{config} needs you: {}", quote(message)),
-            ),
-            (Stuck, _) => (
-                Topic::Stuck,
-                format!("{release} is stuck: {}", quote(message)),
-            ),
-            (Ended, Some(RolloutState::Complete)) => (Topic::Done, format!("{release} is done")),
-            (Ended, Some(RolloutState::Failed)) => (Topic::Failed, format!("{release} failed")),
-            (Ended, Some(RolloutState::Aborted)) => {
-                (Topic::Failed, format!("{release} was aborted by {by}"))
-            }
-            (Ended, Some(RolloutState::Superseded)) => {
-                (Topic::Failed, format!("{release} was stopped by {by}"))
-            }
-            (RolledBack, _) => (Topic::Failed, format!("{config}: {by} {message}")),
-            (Locked | Unlocked | Deleted, _) => (Topic::Changed, format!("{by} {message}")),
-            (PolicySet, _) => (
-                Topic::Changed,
-                format!("{by} changed the policy of {config}"),
-            ),
+            (Frozen, _) => (NeedsYou, format!("{config} needs you: {quoted}")),
+            (Stuck, _) => (Topic::Stuck, format!("{release} is stuck: {quoted}")),
+            (Ended, Some(Complete)) => (Done, format!("{release} is done")),
+            (Ended, Some(RolloutState::Failed)) => (Failed, format!("{release} failed")),
+            (Ended, Some(Aborted)) => (Failed, format!("{release} was aborted by {by}")),
+            (Ended, Some(Superseded)) => (Failed, format!("{release} was stopped by {by}")),
+            (RolledBack, _) => (Failed, format!("{config}: {by} {message}")),
+            (Locked | Unlocked | Deleted, _) => (Changed, format!("{by} {message}")),
+            (PolicySet, _) => (Changed, format!("{by} changed the policy of {config}")),
             _ => return None,
         };
-        text.extend(
-            event
-                .reason
-                .iter()
-                .map(|reason| format!(": {}", quote(reason))),
-        );
-        let (topic, event) = (Some(topic), event.clone());
-        Some(Self { text, topic, event })
+        Some(Self::new(event, Some(topic), text))
     }
 }
 

@@ -3,7 +3,7 @@
 mod mode;
 mod options;
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::{Group, User};
@@ -39,7 +39,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn run(self, globals: &Globals) -> Result<ExitCode> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let options = match &self.settings {
             Some(path) => self.options.over(Options::read(path)?)?,
             None => self.options,
@@ -65,7 +65,7 @@ impl Agent {
         globals.with_direct_client(async |client| {
             let mut stop = StopSignals::catch()?;
             quorate_agent::run(client, settings, stop.next()).await?;
-            Ok(ExitCode::SUCCESS)
+            Ok(())
         })
     }
 }
@@ -96,6 +96,7 @@ impl Options {
             TrustedKey::from_pem(&user_file::text(path)?)
                 .with_context(|| path.display().to_string())
         };
+        let drain = self.drain_timeout.map(Span::duration);
         Ok(quorate_sdk::Settings {
             profile: self.profile()?,
             data_dir: Some(self.data_dir()?),
@@ -112,12 +113,8 @@ impl Options {
                 Some("exit") => OnFailure::Exit,
                 Some(other) => bail!("--on-failure takes keep, unready or exit, not {other:?}"),
             },
-            drain_timeout: self
-                .drain_timeout
-                .map_or(defaults.drain_timeout, Span::duration),
-            switch_timeout: self
-                .drain_timeout
-                .map_or(defaults.switch_timeout, Span::duration),
+            drain_timeout: drain.unwrap_or(defaults.drain_timeout),
+            switch_timeout: drain.unwrap_or(defaults.switch_timeout),
             ..defaults
         })
     }
@@ -218,19 +215,15 @@ impl Options {
     }
 
     fn tls(&self) -> Result<Option<ServerTls>> {
-        match (
-            self.tls_cert.clone(),
-            self.tls_key.clone(),
-            self.tls_client_ca.clone(),
-        ) {
-            (None, None, None) => Ok(None),
-            (Some(cert), Some(key), client_ca) => Ok(Some(ServerTls::load(ServerTlsSettings {
-                anonymous_clients: false,
-                certificates: vec![KeyPair { cert, key }],
-                client_ca,
-            })?)),
-            _ => bail!("TLS needs both --tls-cert and --tls-key"),
+        if self.tls_cert.is_none() && self.tls_key.is_none() && self.tls_client_ca.is_none() {
+            return Ok(None);
         }
+        let pair = KeyPair::of(&self.tls_cert, &self.tls_key);
+        Ok(Some(ServerTls::load(ServerTlsSettings {
+            anonymous_clients: false,
+            certificates: vec![pair.context("TLS needs both --tls-cert and --tls-key")?],
+            client_ca: self.tls_client_ca.clone(),
+        })?))
     }
 }
 
