@@ -7,7 +7,7 @@ use std::{
 
 use parking_lot::RwLock;
 use quorate_api::{Code, Credential, Grant, Problem, Token, TokenRole};
-use quorate_policies::values::TokenName;
+use quorate_policies::values::{ConfigName, TokenName};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
@@ -83,6 +83,13 @@ impl Tokens {
 
     pub async fn list(&self) -> Vec<Token> {
         self.known.lock().await.by_name.values().cloned().collect()
+    }
+
+    /// Whether a token of this name exists and has `config` in its scope.
+    pub async fn has_for(&self, name: &TokenName, config: &ConfigName) -> bool {
+        let known = self.known.lock().await;
+        let scope = known.by_name.get(name).map(|token| &token.grant.configs);
+        scope.is_some_and(|scope| scope.is_empty() || scope.contains(config))
     }
 
     /// Creating the same token again changes nothing.

@@ -4,6 +4,7 @@ use axum::Json;
 use quorate_api::{Code, Problem};
 use quorate_policies::{
     protocol::{Action, Done, InstanceView, Order, Status},
+    rollouts::Policy,
     values::ConfigName,
 };
 
@@ -12,7 +13,7 @@ use super::{
     extract::{Answer, Body, Path},
 };
 use crate::{
-    access::{Caller, need},
+    access::{Caller, Tokens, need},
     leader::Leader,
 };
 
@@ -96,18 +97,33 @@ pub async fn give_order(
     Body(given): Body<Order>,
 ) -> Answer<Done> {
     let is_delete = given.action == Action::Delete;
-    let note = match given.action {
-        Action::DefaultPlan(Some(_)) | Action::Policy(Some(_)) => {
-            typo_note(&access, &config).await?
-        }
-        _ => None,
-    };
+    let mut warnings = Vec::new();
+    if let Action::DefaultPlan(Some(_)) | Action::Policy(Some(_)) = given.action {
+        warnings.extend(typo_note(&access, &config).await?);
+    }
+    if let Action::Policy(Some(policy)) = &given.action {
+        warnings.extend(unknown_tokens(&access.tokens, &config, policy).await);
+    }
     let mut done = order(&access.leader, &config, given, &access.caller).await?;
-    done.warnings.extend(note);
+    done.warnings.extend(warnings);
     if is_delete {
         access.free_files_of_deleted(&config).await?;
     }
     Ok(Json(done))
+}
+
+/// Warns of names in a policy that nobody can act under, which would otherwise show only in an
+/// emergency. They are not refused, since the tokens may be created later.
+async fn unknown_tokens(tokens: &Tokens, config: &ConfigName, policy: &Policy) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for name in policy.approvers.union(&policy.urgent) {
+        if !tokens.has_for(name, config).await {
+            warnings.push(format!(
+                "the policy names {name}, but {config} has no such token: see `quorate token list`"
+            ));
+        }
+    }
+    warnings
 }
 
 /// Checks that the caller may give this particular order, and has the leader carry it out.

@@ -202,3 +202,22 @@ async fn a_lock_stops_changes_but_no_abort_rollback_or_permitted_emergency() {
         &["the lock reached its end"],
     );
 }
+
+#[tokio::test]
+async fn a_policy_warns_of_each_name_that_is_no_token_of_its_config() {
+    let fleet = Fleet::start(crate::QUORATE, &[]).await;
+    holder(&fleet.cli, "oncall", "publisher", &[]).await;
+    holder(&fleet.cli, "search", "publisher", &["--config", "search"]).await;
+    let names = "approval = true\napprovers = ['oncall', 'search']\nurgent = ['oncall', 'oncal']";
+    let told = ok(
+        &fleet.cli,
+        "policy",
+        &["--set", &fleet.file("policy.toml", names)],
+    )
+    .await;
+    says(
+        &told,
+        &["set the policy", "names oncal, but", "names search, but"],
+    );
+    assert!(!told.contains("oncall"), "{told}");
+}
