@@ -1,5 +1,6 @@
 # Flagger steps a config's canary while it analyses a new revision of the Deployment.
-# Publish with plan.toml, and change the pod template. A change of the template alone passes each hook.
+# Start a rollout under plan.toml, then change the pod template. A change of the template alone
+# passes each hook. docs/controllers.md has the setup.
 apiVersion: flagger.app/v1beta1
 kind: Canary
 metadata:
