@@ -211,8 +211,14 @@ async fn five_thousand_idle_connections_cost_little_and_stay_usable() {
         let mut links: Vec<_> = (0..5000)
             .map(|_| super::raw::Link::connect(address))
             .collect();
-        for link in &mut links {
-            assert_eq!(link.get("/", "").subject(), "200");
+        // One at a time, a busy machine could take longer than a connection may stay idle.
+        for batch in links.chunks_mut(25) {
+            for link in &mut *batch {
+                link.send("GET / HTTP/1.1\r\nHost: shop\r\n\r\n");
+            }
+            for link in batch {
+                assert_eq!(link.response().subject(), "200");
+            }
         }
         for link in links.iter_mut().step_by(250) {
             assert_eq!(link.get("/", "").subject(), "200");

@@ -57,7 +57,7 @@ impl Config {
             .map(|one| (one.bake + plan.quorum.health_window, one.effective));
         let forecast = Forecast::new(lengths, need, rate);
         let note = (forecast.sample != Some(Span::ZERO)).then(|| {
-let mut note = format!("At {rate:.2} requests a second, the pointer waits after the last stage for the {need} requests that a verdict needs.");
+let mut note = format!("At {rate:.2} requests a second, the stages will end before the release has served the {need} requests that a verdict needs. The rollout then waits for them.");
 if forecast.total().is_none_or(|total| total > plan.deadline) {
 note += &format!(" After {} it pauses and asks.", plan.deadline);
 }

@@ -101,7 +101,7 @@ impl Config {
                 members.find(|(name, one)| lost.contains(one) && !may_ack(name, one))?;
             let error = self.last_error(name, candidate).unwrap_or_default();
             Some(format!(
-                "rejections put {lost} out of reach; {name}: {error}"
+                "too much of {lost} rejected it; {name}: {error}"
             ))
         };
         failure(&self.membership).or_else(|| failure(&self.phase_membership(rollout)))

@@ -152,7 +152,7 @@ fn rejections_that_put_quorum_out_of_reach_fail_the_rollout_and_are_kept() {
             .reason
             .as_ref()
             .unwrap()
-            .contains("zone a out of reach; a1: invalid at validate: no such product")
+            .contains("too much of zone a rejected it; a1: invalid at validate: no such product")
     );
     assert_eq!(failed.blockers[0].instances.len(), 2);
     assert_eq!(world.archived::<Receipt>(Archive::Receipt).len(), 18);

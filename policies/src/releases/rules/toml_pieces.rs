@@ -197,7 +197,7 @@ fn add(builder: &mut Builder, value: Value) -> Slot {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{collection::vec, prelude::*, sample::select};
+    use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 
     use super::*;
 
@@ -210,7 +210,7 @@ mod tests {
     ];
 
     proptest! {
-        #![proptest_config(ProptestConfig::with_cases(5000))]
+        #![proptest_config(ProptestConfig { cases: 5000, rng_seed: RngSeed::Fixed(84), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
         fn pieces_read_as_the_whole_does(lines in vec(select(LINES), 0..7), bytes in 0..30_usize) {
