@@ -64,8 +64,11 @@ impl Origin {
         for (name, length) in [Workload::Medium, Workload::Large].map(Workload::resource) {
             fs::write(path(name), vec![b'x'; length])?;
         }
-        let issued = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-        let pem = issued.cert.pem() + &issued.signing_key.serialize_pem();
+        // The usual curve. rcgen's own choice is one whose handshakes cost ten times as much.
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let certificate =
+            rcgen::CertificateParams::new(["localhost".to_owned()])?.self_signed(&key)?;
+        let pem = certificate.pem() + &key.serialize_pem();
         fs::write(path("tls.pem"), pem)?;
         fs::write(path("wrk.lua"), include_str!("configs/wrk.lua"))?;
 

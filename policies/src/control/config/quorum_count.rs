@@ -100,9 +100,7 @@ impl Config {
             let (name, _) =
                 members.find(|(name, one)| lost.contains(one) && !may_ack(name, one))?;
             let error = self.last_error(name, candidate).unwrap_or_default();
-            Some(format!(
-                "too much of {lost} rejected it; {name}: {error}"
-            ))
+            Some(format!("too much of {lost} rejected it; {name}: {error}"))
         };
         failure(&self.membership).or_else(|| failure(&self.phase_membership(rollout)))
     }
