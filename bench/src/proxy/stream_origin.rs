@@ -30,6 +30,7 @@ const STAMP: [&str; 2] = ["x-config-generation", "x-config-digest"];
 /// Listens on a free port until `tasks` is dropped.
 pub fn start(tasks: &mut JoinSet<()>) -> Result<SocketAddr> {
     let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
     socket.bind(crate::free_address())?;
     socket.set_nodelay(true)?;
     let listener = socket.listen(4096)?;
