@@ -22,8 +22,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// and uses no proxy.
 pub fn http_client() -> reqwest::ClientBuilder {
     // An error only means that a provider is installed already.
-    #[allow(deprecated, reason = "pingora links ring, and one provider is enough")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = crate::tls::provider().install_default();
     reqwest::Client::builder()
         .connect_timeout(CONNECT_TIMEOUT)
         .read_timeout(READ_TIMEOUT)

@@ -6,11 +6,13 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use tokio::process::Command;
 
-use super::{clients::Clients, origin::Origin, server::Server, workload::Workload};
+use super::{
+    clients::Clients, origin::Origin, server::Server, stream_origin::HANG_UP, workload::Workload,
+};
 
 /// The bucket keys that wrk cycles through.
 const KEYS: f64 = 1000.0;
-/// The time that a proxy is given to finish with connections that have just been opened.
+/// The time that a proxy is given to finish with connections that have just opened or closed.
 const SETTLING: Duration = Duration::from_millis(500);
 const CANDIDATE_SHARE: f64 = 0.1;
 
@@ -85,13 +87,18 @@ impl Load<'_> {
         let answers = clients
             .count(Duration::from_secs(self.seconds.into()))
             .await?;
+        let cpu = self.server.cpu_time() - before;
+        // The next proxy needs the descriptors that the origin holds for this one.
+        drop(clients);
+        HANG_UP.notify_waiters();
+        tokio::time::sleep(SETTLING).await;
         Ok(Run {
             requests: match self.workload.is_idle() {
                 true => (self.workload.connections() * self.seconds).into(),
                 false => answers,
             },
             seconds: self.seconds.into(),
-            cpu: self.server.cpu_time() - before,
+            cpu,
             latencies: Vec::new(),
         })
     }

@@ -10,6 +10,7 @@ use http::{HeaderMap, HeaderValue, Request, Response};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_buf, sink},
     net::{TcpSocket, TcpStream},
+    sync::Notify,
     task::JoinSet,
     time::{MissedTickBehavior, interval},
 };
@@ -26,6 +27,9 @@ pub const SOCKET_KEY: &str = "dGhlIHNhbXBsZSBub25jZQ==";
 const SOCKET_ACCEPT: &str = "s3pPLMBiTxaQ9kYGzzhZRbK+xOo=";
 const EVENT_PAUSE: Duration = Duration::from_millis(25);
 const STAMP: [&str; 2] = ["x-config-generation", "x-config-digest"];
+
+/// Closes the silent streams. Not every proxy does so when their clients leave.
+pub static HANG_UP: Notify = Notify::const_new();
 
 /// Listens on a free port until `tasks` is dropped.
 pub fn start(tasks: &mut JoinSet<()>) -> Result<SocketAddr> {
@@ -126,7 +130,8 @@ async fn send_events(mut tcp: BufReader<TcpStream>, goes_on: bool) -> Result<()>
         pace.tick().await;
         tcp.write_all(&chunk).await?;
         if !goes_on {
-            return Ok(tcp.fill_buf().await.map(drop)?);
+            HANG_UP.notified().await;
+            return Ok(());
         }
     }
 }
