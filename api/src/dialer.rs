@@ -22,7 +22,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// and uses no proxy.
 pub fn http_client() -> reqwest::ClientBuilder {
     // An error only means that a provider is installed already.
-    let _ = crate::tls::provider().install_default();
+    #[allow(deprecated, reason = "the other provider needs a long build of C code")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     reqwest::Client::builder()
         .connect_timeout(CONNECT_TIMEOUT)
         .read_timeout(READ_TIMEOUT)

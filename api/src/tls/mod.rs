@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 use rustls::{
-    ClientConfig, NamedGroup, RootCertStore, ServerConfig,
+    ClientConfig, RootCertStore, ServerConfig,
     crypto::{CryptoProvider, ring},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
     server::{ClientHello, ParsedCertificate, ResolvesServerCert, WebPkiClientVerifier},
@@ -76,12 +76,8 @@ fn bad_file<E: Display>(path: &Path, what: &'static str) -> impl Fn(E) -> TlsErr
 }
 
 #[allow(deprecated, reason = "the other provider needs a long build of C code")]
-pub(crate) fn provider() -> CryptoProvider {
-    let mut provider = ring::default_provider();
-    // A client offers the first group, and the library's own choice costs both ends ten times as much.
-    let groups = &mut provider.kx_groups;
-    groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
-    provider
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
@@ -139,10 +135,8 @@ impl ServerTls {
 fn server_config(settings: &ServerTlsSettings) -> Result<ServerConfig, TlsError> {
     let verifier = match &settings.client_ca {
         Some(ca) => {
-            let mut verifier = WebPkiClientVerifier::builder_with_provider(
-                authorities(ca)?.into(),
-                provider().into(),
-            );
+            let mut verifier =
+                WebPkiClientVerifier::builder_with_provider(authorities(ca)?.into(), provider());
             if settings.anonymous_clients {
                 verifier = verifier.allow_unauthenticated();
             }
@@ -153,7 +147,7 @@ fn server_config(settings: &ServerTlsSettings) -> Result<ServerConfig, TlsError>
         None => WebPkiClientVerifier::no_client_auth(),
     };
     let keys = settings.certificates.iter().map(KeyPair::load);
-    let mut config = ServerConfig::builder_with_provider(provider().into())
+    let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
         .with_cert_resolver(Arc::new(ByName(keys.collect::<Result<_, _>>()?)));
@@ -232,7 +226,7 @@ fn client_config(settings: &ClientTlsSettings) -> Result<ClientConfig, TlsError>
             roots
         }
     };
-    let builder = ClientConfig::builder_with_provider(provider().into())
+    let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots);
     Ok(match &settings.identity {

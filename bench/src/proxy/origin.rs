@@ -10,10 +10,12 @@ use std::{
 };
 
 use anyhow::Result;
-use quorate_api::tls::{ClientTls, ClientTlsSettings};
 use tempfile::TempDir;
 use tokio::task::JoinSet;
-use tokio_rustls::{TlsConnector, rustls::client::Resumption};
+use tokio_rustls::{
+    TlsConnector,
+    rustls::{ClientConfig, NamedGroup, RootCertStore, client::Resumption, crypto::ring},
+};
 
 use super::{stream_origin, workload::Workload};
 use crate::{Process, free_address, listening};
@@ -64,7 +66,7 @@ impl Origin {
         for (name, length) in [Workload::Medium, Workload::Large].map(Workload::resource) {
             fs::write(path(name), vec![b'x'; length])?;
         }
-        // The usual curve. rcgen's own choice is one whose handshakes cost ten times as much.
+        // The usual curve. rcgen's own choice is one that costs each handshake far more.
         let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let certificate =
             rcgen::CertificateParams::new(["localhost".to_owned()])?.self_signed(&key)?;
@@ -86,7 +88,7 @@ impl Origin {
             addresses,
             process,
             pem: path("tls.pem").display().to_string(),
-            trust: trusting(path("tls.pem"))?,
+            trust: trusting(&certificate)?,
             stream_addresses: stream_addresses.collect::<Result<_>>()?,
             _stream_origin: tasks,
             folder,
@@ -105,12 +107,18 @@ impl Origin {
     }
 }
 
-fn trusting(certificate: PathBuf) -> Result<TlsConnector> {
-    let tls = ClientTls::load(ClientTlsSettings {
-        ca: Some(certificate),
-        ..ClientTlsSettings::default()
-    })?;
-    let mut config = Arc::unwrap_or_clone(tls.config("localhost", false)?.0);
+#[allow(deprecated, reason = "the other provider needs a long build of C code")]
+fn trusting(certificate: &rcgen::Certificate) -> Result<TlsConnector> {
+    // It offers X25519 first, as curl does. rustls's own choice is slow in OpenSSL too.
+    let mut provider = ring::default_provider();
+    let groups = &mut provider.kx_groups;
+    groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+    let mut roots = RootCertStore::empty();
+    roots.add(certificate.der().clone())?;
+    let mut config = ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     config.resumption = Resumption::disabled();
     Ok(Arc::new(config).into())
 }

@@ -198,15 +198,3 @@ async fn an_instance_is_reached_only_when_each_side_has_verified_the_other() {
         assert_eq!(rig.get("/", "").subject() == "200", reaches, "{tls}");
     }
 }
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_usual_client_gets_the_quick_key_exchange_without_a_second_hello() {
-    let (origin, authority, listen) = (Origin::mirror(), Authority::new(), free_address());
-    let pair = authority.issue("one", "one.test");
-    let settings = format!("tls = {{ listen = '{listen}', certificates = [{pair}] }}");
-    let _rig = Rig::with(Way::Router, origin.address, &settings, "").await;
-    let connect = format!("s_client -msg -groups X25519:P-256:P-384 -connect {listen}");
-    let handshake = super::run("openssl", &Vec::from_iter(connect.split(' ')));
-    assert!(handshake.contains("Temp Key: X25519"), "{handshake}");
-    assert_eq!(handshake.matches("ClientHello").count(), 1, "{handshake}");
-}
