@@ -61,8 +61,10 @@ fn a_small_fleet_converges_on_quorate_and_on_etcd() {
 
 #[test]
 fn each_large_input_is_timed_at_two_sizes() {
-    for run in ["--shrink 1000", "--shrink 1000 --store etcd --inputs files"] {
-        let rows = report(&format!("large {run}"));
+    // At this size a rule check's memory is lost in the noise. An allocation count tests that figure.
+    let inputs = "--inputs files,bytes,instances,configs,releases";
+    for run in [inputs, "--store etcd --inputs files"] {
+        let rows = report(&format!("large --shrink 1000 {run}"));
         let rows = rows.as_array().expect("rows");
         let is_timed = |row: &Value| {
             ["tenth", "whole"]
