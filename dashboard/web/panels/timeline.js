@@ -13,7 +13,9 @@ import { bar, quoted } from "../widgets.js";
  * @returns {Step}
  */
 export function stageStep({ shadow, weight, select = {}, manual, bake, audience }) {
-  const title = shadow ? "Shadow" : `${weight}`;
+  // A controller sets the share of such a stage, so the plan's 0% is only where it starts.
+  const isSteered = manual && weight === "0%" && !audience;
+  const title = shadow ? "Shadow" : isSteered ? "From 0%" : `${weight}`;
   const wait = manual ? "manual" : millis(bake ?? "") > 0 && `bake ${bake}`;
   const first =
     audience &&
