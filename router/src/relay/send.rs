@@ -30,7 +30,7 @@ impl Call {
             && fields::upgrade(request).is_none();
         let epoch = upstream.epoch();
         let mut pooled = match http2 {
-            true => Box::pin(self.shared_stream(upstream, timeouts)).await?,
+            true => Box::pin(self.shared_stream(upstream, timeouts)).await,
             false => {
                 let replayable = idempotent && !self.upload.has_body();
                 let socket = self.worker.pool.take_http1(upstream, replayable);
@@ -69,25 +69,16 @@ impl Call {
         &self,
         upstream: &Arc<Upstream>,
         timeouts: &Timeouts,
-    ) -> Result<Option<UpstreamSession>, Failure> {
+    ) -> Option<UpstreamSession> {
         let pool = &self.worker.pool;
         let mut connection = pool.share_http2(upstream);
         if connection.is_none() {
-            let opened = timeout(
-                timeouts.connect.duration(),
-                pool.opening(upstream).lock_owned(),
-            );
-            drop(
-                opened
-                    .await
-                    .map_err(|late| Failure::Unreached(late.into()))?,
-            );
+            // If the other request is slow about it, this one tries for itself.
+            let opened = pool.opening(upstream).lock_owned();
+            drop(timeout(timeouts.connect.duration(), opened).await);
             connection = pool.share_http2(upstream);
         }
-        match connection {
-            Some(connection) => Ok(UpstreamSession::stream_of(&connection).await),
-            None => Ok(None),
-        }
+        UpstreamSession::stream_of(&connection?).await
     }
 
     async fn connect(

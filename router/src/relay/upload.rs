@@ -183,10 +183,6 @@ impl Upload {
             self.reservation = self.worker.room_for_replay(length);
         }
         if length <= SHORT_BYTES || self.reservation.is_some() {
-            if length > SHORT_BYTES {
-                // Growing step by step would copy it again and again.
-                kept.reserve_exact(REPLAY_BYTES - kept.len());
-            }
             kept.extend_from_slice(data);
         } else {
             self.kept = None;
