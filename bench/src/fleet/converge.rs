@@ -6,12 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use anyhow::Result;
 use serde::Serialize;
 
 use super::{baseline::Baseline, crowd::Crowd, median, text};
-use crate::Process;
+use crate::{Process, harness::allow_descriptors};
 
 /// How many releases are timed on each server, after one that warms it up.
 const RELEASES: usize = 3;
@@ -174,14 +173,4 @@ async fn cpu_share(process: &Process, span: Duration) -> f64 {
     let before = process.cpu_time();
     tokio::time::sleep(span).await;
     (process.cpu_time() - before).div_duration_f64(span)
-}
-
-/// Raises this process's limit on open files, which the servers then inherit.
-fn allow_descriptors(needed: u64) -> Result<()> {
-    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    ensure!(
-        hard >= needed,
-        "this fleet needs {needed} file descriptors: raise `ulimit -Hn` from {hard}"
-    );
-    Ok(setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?)
 }

@@ -11,17 +11,11 @@ mod ruled;
 pub use converge::Converge;
 pub use large::Large;
 
-use crate::CONFIG;
+use crate::{CONFIG, harness::median};
 use quorate_policies::values::ConfigName;
 
 fn config() -> ConfigName {
     CONFIG.parse().expect("a valid name")
-}
-
-fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
-    let mut samples = Vec::from_iter(samples);
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
 }
 
 /// Text that differs with `seed`, in lines of 64 bytes.

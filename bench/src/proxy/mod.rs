@@ -22,7 +22,6 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::{ValueEnum, value_parser};
 use futures::future::try_join_all;
-use nix::sys::resource::{Resource, setrlimit};
 use tokio::process::Command;
 
 use self::{
@@ -32,7 +31,10 @@ use self::{
     server::{Server, Size},
     workload::{Contender, Workload, name},
 };
-use crate::Process;
+use crate::{
+    Process,
+    harness::{allow_descriptors, median},
+};
 
 const USUAL: Size = Size {
     instances: 4,
@@ -79,8 +81,7 @@ impl Proxy {
         }
         which::which("nginx").context("the origin is nginx: install it")?;
         pin(std::process::id(), &[self.load_core]).await?;
-        let most_files = workload::most_open_files();
-        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+        allow_descriptors(0)?;
         let origin = Origin::start().await?;
         let (proxies, missing): (Vec<_>, _) = or_all(&self.proxy)
             .iter()
@@ -200,7 +201,7 @@ impl Proxy {
                 .zip(first)
                 .map(|(own, first)| own.cpu / first.cpu);
             rows.push(Row {
-                against_first: report::median(ratios).unwrap_or_default(),
+                against_first: median(ratios),
                 workload,
                 contender,
                 median: Sample::median(&rounds),

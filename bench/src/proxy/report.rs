@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::workload::{Contender, Workload, name};
+use crate::harness::median;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -33,15 +34,12 @@ pub struct Sample {
     pub p99: Option<f64>,
 }
 
-pub fn median(figures: impl Iterator<Item = f64>) -> Option<f64> {
-    let mut figures: Vec<_> = figures.collect();
-    figures.sort_by(f64::total_cmp);
-    figures.get(figures.len() / 2).copied()
-}
-
 impl Sample {
     pub fn median(rounds: &[Self]) -> Self {
-        let median = |figure: fn(&Self) -> Option<f64>| median(rounds.iter().filter_map(figure));
+        let median = |figure: fn(&Self) -> Option<f64>| {
+            let figures: Vec<_> = rounds.iter().filter_map(figure).collect();
+            (!figures.is_empty()).then(|| median(figures))
+        };
         Self {
             cpu: median(|round| Some(round.cpu)).unwrap_or_default(),
             requests_per_second: median(|round| Some(round.requests_per_second))

@@ -205,7 +205,7 @@ impl Workload {
     }
 }
 
-pub fn most_open_files() -> u64 {
+fn most_open_files() -> u64 {
     getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard)
 }
 
