@@ -103,6 +103,9 @@ async fn killed_worker(fleet: &Fleet) {
     let pid = get(fleet.serve.listen, "/pid", &[]).await.body;
     // A worker that has just been recycled is gone already.
     Command::new("kill").args(["-9", &pid]).status().unwrap();
+    // Until Node's primary has noticed, it hands connections to the dead worker and loses them.
+    let is_reaped = async || !std::fs::exists(format!("/proc/{pid}")).unwrap();
+    until("the server to notice", is_reaped).await;
     answers_again(fleet).await;
     assert_ne!(get(fleet.serve.listen, "/pid", &[]).await.body, pid);
     let traffic = load(fleet);
