@@ -77,10 +77,11 @@ impl Core {
             self.table_changed.notify_one();
         }
         let deadline = self.proxy.rules.load().settings.drain.duration();
-        for served in left {
+        // Only the signal waits. The rest of a generation goes with its last request.
+        for ended in left.iter().map(|served| served.ended.clone()) {
             tokio::spawn(async move {
                 tokio::time::sleep(deadline).await;
-                served.ended.cancel();
+                ended.cancel();
             });
         }
         Ok(())

@@ -16,7 +16,7 @@ use super::{
 };
 
 /// The leader decides from memory and the kernel caches the file, so a small cache is enough.
-const CACHE_BYTES: usize = 8 << 20;
+const CACHE_BYTES: usize = 4 << 20;
 const COPY_BATCH_BYTES: usize = 8 << 20;
 
 /// Checks every page. If some are damaged but every record is still right, it rebuilds the file.

@@ -8,8 +8,10 @@ use crate::{
     values::{InstanceName, Revision},
 };
 
-/// A router further behind than this many endpoint changes takes a snapshot.
-const CHANGES_KEPT: usize = 32_768;
+/// A router further behind than this many endpoint changes, and as many more for each instance, takes
+/// a snapshot.
+const CHANGES_KEPT: usize = 1000;
+const CHANGES_KEPT_PER_INSTANCE: usize = 3;
 
 #[derive(Debug, Default)]
 pub(super) struct EndpointLog {
@@ -19,9 +21,9 @@ pub(super) struct EndpointLog {
 }
 
 impl EndpointLog {
-    pub fn note(&mut self, name: &InstanceName, revision: Revision) {
+    pub fn note(&mut self, name: &InstanceName, revision: Revision, instances: usize) {
         self.changes.push_back((revision, name.clone()));
-        if self.changes.len() > CHANGES_KEPT
+        while self.changes.len() > CHANGES_KEPT + CHANGES_KEPT_PER_INSTANCE * instances
             && let Some((revision, _)) = self.changes.pop_front()
         {
             self.compacted_at = revision;
@@ -83,4 +85,21 @@ pub(super) fn endpoint(record: &Record, ledger: &Ledger) -> Option<Endpoint> {
         holds: held.map(holding).collect(),
         lapsed: record.lapsed_at.is_some(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_log_is_as_long_as_its_fleet_needs_and_knows_what_it_dropped() {
+        let (mut log, name) = (EndpointLog::default(), "web".parse().unwrap());
+        for revision in 1..=5000 {
+            log.note(&name, Revision::new(revision), 1000);
+        }
+        assert_eq!(log.compacted_at, Revision::new(1000));
+        log.note(&name, Revision::new(5001), 1);
+        assert_eq!(log.compacted_at, Revision::new(3998));
+        assert_eq!(log.changes[0].0, Revision::new(3999));
+    }
 }

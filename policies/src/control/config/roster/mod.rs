@@ -145,7 +145,8 @@ impl Roster {
         self.instances.remove(name);
         self.draining.remove(name);
         self.in_place.remove(name);
-        self.log.note(name, env.pending().revision);
+        let instances = self.instances.len();
+        self.log.note(name, env.pending().revision, instances);
         self.unsaved.insert(name.clone());
         self.news_at = Some(env.now);
     }
@@ -168,7 +169,7 @@ impl Roster {
         let endpoint = endpoints::endpoint(record, ledger);
         if endpoint.as_ref() != instance.endpoint.as_deref() {
             instance.endpoint = endpoint.map(Arc::new);
-            self.log.note(name, revision);
+            self.log.note(name, revision, self.instances.len());
         }
     }
 
