@@ -1,9 +1,9 @@
 //! Reads a TOML file a piece at a time.
 //!
 //! The library holds every token of what it parses, and a kilobyte for each table: some 50 times the
-//! size of the text. So it gets one section at a time, and this puts the sections together. It does
-//! that only where no two pieces define the same key. Any other file, and so each faulty one, goes to
-//! the library as a whole.
+//! size of the text. So it gets one section, or part of a long list, at a time, and this puts the pieces
+//! together. It does that only where no two pieces define the same key. Any other file, and so each
+//! faulty one, goes to the library as a whole.
 
 use serde_json::Number;
 use toml::{Table, Value};
@@ -12,7 +12,7 @@ use toml_parser::{Source, lexer::TokenKind};
 use super::tree::{Builder, RepeatedKeys, Slot, Tree};
 use crate::values::{TomlError, from_toml};
 
-/// A section is cut at the first key after this many bytes.
+/// A section is cut at the first key after this many bytes, and a list at the first item.
 const PIECE_BYTES: usize = 16 << 10;
 
 pub fn document(text: &str) -> Result<Tree, TomlError> {
@@ -21,7 +21,7 @@ pub fn document(text: &str) -> Result<Tree, TomlError> {
 
 fn whole(text: &str) -> Result<Tree, TomlError> {
     let mut builder = Builder::new(RepeatedKeys::Refuse);
-    let root = add(&mut builder, from_toml(text.as_bytes())?);
+    let root = add(&mut builder, from_toml(text.as_bytes())?, None);
     Ok(builder.finish(root))
 }
 
@@ -34,17 +34,36 @@ fn in_pieces(text: &str, piece_bytes: usize) -> Option<Tree> {
     // `header_keys` counts the keys in the header with which the piece begins, if it does.
     let (mut start, mut header_keys) = (0, 0);
     let (mut depth, mut is_new_line, mut is_in_header) = (0_usize, true, false);
+    // Where the present line begins, and where each part of its list does.
+    let (mut line, mut cuts) = (0, Vec::new());
     for token in Source::new(text).lex() {
         let (kind, at) = (token.kind(), token.span().start());
         if is_new_line && kind != TokenKind::Whitespace {
             is_in_header = kind == TokenKind::LeftSquareBracket;
             // The library would skip a byte order mark at the start of a piece.
-            let is_long = at - start > piece_bytes && !text[at..].starts_with('\u{feff}');
-            if is_in_header || is_long {
-                reader.read(&text[start..at], header_keys, &mut sections)?;
+            if text[at..].starts_with('\u{feff}') && at > 0 {
+                return None;
+            } else if is_in_header || at - start > piece_bytes {
+                reader.read(&text[start..at], header_keys, None, &mut sections)?;
                 (start, header_keys) = (at, usize::from(is_in_header));
             }
-            is_new_line = false;
+            (line, is_new_line) = (at, false);
+        }
+        match (kind, depth, &cuts[..]) {
+            (TokenKind::LeftSquareBracket, 0, _) if !is_in_header => cuts = vec![at + 1],
+            (TokenKind::Comma, 1, [.., cut]) if at - cut > piece_bytes => cuts.push(at + 1),
+            (TokenKind::RightSquareBracket, 1, [_, _, ..]) => {
+                cuts.push(at);
+                reader.read(&text[start..line], header_keys, None, &mut sections)?;
+                let list = reader.list(text, &cuts)?;
+                let end = text[at..].find('\n').map_or(text.len(), |end| at + end + 1);
+                let emptied = [&text[line..cuts[0]], &text[at..end]].concat();
+                reader.read(&emptied, 0, Some(list), &mut sections)?;
+                (start, header_keys) = (end, 0);
+                cuts.clear();
+            }
+            (TokenKind::RightSquareBracket, 1, _) => cuts.clear(),
+            _ => {}
         }
         match kind {
             TokenKind::LeftSquareBracket | TokenKind::LeftCurlyBracket => depth += 1,
@@ -56,7 +75,7 @@ fn in_pieces(text: &str, piece_bytes: usize) -> Option<Tree> {
             _ => {}
         }
     }
-    reader.read(&text[start..], header_keys, &mut sections)?;
+    reader.read(&text[start..], header_keys, None, &mut sections)?;
     let root = reader.table(&mut sections, 0)?;
     Some(reader.builder.finish(root))
 }
@@ -84,8 +103,31 @@ struct Reader {
 }
 
 impl Reader {
+    /// Parses the items that lie between each two of `cuts`, and makes one list of them.
+    fn list(&mut self, text: &str, cuts: &[usize]) -> Option<Slot> {
+        let begun = self.builder.begin();
+        for [from, to] in cuts.array_windows() {
+            let mut part: Table = toml::from_str(&format!("x = [{}]", &text[*from..*to])).ok()?;
+            let Value::Array(items) = part.remove("x")? else {
+                return None;
+            };
+            for item in items {
+                let item = add(&mut self.builder, item, None);
+                self.builder.push(item);
+            }
+        }
+        Some(self.builder.end_list(begun))
+    }
+
     /// Parses a piece, which begins a section if it has a header and otherwise continues the last.
-    fn read(&mut self, piece: &str, header_keys: usize, sections: &mut Vec<Section>) -> Option<()> {
+    /// A piece that comes with a `list` is one key, whose empty list stands for that.
+    fn read(
+        &mut self,
+        piece: &str,
+        header_keys: usize,
+        list: Option<Slot>,
+        sections: &mut Vec<Section>,
+    ) -> Option<()> {
         let mut table: Table = toml::from_str(piece).ok()?;
         let (start, mut is_item) = (self.slots.len(), false);
         for _ in 0..header_keys {
@@ -108,7 +150,7 @@ impl Reader {
             is_item,
         }));
         for (key, value) in table {
-            let entry = [self.builder.text(&key), add(&mut self.builder, value)];
+            let entry = [self.builder.text(&key), add(&mut self.builder, value, list)];
             self.slots.extend(entry);
         }
         sections.last_mut()?.end = self.slots.len();
@@ -167,7 +209,7 @@ impl Reader {
 }
 
 /// JSON has no dates, `inf` or `nan`, so a schema sees each of those as its text.
-fn add(builder: &mut Builder, value: Value) -> Slot {
+fn add(builder: &mut Builder, value: Value, list: Option<Slot>) -> Slot {
     let begun = builder.begin();
     match value {
         Value::String(text) => builder.text(&text),
@@ -178,16 +220,17 @@ fn add(builder: &mut Builder, value: Value) -> Slot {
         },
         Value::Boolean(truth) => Slot::Bool(truth),
         Value::Datetime(moment) => builder.text(&moment.to_string()),
+        Value::Array(_) if let Some(list) = list => list,
         Value::Array(items) => {
             for item in items {
-                let item = add(builder, item);
+                let item = add(builder, item, None);
                 builder.push(item);
             }
             builder.end_list(begun)
         }
         Value::Table(table) => {
             for (key, value) in table {
-                let entry = [builder.text(&key), add(builder, value)];
+                let entry = [builder.text(&key), add(builder, value, list)];
                 entry.into_iter().for_each(|slot| builder.push(slot));
             }
             builder.end_map(begun).0
@@ -207,6 +250,8 @@ mod tests {
         "a = 1", "b = 1.5", "c = 2027-01-02", "d = nan", "a.b = 1", "a.c = 1", "b.a.a = 'x'",
         "a = {}", "b = { a = 1,\n b = 2 }", "a = [{}]", "e = [\n[1],\n[2]]", "f = '''\n[a]\n'''",
         "", "# [a]", "\u{feff}g = 1", "[a] c = 1", "[a", "]", "h =",
+        "i = [1, [2, 3], { a = [4, 5], b = 6 }, 'x,]'] # ]", "a.j = [\r\n1, # ,\n2,\n]\r", "i = [1,, 2]",
+        "k = [1, 2] 3", "k = [1, 2][3, 4]", "k = [1, 2}", "k = { a = [1, 2], b = 3 }", "k = [1, 2] '''", "b = [1,", "= [1, 2]",
     ];
 
     proptest! {
@@ -224,11 +269,11 @@ mod tests {
 
     #[test]
     fn the_usual_layouts_need_no_reading_as_a_whole() {
-        let text = "x = 1\ny = 2\n[[a]]\nx = 1\n[b.c]\n[a.b]\n[[a]]\n[[a.b]]\nx.y = 1\n[b]\nx = 1";
+        let text = "x = 1\ny = 2\n[[a]]\nx = 1\n[b.c]\n[a.b]\n[[a]]\n[[a.b]]\nx.y = 1\n[b]\nx.y = [1, [2, 3],\n4,] # z\nz = 1";
         let expected = serde_json::json!({
             "x": 1, "y": 2,
             "a": [{"x": 1, "b": {}}, {"b": [{"x": {"y": 1}}]}],
-            "b": {"c": {}, "x": 1},
+            "b": {"c": {}, "x": {"y": [1, [2, 3], 4]}, "z": 1},
         });
         assert_eq!(in_pieces(text, 0).unwrap().root().to_json(), expected);
     }
