@@ -164,30 +164,7 @@ impl Proxy {
         };
         for _ in 0..self.rounds {
             for group in entrants.chunks_mut(at_once) {
-                for canary in group
-                    .iter_mut()
-                    .filter_map(|(_, server, _)| server.canary.as_mut())
-                {
-                    canary.keep_alive().await;
-                }
-                let runs = try_join_all(group.iter().map(async |(contender, server, _)| {
-                    let load = Load {
-                        origin,
-                        server,
-                        workload,
-                        seconds: self.seconds * at_once as u32,
-                    };
-                    let sample = measure(&load, *contender, slowest / 2.0).await;
-                    sample.context(name(*contender))
-                }));
-                let samples = tokio::select! {
-                    samples = runs => samples?,
-                    never = turns::rotate(group.iter().map(|(_, server, _)| server)), if at_once > 1 => match never {},
-                };
-                for ((_, _, rounds), mut sample) in group.iter_mut().zip(samples) {
-                    sample.requests_per_second *= at_once as f64;
-                    rounds.push(sample);
-                }
+                self.round(origin, workload, group, slowest / 2.0).await?;
             }
         }
         let mut rows = Vec::<Row>::new();
@@ -210,6 +187,41 @@ impl Proxy {
             });
         }
         Ok(rows)
+    }
+
+    /// Adds a sample to each of `group`, which share the proxy's core in short turns.
+    async fn round(
+        &self,
+        origin: &Origin,
+        workload: Workload,
+        group: &mut [(Contender, Server, Vec<Sample>)],
+        pace: f64,
+    ) -> Result<()> {
+        for (_, server, _) in &mut *group {
+            if let Some(canary) = &mut server.canary {
+                canary.keep_alive().await;
+            }
+        }
+        let at_once = group.len() as u32;
+        let runs = try_join_all(group.iter().map(async |(contender, server, _)| {
+            let load = Load {
+                origin,
+                server,
+                workload,
+                seconds: self.seconds * at_once,
+            };
+            let sample = measure(&load, *contender, pace).await;
+            sample.context(name(*contender))
+        }));
+        let samples = tokio::select! {
+            samples = runs => samples?,
+            never = turns::rotate(group.iter().map(|(_, server, _)| server)), if at_once > 1 => match never {},
+        };
+        for ((_, _, rounds), mut sample) in group.iter_mut().zip(samples) {
+            sample.requests_per_second *= f64::from(at_once);
+            rounds.push(sample);
+        }
+        Ok(())
     }
 }
 
