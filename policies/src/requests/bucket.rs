@@ -1,6 +1,6 @@
 //! Places each user on a line from 0 to a million, the same way on every router.
 
-use std::{fmt, io::Write};
+use std::fmt::{self, NumBuffer};
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,12 @@ impl Bucket {
     /// that different users go first in each rollout.
     pub fn of(config: &ConfigName, generation: Generation, key: &[u8]) -> Self {
         let mut salted = Vec::with_capacity(96 + key.len());
-        let _ = write!(salted, "{config}/{generation}/");
+        let mut digits = NumBuffer::new();
+        let generation = generation.get().format_into(&mut digits);
+        for salt in [config.as_str(), generation] {
+            salted.extend_from_slice(salt.as_bytes());
+            salted.push(b'/');
+        }
         salted.extend_from_slice(key);
         let hash = murmur3::murmur3_32_of_slice(&salted, 0);
         Self(((u64::from(hash) * u64::from(Weight::FULL.ppm())) >> 32) as u32)

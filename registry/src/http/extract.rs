@@ -63,7 +63,10 @@ impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Refused> {
         let Whole(bytes) = Whole::from_request(request, state).await?;
-        let parsed = axum::Json::from_bytes(&bytes)
+        // axum's parser is slower, but names the field that is at fault.
+        let parsed = serde_json::from_slice(&bytes)
+            .map(axum::Json)
+            .or_else(|_| axum::Json::from_bytes(&bytes))
             .map_err(|rejection| bad_request(rejection.body_text()))?;
         Ok(Self(parsed.0))
     }

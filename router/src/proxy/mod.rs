@@ -23,7 +23,7 @@ use self::{attempts::RoutedRequest, needs::Needs, origin::Origin};
 use crate::{
     hops::answer_as_last_hop,
     metrics::Metrics,
-    relay::{Call, Edit, Handler, Peer, Refusal, authority},
+    relay::{Call, Edit, Handler, Peer, Refusal},
     trace::{Record, RequestRecorder},
 };
 
@@ -42,13 +42,12 @@ impl Handler for Proxy {
     async fn handle(&self, call: &mut Call) {
         let rules = self.rules.load_full();
         let request = call.request();
-        let origin = Origin::of(request, call.peer(), &rules.settings);
-        let route = rules
-            .routes
-            .find(authority(request).unwrap_or(b""), request.uri.path());
+        let origin = Origin::of(call, &rules.settings);
+        let host = call.host().map_or(&[][..], HeaderValue::as_bytes);
+        let route = rules.routes.find(host, request.uri.path());
         let record = Record::new(&origin.request_id, origin.client);
         let mut record = self.recorder.open(call.peer().thread, record);
-        record.describe(request, rules.trace_sample());
+        record.describe(request, host, rules.trace_sample());
         record.config = route.map(|route| route.selection.config.name.clone());
         if origin.hop.is_last {
             return Box::pin(answer_as_last_hop(call, &origin.request_id, &mut record)).await;

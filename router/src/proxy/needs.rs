@@ -176,6 +176,9 @@ impl<'r> Needs<'r> {
         let pin = pin
             .zip(served)
             .filter(|_| self.requirement.is_none() && !self.is_invited);
+        if pin.is_none() && self.expired.is_empty() && self.preview.is_none() {
+            return Vec::new();
+        }
         let cookie = |name: &str, value: &str, seconds: u64| {
             let (path, secure) = (&route.settings.path, if secure { "; Secure" } else { "" });
             let path = Some(path.trim_end_matches('/')).filter(|path| !path.is_empty());

@@ -2,13 +2,13 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use http::{HeaderMap, HeaderName, HeaderValue, request::Parts};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use quorate_api::headers::{CLIENT, REQUEST_ID};
 
 use crate::{
     Settings,
     hops::Hop,
-    relay::{Edit, Peer, authority, new_request_id, tokens},
+    relay::{Call, Edit, Peer, new_request_id, tokens},
     settings::Network,
 };
 
@@ -38,14 +38,13 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub fn of(request: &Parts, peer: &Peer, settings: &Settings) -> Self {
+    pub fn of(call: &Call, settings: &Settings) -> Self {
+        let (request, peer) = (call.request(), call.peer());
         let ip = peer.address.ip();
         let via_proxy = Network::any_holds(&settings.trusted_proxies, ip);
         let told = |name| via_proxy.then(|| request.headers.get(name).cloned())?;
         let proto = told(FORWARDED_PROTO);
         let proto = proto.unwrap_or_else(|| if peer.tls { &HTTPS } else { &HTTP }.clone());
-        let host = || request.headers.get(http::header::HOST).cloned();
-        let host_of_http2 = || HeaderValue::from_bytes(authority(request)?).ok();
         let (client, chain) = match via_proxy {
             true => behind_proxies(&request.headers, peer, &settings.trusted_proxies),
             false => (Some(ip), peer.ip.clone()),
@@ -56,7 +55,7 @@ impl Origin {
             trusted: client.is_some_and(|ip| Network::any_holds(&settings.trusted_clients, ip)),
             secure: proto == HTTPS,
             shared_port: (!via_proxy && is_private(ip)).then_some(peer.address.port()),
-            host: told(FORWARDED_HOST).or_else(host).or_else(host_of_http2),
+            host: told(FORWARDED_HOST).or_else(|| call.host().cloned()),
             hop: Hop::of(request),
             proxied_client: via_proxy.then(|| {
                 let known = client.and_then(|ip| ip.to_string().try_into().ok());

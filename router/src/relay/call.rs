@@ -92,6 +92,7 @@ impl Answer<'_> {
 
 pub struct Call {
     pub(super) client: ClientSession,
+    pub(super) host: Option<HeaderValue>,
     pub(super) timer: Timer,
     /// True once the whole response has been sent to the client.
     pub(super) complete: bool,
@@ -114,6 +115,7 @@ impl Call {
     ) -> Self {
         Self {
             upload: Upload::new(client.has_body(), worker.clone()),
+            host: fields::host(client.request()),
             client,
             timer,
             complete: false,
@@ -128,6 +130,11 @@ impl Call {
 
     pub fn request(&self) -> &RequestHeader {
         self.client.request()
+    }
+
+    /// The host and port that the request names. Only one over HTTP/1.0 may name none.
+    pub fn host(&self) -> Option<&HeaderValue> {
+        self.host.as_ref()
     }
 
     pub fn peer(&self) -> &Peer {

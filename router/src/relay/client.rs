@@ -24,7 +24,7 @@ use super::{
 )]
 pub enum ClientSession {
     Http1 {
-        session: v1::server::HttpSession,
+        session: Box<v1::server::HttpSession>,
         socket: BufferedSocket,
     },
     Http2(Http2Stream),

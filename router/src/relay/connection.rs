@@ -1,6 +1,6 @@
 //! A client's connection: the handshake that tells its protocol, and the checks on each request.
 
-use std::{io, net::SocketAddr, rc::Rc, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, pin::Pin, rc::Rc, sync::Arc, time::Duration};
 
 use bytes::BytesMut;
 use http::{HeaderValue, Method, StatusCode, Version};
@@ -64,7 +64,7 @@ impl<H: Handler> Connection<H> {
             false => limits.idle_time.duration(),
         };
         // Boxed, so that a connection does not keep this memory once it is open.
-        let opened = Box::pin(async {
+        let opened = boxed(|| async {
             let give_up = async {
                 self.worker.draining().await;
                 sleep(DRAIN_IDLE).await;
@@ -114,7 +114,7 @@ impl<H: Handler> Connection<H> {
     pub(super) async fn dispatch(&self, call: &mut Call) {
         let refusal = if self.surplus {
             overloaded("too_many_connections")
-        } else if let Err(refusal) = check(call.request()) {
+        } else if let Err(refusal) = check(call.request(), call.host()) {
             refusal
         } else {
             return self.handler.handle(call).await;
@@ -130,6 +130,11 @@ impl<H: Handler> Connection<H> {
     }
 }
 
+/// Makes a future in its box. `Box::pin` would make it on the stack, and copy its kilobytes.
+pub fn boxed<F: Future>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
+    Box::into_pin(Box::write(Box::new_uninit(), make()))
+}
+
 pub fn overloaded(code: &'static str) -> Refusal {
     let detail = "the proxy is at its limit; try again shortly";
     Refusal::new(StatusCode::SERVICE_UNAVAILABLE, code, detail)
@@ -140,14 +145,14 @@ pub fn malformed(detail: &'static str) -> Refusal {
 }
 
 /// Refuses requests that pingora can parse, but that a reverse proxy must not pass on.
-fn check(request: &RequestHeader) -> Result<(), Refusal> {
+fn check(request: &RequestHeader, host: Option<&HeaderValue>) -> Result<(), Refusal> {
     let target = request.raw_path();
     let absolute = |scheme: &[u8]| {
         let start = target.get(..scheme.len());
         start.is_some_and(|start| start.eq_ignore_ascii_case(scheme))
     };
-    let named = match fields::authority(request) {
-        Some(host) => is_host(host),
+    let named = match host {
+        Some(host) => is_host(host.as_bytes()),
         None => request.version == Version::HTTP_10,
     };
     if request.method == Method::CONNECT {

@@ -64,7 +64,7 @@ impl<'a> Edit<'a> {
             Removes::Prefixed => name.len() >= own.len(),
         };
         let alike = |(own, other)| own == other || (own, other) == (b'-', b'_');
-        fits && own.bytes().zip(name.bytes()).all(alike)
+        fits && (name == own || own.bytes().zip(name.bytes()).all(alike))
     }
 }
 

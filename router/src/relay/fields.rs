@@ -10,11 +10,11 @@ pub fn tokens(fields: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8
         .map(<[u8]>::trim_ascii)
 }
 
-/// The host and port that a request names.
-pub fn authority(request: &Parts) -> Option<&[u8]> {
+/// The host and port that a request names. If it has both kinds of name, they were checked to agree.
+pub fn host(request: &Parts) -> Option<HeaderValue> {
     match request.uri.authority() {
-        Some(authority) => Some(authority.as_str().as_bytes()),
-        None => request.headers.get(header::HOST).map(HeaderValue::as_bytes),
+        Some(authority) => HeaderValue::from_str(authority.as_str()).ok(),
+        None => request.headers.get(header::HOST).cloned(),
     }
 }
 

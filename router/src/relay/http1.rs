@@ -21,7 +21,7 @@ use tokio::{
 use super::{
     Call, Edit, Handler, Refusal,
     client::{ClientSession, write_http1_head},
-    connection::{Connection, DRAIN_IDLE, malformed},
+    connection::{Connection, DRAIN_IDLE, boxed, malformed},
     edit::{Fields, Source},
     refusal::new_request_id,
     socket::{BufferedSocket, at_once},
@@ -61,7 +61,7 @@ impl<H: Handler> Connection<H> {
                 break false;
             }
             // Boxed, so that an idle connection holds none of a request's memory.
-            match Box::pin(self.serve_request(stream, pipelined, &socket, &mut timer)).await {
+            match boxed(|| self.serve_request(stream, pipelined, &socket, &mut timer)).await {
                 Sequel::Reuse(kept, read) => (stream, pipelined) = (kept, read),
                 Sequel::Close { unread } => break unread,
                 Sequel::Cut => return,
@@ -86,7 +86,9 @@ impl<H: Handler> Connection<H> {
         socket: &BufferedSocket,
         timer: &mut Timer,
     ) -> Sequel {
-        let mut session = v1::server::HttpSession::new(stream);
+        let mut session = Box::new(v1::server::HttpSession::new(stream));
+        // `dispatch` checks it, for both protocols.
+        session.set_validate_host_value(false);
         session.set_read_timeout(None);
         session.set_pipelining_enabled(true);
         session.set_close_on_response_before_downstream_finish(false);
@@ -94,7 +96,7 @@ impl<H: Handler> Connection<H> {
             Ok(true) => {}
             Ok(false) => return Sequel::Close { unread: false },
             Err(refusal) => {
-                let _ = self.refuse_unparsed(session, socket, &refusal);
+                let _ = self.refuse_unparsed(&mut session, socket, &refusal);
                 return Sequel::Close { unread: true };
             }
         }
@@ -185,7 +187,7 @@ impl<H: Handler> Connection<H> {
 
     fn refuse_unparsed(
         &self,
-        mut session: v1::server::HttpSession,
+        session: &mut v1::server::HttpSession,
         socket: &BufferedSocket,
         refusal: &Refusal,
     ) -> io::Result<()> {
@@ -202,7 +204,7 @@ impl<H: Handler> Connection<H> {
         };
         let framing = HeaderMap::from_iter([(header::CONTENT_LENGTH, rendered.body.len().into())]);
         session.set_server_keepalive(None);
-        write_http1_head(&mut session, socket, rendered.status, framing, fields)?;
+        write_http1_head(session, socket, rendered.status, framing, fields)?;
         at_once(session.write_body(&rendered.body)).map(drop)
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     Call, Handler,
     client::ClientSession,
-    connection::{Connection, DRAIN_IDLE, overloaded},
+    connection::{Connection, DRAIN_IDLE, boxed, overloaded},
     http2_stream::Http2Stream,
     socket::BufferedSocket,
     timer::Timer,
@@ -89,7 +89,7 @@ impl<H: Handler> Connection<H> {
             let mut call = Call::new(client, Timer::default(), peer, worker);
             match self.worker.room_for_stream() {
                 // Boxed, because spawning copies the task's future several times.
-                Some(_room) => Box::pin(self.dispatch(&mut call)).await,
+                Some(_room) => boxed(|| self.dispatch(&mut call)).await,
                 None => {
                     self.turn_away(&mut call, &overloaded("too_many_streams"))
                         .await

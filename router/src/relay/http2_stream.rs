@@ -115,7 +115,7 @@ fn is_safe_as_http1(request: &RequestHeader) -> bool {
 /// Whether `:authority` and `Host` agree, and `:path` names no host of its own.
 fn names_one_authority(request: &RequestHeader) -> bool {
     let is_path = matches!(request.raw_path(), [b'/', ..] | b"*");
-    fields::authority(request).is_some()
+    (request.uri.authority().is_some() || request.headers.contains_key(header::HOST))
         && (is_path || request.method == http::Method::CONNECT)
         && validate_request_authority(request).is_ok()
 }

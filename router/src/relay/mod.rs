@@ -39,7 +39,6 @@ mod worker;
 pub use call::{Answer, Call, Failure, Peer};
 pub(crate) use descriptors::is_out_of_descriptors;
 pub use edit::Edit;
-pub(crate) use fields::authority;
 pub use fields::tokens;
 pub use options::{Limits, Options, Timeouts};
 pub use pingora_http::{RequestHeader, ResponseHeader};

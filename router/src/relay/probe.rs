@@ -76,7 +76,13 @@ async fn get(
     edits: &[Edit<'_>],
 ) -> io::Result<StatusCode> {
     let request = RequestHeader::build(Method::GET, path.as_bytes(), None);
-    session.write_head(&request.map_err(io::Error::other)?, address, edits, false)?;
+    session.write_head(
+        &request.map_err(io::Error::other)?,
+        None,
+        address,
+        edits,
+        false,
+    )?;
     poll_fn(|cx| session.output().poll_flush(cx)).await?;
     loop {
         let status = poll_fn(|cx| session.poll_head(cx)).await?;

@@ -133,7 +133,13 @@ impl Call {
     ) -> Result<(), Failure> {
         let has_body = self.upload.has_body();
         session
-            .write_head(self.client.request(), upstream.address(), edits, has_body)
+            .write_head(
+                self.request(),
+                self.host(),
+                upstream.address(),
+                edits,
+                has_body,
+            )
             .and_then(|()| self.upload.replay(session))
             .map_err(Failure::Unreached)?;
         if matches!(session, UpstreamSession::Http2 { .. }) {

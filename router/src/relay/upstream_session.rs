@@ -100,13 +100,17 @@ impl UpstreamSession {
     pub fn write_head(
         &mut self,
         request: &RequestHeader,
+        host: Option<&HeaderValue>,
         address: &Address,
         edits: &[Edit],
         has_body: bool,
     ) -> io::Result<()> {
         let source = Source::Request(request);
         let fields = Fields { source, edits };
-        let host = host(request, address)?;
+        let host = match host {
+            Some(host) => host,
+            None => &host_of(address)?,
+        };
         let mut parts = http::Request::new(()).into_parts().0;
         parts.method = request.method.clone();
         match self {
@@ -121,7 +125,7 @@ impl UpstreamSession {
                 socket.head(
                     || at_once(session.write_request_header(head)).map(drop),
                     |out| {
-                        write_line(out, b"Host", &host);
+                        write_line(out, b"Host", host);
                         fields.write_lines(out);
                     },
                 )
@@ -251,17 +255,10 @@ impl UpstreamSession {
     }
 }
 
-/// Returns the client's `Host`, or the upstream's address for an HTTP/1.0 request that has none.
-fn host(request: &RequestHeader, address: &Address) -> io::Result<HeaderValue> {
-    match (request.headers.get(header::HOST), request.uri.authority()) {
-        (Some(host), _) => Ok(host.clone()),
-        (None, Some(authority)) => HeaderValue::from_str(authority.as_str()),
-        (None, None) => {
-            let address = address.to_string();
-            HeaderValue::from_str(address.rsplit('/').next().unwrap_or_default())
-        }
-    }
-    .map_err(io::Error::other)
+/// The `Host` for a request that has none.
+fn host_of(address: &Address) -> io::Result<HeaderValue> {
+    let address = address.to_string();
+    HeaderValue::from_str(address.rsplit('/').next().unwrap_or_default()).map_err(io::Error::other)
 }
 
 /// Returns the request's path and query, even if the client wrote a whole URL.

@@ -18,10 +18,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Sampler, context::Trace};
-use crate::{
-    relay::authority,
-    table::{Instance, ServedGeneration, Target},
-};
+use crate::table::{Instance, ServedGeneration, Target};
 
 /// The code that a record starts with. It stays only if the handler is dropped before it finishes.
 pub const CUT: &str = "cut_at_drain_deadline";
@@ -85,8 +82,8 @@ impl Record {
     }
 
     /// Notes the request's method, host, path and trace. There is a `sampler` if spans are exported.
-    pub fn describe(&mut self, request: &Parts, sampler: Option<Sampler>) {
-        let (host, path) = (authority(request).unwrap_or(b""), request.uri.path());
+    pub fn describe(&mut self, request: &Parts, host: &[u8], sampler: Option<Sampler>) {
+        let path = request.uri.path();
         self.trace = Trace::of(&request.headers, sampler);
         self.method = Some(request.method.clone());
         self.host_length = host.len().min(LONGEST_HOST);
@@ -267,8 +264,8 @@ mod tests {
     fn a_line_has_exactly_the_fields_of_an_entry_and_keeps_a_clients_text_as_text() {
         let id = HeaderValue::from_static("a\"},\\");
         let mut record = Record::new(&id, [127, 0, 0, 1].into());
-        let request = http::Request::get("/\"").header("host", &b"\xff\t"[..]);
-        record.describe(&request.body(()).unwrap().into_parts().0, None);
+        let request = http::Request::get("/\"");
+        record.describe(&request.body(()).unwrap().into_parts().0, b"\xff\t", None);
         let mut line = Vec::new();
         record.write_entry(&mut line).unwrap();
         let entry: Entry = serde_json::from_slice(&line).unwrap();

@@ -88,9 +88,11 @@ pub(super) struct Breaker {
 }
 
 /// Whether a user who usually gets `usual` is worse off with `reply`.
+#[inline]
 fn is_worse(reply: Reply, usual: Reply) -> bool {
     let is_answered = is_answer(usual);
     match reply.ending {
+        ending if (ending, reply.body) == (usual.ending, usual.body) => false,
         _ if reply.is_error() => is_answered,
         Ending::Abandoned => is_answered && reply.wait() > usual.wait() * 2,
         Ending::Overdue => is_answered && Reply::OVERDUE > usual.wait() * 8,
