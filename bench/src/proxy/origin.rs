@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use tokio::task::JoinSet;
 use tokio_rustls::{
     TlsConnector,
-    rustls::{ClientConfig, NamedGroup, RootCertStore, client::Resumption, crypto::ring},
+    rustls::{ClientConfig, RootCertStore, client::Resumption, crypto::aws_lc_rs},
 };
 
 use super::{stream_origin, workload::Workload};
@@ -107,12 +107,10 @@ impl Origin {
     }
 }
 
-#[allow(deprecated, reason = "the other provider needs a long build of C code")]
 fn trusting(certificate: &rcgen::Certificate) -> Result<TlsConnector> {
-    // It offers X25519 first, as curl does. rustls's own choice is slow in OpenSSL too.
-    let mut provider = ring::default_provider();
-    let groups = &mut provider.kx_groups;
-    groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+    // Every proxy has this key exchange, so all do the same work.
+    let mut provider = aws_lc_rs::default_provider();
+    provider.kx_groups = vec![aws_lc_rs::kx_group::X25519];
     let mut roots = RootCertStore::empty();
     roots.add(certificate.der().clone())?;
     let mut config = ClientConfig::builder_with_provider(provider.into())

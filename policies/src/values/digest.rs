@@ -54,6 +54,8 @@ impl FromStr for Digest {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let mut bytes = [0; 32];
         text.strip_prefix(PREFIX)
+            // The library would skip a leading `0x`.
+            .filter(|digits| digits.len() == 64)
             .and_then(|digits| hex::decode_to_slice(digits, &mut bytes).ok())
             .ok_or_else(|| ParseError::new(text, "a digest", "write sha256: and 64 hex digits"))?;
         Ok(Self(bytes))
@@ -82,3 +84,23 @@ as_text!(
     Digest,
     "sha256:c841b4736e4231f3c624bb73ba9c8568144e77ab7f2b022f68e1441b8dfcb9bf"
 );
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_prefix_and_64_hex_digits_are_a_digest() {
+        let digest = Digest::of(b"");
+        let digits = &digest.to_string()[PREFIX.len()..];
+        assert_eq!(format!("sha256:{digits}").parse(), Ok(digest));
+        for text in [
+            format!("sha256:0x{digits}"),
+            format!("sha256:0x{}", &digits[2..]),
+            format!("sha256:{}", &digits[2..]),
+            digits.to_owned(),
+        ] {
+            assert!(text.parse::<Digest>().is_err(), "{text}");
+        }
+    }
+}
