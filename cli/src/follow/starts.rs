@@ -24,6 +24,13 @@ pub async fn wait(client: &Client, config: &ConfigName, limit: Span) -> Result<E
         return Ok(Exit::TimedOut);
     };
     let status = status?;
+    if status.silent > 0 {
+        terminal::note(format!(
+            "warning: the rollback has not reached {}, where the revoked generation may still run: \
+             see `quorate instances {config}`",
+            count(status.silent, "silent instance"),
+        ));
+    }
     let Starts {
         failed, failures, ..
     } = &status.starts;

@@ -160,6 +160,22 @@ async fn a_rollback_fails_loudly_if_the_old_generation_cannot_start() {
 }
 
 #[tokio::test]
+async fn a_rollback_warns_of_an_instance_that_it_cannot_reach() {
+    let fleet = Fleet::start(crate::QUORATE, &["--lease=2s"]).await;
+    let app = fleet.python_app("web-1");
+    let mut agent = fleet.agent_of("web-1", &[], &app[1..]);
+    fleet.activate(&fleet.app_bundle("v1")).await;
+    fleet.activate(&fleet.app_bundle("v2")).await;
+    agent.process.kill();
+    let is_silent = |status: &Value| status["silent"] == 1;
+    fleet.status_when("the lease to lapse", is_silent).await;
+    let output = fleet.cli.run(&["rollback", CONFIG]).await;
+    assert_eq!(output.code, Some(0), "{output:#?}");
+    let warning = "has not reached 1 silent instance";
+    assert!(output.stderr.contains(warning), "{output:#?}");
+}
+
+#[tokio::test]
 async fn an_option_keeps_it_running_for_an_instant_rollback() {
     let site = Site::start("pin_for = '1ms'", &["--keep-predecessor"]).await;
     let (fleet, (old, _)) = (&site.fleet, site.noted(1));
