@@ -81,7 +81,8 @@ pub enum ClientError {
     Settings(String),
     /// No node answered.
     #[error(
-        "cannot reach the registry at {url}: check that `quorate serve` runs there, or set --url"
+        "cannot reach the registry at {url}: check that `quorate serve` runs there{}, or set --url",
+        tls_advice(url, source)
     )]
     Unreachable {
         /// The address that was tried.
@@ -104,6 +105,15 @@ pub enum ClientError {
     /// The registry refused the call.
     #[error(transparent)]
     Refused(#[from] Problem),
+}
+
+fn tls_advice(url: &str, error: &reqwest::Error) -> &'static str {
+    match (url.starts_with("https:"), error.is_connect()) {
+        _ if error.is_timeout() => "",
+        (true, true) => " and that --registry-ca names its authority",
+        (false, false) => " and whether it needs https://",
+        _ => "",
+    }
 }
 
 impl ClientError {

@@ -105,7 +105,7 @@ impl KeyPair {
     fn load(&self) -> Result<Arc<CertifiedKey>, TlsError> {
         let chain = certificates(&self.cert)?;
         let key = PrivateKeyDer::from_pem_file(&self.key);
-        let key = key.map_err(bad_file(&self.key, "a private key"))?;
+        let key = key.map_err(bad_file(&self.key, "an unencrypted private key"))?;
         CertifiedKey::from_der(chain, key, &provider())
             .map(Arc::new)
             .map_err(bad_file(&self.key, "the certificate's key"))

@@ -16,6 +16,9 @@ pub enum TomlError {
     },
 }
 
+/// An error beyond this column names it, since the line alone would not be enough.
+const LONG_LINE: usize = 120;
+
 /// A byte order mark and CRLF read like a clean file. `T` decides about unknown keys.
 pub fn from_toml<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, TomlError> {
     let text = str::from_utf8(bytes).map_err(|_| TomlError::NotUtf8)?;
@@ -29,6 +32,10 @@ pub fn from_toml<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, TomlError> {
         let mut chars = text.lines().nth(line - 1).unwrap_or_default().chars();
         let odd = chars.find(|c| !c.is_ascii() && (c.is_whitespace() || "“”‘’".contains(*c)));
         message.extend(odd.map(|odd| format!("; retype {odd:?} in plain ASCII")));
+        let before = text.get(..error.span().map_or(0, |span| span.start));
+        let on_line = before.and_then(|before| before.rsplit('\n').next());
+        let column = on_line.unwrap_or_default().chars().count() + 1;
+        message.extend((column > LONG_LINE).then(|| format!(", at column {column}")));
         TomlError::Syntax { line, message }
     };
     let document = toml::Deserializer::parse(text).map_err(|error| syntax(&error))?;
@@ -48,6 +55,17 @@ pub fn from_toml<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, TomlError> {
 mod tests {
     use super::*;
     use crate::rollouts::Plan;
+
+    #[test]
+    fn an_error_far_into_a_line_names_its_column() {
+        let text = format!("a = 1\nb = [{}1.]", "'é', ".repeat(100));
+        let error = from_toml::<toml::Table>(text.as_bytes()).unwrap_err();
+        let error = error.to_string();
+        assert!(
+            error.starts_with("line 2: ") && error.ends_with("at column 508"),
+            "{error}"
+        );
+    }
 
     #[test]
     fn a_bom_and_crlf_read_like_a_clean_file() {

@@ -159,7 +159,8 @@ async fn a_certificate_is_an_identity_on_the_leader_and_through_a_follower() {
             .contains("spiffe://test/web/*")
     );
     let distrust = format!("token list --registry-ca {}", stranger.ca());
-    assert!(admin.fails(&words(&distrust)).await.contains("certificate"));
+    let error = admin.fails(&words(&distrust)).await;
+    assert!(error.contains("certificate") && error.contains("--registry-ca"));
 }
 
 #[tokio::test]
