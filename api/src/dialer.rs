@@ -18,9 +18,12 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// An idle connection is dropped before the registry would close it, so that no call races the close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Begins to build an HTTP client with quorate's timeouts. It follows no redirect
+/// Begins to build an HTTP client with quorate's TLS provider and timeouts. It follows no redirect
 /// and uses no proxy.
 pub fn http_client() -> reqwest::ClientBuilder {
+    // In a program that also links ring, rustls panics unless one provider is the default. An error
+    // only means that one is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     reqwest::Client::builder()
         .connect_timeout(CONNECT_TIMEOUT)
         .read_timeout(READ_TIMEOUT)
