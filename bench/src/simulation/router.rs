@@ -1,6 +1,6 @@
 //! A router process: it follows the feed, and sends each request as the product's choice says.
 
-use std::{collections::BTreeMap, ptr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use quorate_policies::{
     protocol::{
@@ -233,13 +233,13 @@ impl Router {
             let is_admitted = || !watch.is_breaker_open() || watch.admits(&asked, now);
             let holder = |generation| {
                 let untried = holders(endpoints, generation)
-                    .filter(|name| !tried.contains(&(generation, ptr::from_ref(*name))));
+                    .filter(|name| !tried.contains(&(generation, *name)));
                 let untried = Vec::from_iter(untried);
                 Some(untried[usize::from(request.key[0] % 8).checked_rem(untried.len())?])
             };
             let admission = self.routing.admit(&demand, is_admitted, holder)?;
             let (generation, name) = (admission.generation, admission.holder);
-            tried.push((generation, ptr::from_ref(name)));
+            tried.push((generation, name));
             demand.attempted = Some(generation);
             if let Some(reply) = self.attempt(request, (name, generation), instances, truth, scene)
             {
